@@ -1,0 +1,34 @@
+"""Fully connected layers."""
+
+from toolkit import arguments
+from toolkit.layers._common import weight_and_bias
+from toolkit.module import Module
+from toolkit.operands import floating
+from toolkit.ops.checks import require_length
+from toolkit.ops.dense import Dense
+from toolkit.ops.graph import Symbol
+
+
+class Linear(Module):
+    """``x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
+
+    Examples
+    --------
+    >>> Linear(3, 2).forward([[1.0, 2.0, 3.0]]).shape
+    (1, 2)
+    """
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        self.in_features = arguments.whole(self, "in_features", in_features)
+        self.out_features = arguments.whole(self, "out_features", out_features)
+        self.weight, self.bias = weight_and_bias((out_features, in_features), bias)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        x, weight, *bias = floating(x, self.weight, self.bias)
+        size = weight.type.shape[1] or self.in_features
+        x = require_length(x, -1, size, f"expected input of shape (..., {size}), got {{0}}")
+        return Dense()(x, weight, *bias)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)

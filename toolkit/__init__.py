@@ -1,0 +1,28 @@
+"""Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
+
+from toolkit import layers, losses, optim, random
+from toolkit.loss import Loss
+from toolkit.module import Module
+from toolkit.random import seed
+from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
+from toolkit.step import TrainStep
+from toolkit.variables import Buffer, Parameter
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Buffer",
+    "Loss",
+    "Module",
+    "Parameter",
+    "TrainStep",
+    "get_backend",
+    "get_num_threads",
+    "layers",
+    "losses",
+    "optim",
+    "random",
+    "seed",
+    "set_backend",
+    "set_num_threads",
+]

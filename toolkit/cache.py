@@ -1,0 +1,233 @@
+"""The one path from a call on arrays to compiled code: look up, else trace, compile and bind."""
+
+import os
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Sequence
+from operator import is_, itemgetter
+from typing import Any, NamedTuple, NoReturn
+from weakref import WeakValueDictionary
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import arguments, diagnosis, random, settings, tracing, tree
+from toolkit.backends import Executable, compile_program
+from toolkit.members import Holder, Watch, named
+from toolkit.ops import internals
+from toolkit.ops.graph import Symbol
+from toolkit.program import TracedGraph
+from toolkit.tracing import Purpose, Trace
+from toolkit.variables import State
+
+# What one cache keeps, so that changing a model or its loss forever takes bounded memory.
+MOST_SIGNATURES = 32
+MOST_BINDINGS_PER_SIGNATURE = 8
+MOST_EXECUTABLES = 64
+
+RECOMPILES_BEFORE_WARNING = 3
+
+# Neither compiled functions nor PyTensor's compiler are thread-safe. Both hold the GIL and the kernels
+# share one pool, so one lock costs no parallelism. Holding it across a fork leaves the child consistent.
+_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+    )
+
+# Copies of a model, and models of one architecture, share their compiled code.
+_executables: WeakValueDictionary[Hashable, Executable] = WeakValueDictionary()
+
+_first = itemgetter(0)
+
+
+class CacheInfo(NamedTuple):
+    compiles: int
+    hits: int
+
+
+# Called as build(trace, *symbolic_inputs): returns the outputs, and leaves updates in the trace.
+Build = Callable[..., Any]
+
+
+def dtype_of(root: Holder) -> str:
+    """A model's floating dtype: that of its widest state, or the one it was last switched to."""
+    dtypes = [x.dtype for _, x in named(root, State) if x.follows_model]
+    return str(max(dtypes, default=getattr(root, "_dtype", "float32")))
+
+
+class Binding:
+    """A compiled function, tied to the arrays of the model that it was traced from."""
+
+    def __init__(
+        self,
+        trace: Trace,
+        graph: TracedGraph,
+        structure: tree.Structure,
+        executable: Executable,
+        name: str,
+    ) -> None:
+        self.watch = Watch([settings.current, *trace.watched.values()])
+        self._held = list(trace.watched.values())  # keys may hold their ids
+        self._graph, self._structure, self._name = graph, structure, name
+        self._origins, self._afterwards = trace.origins, trace.afterwards
+        self._dtypes = [np.dtype(x.dtype) for x in graph.data]
+        self._executable = executable
+        self._cells = [internals.storage_of(x) for x in graph.state]
+        self._bind()
+
+    def _bind(self) -> None:
+        for cell in self._cells:
+            cell[0] = np.require(cell[0], requirements="CAWE")
+        arrays = list(map(_first, self._cells))
+        self._runner = self._executable.bind(arrays, settings.current.threads)
+        self._arrays = arrays
+
+    def is_current(self) -> bool:
+        if not self.watch.is_current():
+            return False
+        if all(map(is_, map(_first, self._cells), self._arrays)):
+            return True
+        # Stock shared variables, and functions that others compile, swap arrays for new ones.
+        for (new,), old in zip(self._cells, self._arrays, strict=True):
+            if (new.shape, new.dtype) != (old.shape, old.dtype):
+                return False
+        self._bind()
+        return True
+
+    def __call__(self, leaves: Sequence[np.ndarray]) -> Any:
+        data = _conform(leaves, self._dtypes)
+        function, before, after, _ = self._runner
+        if self._graph.needs_generator:
+            after = (random.call_generator(), *after)
+        try:
+            results = function(*before, *data, *after)
+        except BaseException as error:
+            self._explain(error, data)
+        if self._afterwards:
+            self._afterwards()
+        return (
+            results[0]
+            if self._structure[0] is tree.LEAF
+            else tree.unflatten(self._structure, iter(results))
+        )
+
+    def _explain(self, error: BaseException, data: Sequence[np.ndarray]) -> NoReturn:
+        error = self._runner.abandon() or error
+        while isinstance(error, SystemError) and error.__cause__:  # how Numba reports Ctrl-C
+            error = error.__cause__
+        if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):
+            raise error from None
+        inputs = dict(zip(self._graph.data, data, strict=True))
+        diagnosis.evaluate(self._graph.roots, inputs, self._origins, self._name)
+        raise ValueError(f"{self._name}: {error}") from error
+
+
+def _conform(leaves: Sequence[np.ndarray], dtypes: Sequence[Any]) -> list[np.ndarray]:
+    data = []
+    for leaf, dtype in zip(leaves, dtypes):  # noqa: B905  (hot, and of one length by the key)
+        array = np.asarray(leaf, dtype, "C")
+        data.append(array if array.flags.aligned else array.copy())
+    return data
+
+
+def _symbol_for(array: Any, float_dtype: str) -> Symbol:
+    dtype = float_dtype if tree.to_array(array).dtype.kind == "f" else array.dtype.name
+    return pt.tensor(dtype=dtype, shape=tuple(1 if n == 1 else None for n in array.shape))
+
+
+class FunctionCache:
+    """The compiled functions of one module, step or optimizer."""
+
+    def __init__(self) -> None:
+        self._bindings: OrderedDict[Hashable, list[Binding]] = OrderedDict()
+        self._compiled: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._compiles = self._hits = 0
+        self._causes: Counter[str] = Counter()
+        self._has_warned = False
+
+    def info(self) -> CacheInfo:
+        return CacheInfo(self._compiles, self._hits)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return FunctionCache, ()
+
+    def call(
+        self, root: Holder, purpose: Purpose, variant: Hashable, build: Build, *inputs: Any
+    ) -> Any:
+        """Runs what `build` makes of `inputs`.
+
+        `variant` must tell apart all that `build` depends on, other than `inputs` and the attributes
+        of `root` and of what it adds to the trace's watch.
+        """
+        leaves: list[Any] = []
+        try:
+            structures = tuple([tree.flatten(nest, leaves) for nest in inputs])
+        except (ValueError, TypeError) as error:
+            raise type(error)(f"{type(root).__name__}: {error}") from None
+        key = (purpose._value_, structures, variant)
+        with _lock:
+            for binding in self._bindings.get(key, ()):
+                if binding.is_current():
+                    self._bindings.move_to_end(key)
+                    self._hits += 1
+                    return binding(leaves)
+            return self._add(key, root, purpose, build, leaves)(leaves)
+
+    def _add(
+        self, key: Any, root: Holder, purpose: Purpose, build: Build, leaves: list[Any]
+    ) -> Binding:
+        dtype, name = dtype_of(root), type(root).__name__
+        with tracing.located(name, None):
+            symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
+        data = _conform(leaves, [x.dtype for x in symbols])
+        trace = Trace(root, purpose, dtype, dict(zip(symbols, data, strict=True)))
+        outputs: list[Any] = []
+        with tracing.active(trace), tracing.located(name, trace):
+            inputs = tree.unflatten((tuple, key[1]), iter(symbols))
+            structure = tree.flatten(build(trace, *inputs), outputs)
+            graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])
+        binding = Binding(trace, graph, structure, self._executable(graph, key, name), name)
+        kept = self._bindings.pop(key, [])[: MOST_BINDINGS_PER_SIGNATURE - 1]
+        self._bindings[key] = [binding, *kept]
+        if len(self._bindings) > MOST_SIGNATURES:
+            self._bindings.popitem(last=False)
+        return binding
+
+    def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
+        backend = settings.current.backend
+        fingerprint = (backend, graph.fingerprint())
+        executable = self._compiled.pop(fingerprint, None)
+        if executable:
+            self._hits += 1
+        else:
+            self._warn_if_repeated(key)
+            executable = _executables.get(fingerprint)
+            if not executable:
+                with tracing.located(name, None):
+                    program = graph.program()
+                executable = _executables[fingerprint] = compile_program(program, backend)
+            self._compiles += 1
+        self._compiled[fingerprint] = executable
+        if len(self._compiled) > MOST_EXECUTABLES:
+            self._compiled.popitem(last=False)
+        return executable
+
+    def _warn_if_repeated(self, key: Any) -> None:
+        if key in self._bindings:
+            causes = [
+                f"a change of {name}" for name in self._bindings[key][0].watch.changed_values()
+            ]
+        else:
+            is_new_loss = key[0] == Purpose.GRADIENTS.value and any(
+                old[:2] == key[:2] for old in self._bindings
+            )
+            causes = ["a new loss object with other constants"] if is_new_loss else []
+        self._causes.update(causes)
+        repeated = [cause for cause in causes if self._causes[cause] >= RECOMPILES_BEFORE_WARNING]
+        if repeated and not self._has_warned:
+            self._has_warned = True
+            arguments.warn(
+                f"recompiling again because of {' and '.join(repeated)}; keep a value that changes "
+                "in a tk.Buffer and use its set_value, which compiles nothing"
+            )

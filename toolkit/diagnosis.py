@@ -1,0 +1,63 @@
+"""Explains a failed call. Compiled code only signals failure; this reruns the traced graph in
+NumPy, node by node, to find which module rejects which value."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant
+
+from toolkit.ops import internals
+from toolkit.ops.checks import Require
+from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of
+
+
+class Located:
+    """An error whose message starts with the module that it concerns."""
+
+
+class LocatedValueError(Located, ValueError):
+    pass
+
+
+class LocatedTypeError(Located, TypeError):
+    pass
+
+
+def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
+    reason = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
+    if isinstance(node.op, Require):
+        return reason
+    if "Runtime broadcasting" in reason:
+        reason = "an axis has length 1 only by chance; mark it with pt.specify_broadcastable"
+    shapes = [
+        str(np.shape(value)) for x, value in zip(node.inputs, values, strict=True) if is_tensor(x)
+    ]
+    return f"{node.op} cannot take shapes {' and '.join(shapes)}: {reason}"
+
+
+def evaluate(
+    outputs: Sequence[Symbol],
+    inputs: Mapping[Symbol, Any],
+    origins: Mapping[Symbol, str],
+    default_origin: str,
+) -> dict[Symbol, Any]:
+    """The values of all variables that can be computed. A node that fails raises a located error."""
+    values = dict(inputs)
+    for leaf in leaves_of(outputs):
+        if isinstance(leaf, Constant):
+            values[leaf] = leaf.data
+        elif isinstance(leaf, SharedVariable):
+            values[leaf] = leaf.get_value(borrow=True)
+    for node in nodes_of(outputs):
+        if all(x in values for x in node.inputs):
+            arguments = [values[x] for x in node.inputs]
+            try:
+                values.update(zip(node.outputs, internals.evaluator(node)(*arguments), strict=True))
+            except (NotImplementedError, MemoryError):
+                continue
+            except (ValueError, TypeError, IndexError, AssertionError) as error:
+                origin = origins.get(node.outputs[0], default_origin)
+                raise LocatedValueError(f"{origin}: {_describe(node, arguments, error)}") from None
+    return values

@@ -1,0 +1,132 @@
+"""Plans the two kernels that everything linear is made of: sums and contractions."""
+
+import ctypes
+from collections.abc import Collection
+from functools import cache
+from math import prod
+
+from toolkit.kernels import build
+from toolkit.kernels.array import Array, dense_strides, layouts, merge_axes
+from toolkit.kernels.plan import Plan
+
+# Costs in units of one streamed element, for dividing a contraction among threads.
+MULTIPLY_COST = 1 / 24
+PACK_COST = 1
+PARTIAL_SUM_COST = 2
+
+# Up to this many results, threads sum parts of the terms and a second pass adds up the parts.
+FEW_RESULTS = 256
+
+
+def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
+    """``x.sum(axes)``, in the order in which `x` lies in memory where that is possible."""
+    kept_shape = [length for axis, length in enumerate(x.shape) if axis not in axes]
+    count = prod(x.shape[axis] for axis in axes)
+    if count == 1:
+        return plan.reshape(x, kept_shape)
+    order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
+    summed = [axis for axis in order if axis in axes]
+    first = order.index(summed[0])
+    outer, inner = order[:first], [axis for axis in order[first:] if axis not in axes]
+    ones = [axis for axis in range(x.ndim) if axis not in order]
+    terms = plan.dense(x.transpose(*ones, *outer, *summed, *inner))
+    sizes = prod(x.shape[axis] for axis in outer), count, prod(x.shape[axis] for axis in inner)
+
+    function, tasks = build.kernel("reduce", "sum", x.dtype), plan.tasks(x.size)
+    out = plan.empty([x.shape[axis] for axis in outer + inner], x.dtype)
+    if tasks > 1 and out.size <= FEW_RESULTS:
+        parts = plan.empty((tasks, out.size), x.dtype)
+        plan.call(function, [parts], [terms], [*sizes, True], tasks)
+        plan.call(function, [out], [parts], [1, tasks, out.size, False])
+    else:
+        plan.call(function, [out], [terms], [*sizes, False], tasks)
+    strides = dict(zip(outer + inner, out.strides, strict=True))
+    return out.view(kept_shape, [strides.get(i, 1) for i in range(x.ndim) if i not in axes])
+
+
+@cache
+def _tile_shape(dtype: str) -> tuple[int, int]:
+    library = build.load(build.source_of("contract", dtype))
+    rows, columns = (ctypes.c_int64 * 2).in_dll(library, "tile_shape")
+    return rows, columns
+
+
+def _divide(tasks: int, sizes: tuple[int, int, int, int], dtype: str) -> tuple[int, int, int, int]:
+    """The parts of batch, m, k and n that leave the busiest of at most `tasks` the least work."""
+    batch, m, k, n = sizes
+    rows, columns = _tile_shape(dtype)
+
+    def cost(parts: tuple[int, int, int, int]) -> float:
+        grains = (1, rows, 1, columns)
+        batches, height, depth, width = (
+            min(size, -(-size // (part * grain)) * grain)
+            for size, part, grain in zip(sizes, parts, grains, strict=True)
+        )
+        own = batches * depth * width * (height * MULTIPLY_COST + PACK_COST)
+        return own + (batch * m * n * PARTIAL_SUM_COST if parts[2] > 1 else 0)
+
+    options = [
+        (batch_parts, tasks // (batch_parts * k_parts * n_parts), k_parts, n_parts)
+        for batch_parts in range(1, min(batch, tasks) + 1)
+        for k_parts in range(1, min(k, tasks // batch_parts) + 1)
+        for n_parts in range(1, min(-(-n // columns), tasks // (batch_parts * k_parts)) + 1)
+    ]
+    return min(options, key=cost)
+
+
+def contract(
+    plan: Plan,
+    c: Array,
+    a: Array,
+    b: Array,
+    batch_axes: int,
+    k_axes: int,
+    bias: Array | None = None,
+) -> None:
+    """``c[batch, m, n] = bias[batch, n] + sum over k of a[batch, m, k] * b[batch, k, n]``.
+
+    `batch` is the first `batch_axes` axes, `k` the last `k_axes` of `a`; `m` and `n` are the rest.
+    """
+    batch, m = slice(batch_axes), slice(batch_axes, a.ndim - k_axes)
+    a_k, b_k = slice(m.stop, None), slice(batch_axes, batch_axes + k_axes)
+    b_n, c_n = slice(b_k.stop, None), a_k
+    if (
+        (a.shape[batch], a.shape[a_k]) != (b.shape[batch], b.shape[b_k])
+        or c.shape != a.shape[: m.stop] + b.shape[b_n]
+        or (bias is not None and bias.shape != b.shape[batch] + b.shape[b_n])
+    ):
+        raise ValueError(f"shapes {a.shape} and {b.shape} cannot be multiplied")
+    assert a.dtype == b.dtype == c.dtype == (bias or c).dtype
+    sizes = (prod(a.shape[batch]), prod(a.shape[m]), prod(a.shape[a_k]), prod(b.shape[b_n]))
+    if bias is not None:
+        bias = plan.dense(bias)
+    if 0 in sizes:
+        start = bias or plan.constant(0, c.dtype).broadcast_to(c.shape[batch] + c.shape[c_n])
+        strides = start.strides[batch] + (0,) * len(c.shape[m]) + start.strides[batch_axes:]
+        plan.assign(c, start.view(c.shape, strides))
+        return
+
+    parts = _divide(plan.tasks(prod(sizes) * MULTIPLY_COST), sizes, c.dtype)
+    is_direct = parts[2] == 1 and merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
+    out = c if is_direct else plan.empty((parts[2], *c.shape), c.dtype)
+    out_strides = c.strides if is_direct else dense_strides(c.shape)
+    args = [*sizes, *parts, c.size, bias is not None]
+    for shape, strides, groups in (
+        (a.shape, a.strides, (batch, m, a_k)),
+        (b.shape, b.strides, (batch, b_k, b_n)),
+        (c.shape, out_strides, (batch, m)),
+        (c.shape, (bias or c).strides, (batch,)),
+    ):
+        for group in groups:
+            args += layouts(shape[group], strides[group])
+    reads = [a, b] if bias is None else [a, b, bias]
+    plan.call(build.kernel("contract", "contract", c.dtype), [out], reads, args, prod(parts))
+    if not is_direct:
+        plan.assign(c, sum_over(plan, out, [0]))
+
+
+def matmul(plan: Plan, a: Array, b: Array, bias: Array | None = None) -> Array:
+    """``a @ b + bias`` for a matrix `b`."""
+    c = plan.empty((*a.shape[:-1], b.shape[1]), a.dtype)
+    contract(plan, c, a, b, 0, 1, bias)
+    return c

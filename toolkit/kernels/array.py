@@ -1,0 +1,172 @@
+"""Strided views of memory that a plan will use: NumPy's model, without the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+MAX_RANK = 8  # as in common.h
+
+
+@cache
+def itemsize(dtype: str) -> int:
+    return np.dtype(dtype).itemsize
+
+
+@dataclass(eq=False, slots=True)
+class Block:
+    """A stretch of memory, `offset` bytes from the address in `slot`; the plan places new ones."""
+
+    nbytes: int
+    slot: int | None = None
+    offset: int = 0
+    owner: object = None  # keeps a constant's memory alive
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    strides, stride = [], 1
+    for length in reversed(shape):
+        strides.append(stride)
+        stride *= length
+    return tuple(reversed(strides))
+
+
+class Array(NamedTuple):
+    """A view of a block. `strides` and `start` count elements."""
+
+    block: Block
+    dtype: str
+    shape: Shape
+    strides: Shape
+    start: int = 0
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements lie side by side, in C order."""
+        expected = 1
+        for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
+            if length > 1 and stride != expected:
+                return 0 in self.shape
+            expected *= length
+        return True
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is all of its block, in order."""
+        return self.is_dense and self.size * itemsize(self.dtype) == self.block.nbytes
+
+    def view(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Array":
+        return Array(self.block, self.dtype, tuple(shape), tuple(strides), self.start + skip)
+
+    def transpose(self, *order: int) -> "Array":
+        return self.view([self.shape[i] for i in order], [self.strides[i] for i in order])
+
+    def moveaxis(self, source: int, destination: int) -> "Array":
+        order = list(range(self.ndim))
+        order.insert(destination % self.ndim, order.pop(source))
+        return self.transpose(*order)
+
+    def split(self, axis: int, parts: int) -> "Array":
+        """Turns one axis into two, the first of length `parts`."""
+        axis %= self.ndim
+        length, stride = self.shape[axis] // parts, self.strides[axis]
+        return self.view(
+            (*self.shape[:axis], parts, length, *self.shape[axis + 1 :]),
+            (*self.strides[:axis], length * stride, stride, *self.strides[axis + 1 :]),
+        )
+
+    def broadcast_to(self, shape: Sequence[int]) -> "Array":
+        strides = [0] * (len(shape) - self.ndim)
+        for have, stride, want in zip(self.shape, self.strides, shape[len(strides) :], strict=True):
+            if want < 0 or have not in (1, want):
+                raise ValueError(f"cannot broadcast shape {self.shape} to {tuple(shape)}")
+            strides.append(stride if have == want else 0)
+        return self.view(shape, strides)
+
+    def take(self, *indices: int | slice) -> "Array":
+        """Basic indexing, as in NumPy."""
+        shape, strides, skip = [], [], 0
+        for index, length, stride in zip(indices, self.shape, self.strides, strict=False):
+            chosen = range(length)[index]
+            if isinstance(chosen, range):
+                shape.append(len(chosen))
+                strides.append(stride * chosen.step)
+                chosen = chosen.start if chosen else 0
+            skip += chosen * stride
+        rest = slice(len(indices), None)
+        return self.view((*shape, *self.shape[rest]), (*strides, *self.strides[rest]), skip)
+
+    def reshaped(self, shape: Sequence[int]) -> "Array | None":
+        """The same elements in another shape, or None if that takes a copy."""
+        if prod(shape) != self.size or min(shape, default=0) < 0:
+            raise ValueError(f"cannot reshape {self.shape} to {tuple(shape)}")
+        if self.is_dense:
+            return self.view(shape, dense_strides(shape))
+        lengths, (steps,) = merge_axes(self.shape, self.strides)
+        strides, left, stride = [], 1, 1
+        for length in reversed(shape):
+            if left == 1 and length > 1:
+                left, stride = lengths.pop(), steps.pop()
+            if left % length:
+                return None
+            strides.append(stride)
+            left, stride = left // length, stride * length
+        return self.view(shape, strides[::-1])
+
+    def memory_order(self) -> Shape:
+        """The axes from the longest stride to the shortest. Axes of length 1 keep their places."""
+        long = [axis for axis in range(self.ndim) if self.shape[axis] != 1]
+        ranked = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
+        return tuple(next(ranked) if axis in long else axis for axis in range(self.ndim))
+
+    def check_bounds(self) -> None:
+        low = high = self.start
+        for length, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (length - 1) * stride
+            else:
+                high += (length - 1) * stride
+        if self.size and (low < 0 or (high + 1) * itemsize(self.dtype) > self.block.nbytes):
+            raise ValueError(f"a view of shape {self.shape} reaches outside its array")
+
+
+def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:
+    """The fewest axes, at least one, that walk each of some layouts in the same order."""
+    lengths: list[int] = []
+    merged: list[list[int]] = [[] for _ in strides]
+    for axis, length in enumerate(shape):
+        if length == 1:
+            continue
+        pairs = list(zip(merged, strides, strict=True))
+        joins = bool(lengths) and all(new[-1] == old[axis] * length for new, old in pairs)
+        lengths.append(lengths.pop() * length if joins else length)
+        for new, old in pairs:
+            if joins:
+                new.pop()
+            new.append(old[axis])
+    return (lengths, merged) if lengths else ([1], [[1] for _ in strides])
+
+
+def layouts(shape: Sequence[int], *strides: Sequence[int]) -> list[int]:
+    """The words of one C ``layout`` struct for each of `strides`, with the same axes merged."""
+    lengths, merged = merge_axes(shape, *strides)
+    if len(lengths) > MAX_RANK:
+        raise ValueError(f"at most {MAX_RANK} separately strided axes are supported, got {shape}")
+    unused = [0] * (MAX_RANK - len(lengths))
+    words = []
+    for steps in merged:
+        words += [len(lengths), *lengths, *unused, *steps, *unused]
+    return words

@@ -1,0 +1,148 @@
+"""Compiles C sources for this machine's CPU, and keeps the libraries on disk."""
+
+import atexit
+import ctypes
+import hashlib
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from pytensor import config
+
+SOURCES = Path(__file__).parent
+REAL_DTYPES = ("float32", "float64")
+
+# No flag here lets the compiler assume that NaN is absent, or reorder sums.
+_FLAGS = (
+    *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread", "-fwrapv", "-fno-strict-aliasing"),
+    *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+)
+_DIGEST_BYTES = 32
+
+
+class BuildError(RuntimeError):
+    """There is no C compiler, or it failed."""
+
+
+@cache
+def _command() -> tuple[str, ...]:
+    """The compiler and its flags. Flags given in ``$CC`` come last, so that they win."""
+    chosen = shlex.split(os.environ.get("CC", ""))
+    names = chosen[:1] or ["cc", "gcc", "clang"]
+    compiler = next(filter(None, map(shutil.which, names)), None)
+    if compiler is None:
+        raise BuildError(f"no C compiler was found (looked for {', '.join(names)})")
+    intel = platform.machine().lower() in ("x86_64", "amd64")
+    target = ("-march=native", "-mprefer-vector-width=512") if intel else ("-mcpu=native",)
+    return (compiler, *_FLAGS, *target, *chosen[1:])
+
+
+def _cpu() -> str:
+    """What tells this CPU from others that share the home directory, as a cluster's nodes do."""
+    try:
+        with open("/proc/cpuinfo") as info:
+            first = info.read(1 << 13).split("\n\n")[0].splitlines()
+    except OSError:
+        return platform.node() + platform.machine()
+    return "".join(line for line in first if line.startswith(("flags", "Features", "CPU part")))
+
+
+@cache
+def _environment() -> bytes:
+    """All that shapes a library besides its own source."""
+    headers = [path.read_text() for path in sorted(SOURCES.glob("*.h"))]
+    compiler = os.stat(_command()[0])
+    facts = (_command(), compiler.st_size, compiler.st_mtime, _cpu(), headers)
+    return hashlib.sha256(repr(facts).encode()).digest()
+
+
+def _directory() -> Path:
+    return Path(config.base_compiledir) / "toolkit"
+
+
+@cache
+def writable_directory() -> Path:
+    """The cache directory, or a temporary one where that is read-only."""
+    try:
+        _directory().mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=_directory()).close()
+    except OSError:
+        path, owner = tempfile.mkdtemp(prefix="toolkit-"), os.getpid()
+        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+        return Path(path)
+    return _directory()
+
+
+def _is_whole(path: Path) -> bool:
+    """Whether a library ends in its own checksum. Loading a truncated one can kill the process."""
+    try:
+        content = path.read_bytes()
+    except OSError:
+        return False
+    return hashlib.sha256(content[:-_DIGEST_BYTES]).digest() == content[-_DIGEST_BYTES:]
+
+
+def _compile(source: str, path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
+        built = Path(scratch) / path.name
+        command = [*_command(), f"-I{SOURCES}", "-x", "c", "-", "-o", str(built), "-lm"]
+        result = subprocess.run(command, input=source, capture_output=True, text=True)
+        if result.returncode or not built.exists():
+            raise BuildError(f"{command[0]} failed: {result.stderr.strip()[-2000:]}")
+        content = built.read_bytes()
+        built.write_bytes(content + hashlib.sha256(content).digest())
+        built.replace(path)  # atomic, so that concurrent builders need no lock
+
+
+def _ensure_built(source: str) -> Path:
+    name = hashlib.sha256(_environment() + source.encode()).hexdigest()[:32] + ".so"
+    if _is_whole(_directory() / name):
+        return _directory() / name
+    path = writable_directory() / name
+    if not _is_whole(path):
+        _compile(source, path)
+    return path
+
+
+_loaded: dict[str, ctypes.CDLL] = {}
+
+
+def load(source: str) -> ctypes.CDLL:
+    """The library for a C source, built if the cache lacks it."""
+    if source not in _loaded:
+        _loaded[source] = ctypes.CDLL(str(_ensure_built(source)))
+    return _loaded[source]
+
+
+def prebuild(sources: Iterable[str], jobs: int) -> None:
+    """Builds several sources side by side, ahead of `load`."""
+    missing = [source for source in dict.fromkeys(sources) if source not in _loaded]
+    if len(missing) > 1:
+        writable_directory()
+        with ThreadPoolExecutor(jobs) as builders:
+            list(builders.map(_ensure_built, missing))
+
+
+@cache
+def source_of(file: str, dtype: str = "float32") -> str:
+    """One of the bundled C files, with ``real`` standing for `dtype`."""
+    return f"#define REAL_BYTES {np.dtype(dtype).itemsize}\n" + (SOURCES / f"{file}.c").read_text()
+
+
+def address(source: str, symbol: str) -> int:
+    """Where a function of a C source lies in memory."""
+    return ctypes.cast(getattr(load(source), symbol), ctypes.c_void_p).value or 0
+
+
+@cache
+def kernel(file: str, name: str, dtype: str = "float32") -> int:
+    """The address of a bundled kernel."""
+    return address(source_of(file, dtype), name)

@@ -1,0 +1,147 @@
+/* What every kernel shares: the number types, short vectors and the calling convention. */
+#pragma once
+#include <stdint.h>
+#include <string.h>
+
+#ifndef REAL_BYTES
+#define REAL_BYTES 4
+#endif
+
+typedef int64_t i64;
+#if REAL_BYTES == 4
+typedef float real;
+typedef int32_t whole; /* the integer as wide as `real` */
+#else
+typedef double real;
+typedef int64_t whole;
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+
+/* A kernel is a serial function. The runtime calls it once for each `task` below `tasks`, on as
+ * many threads. `args` is a struct of 8-byte fields, filled in order by the Python side, which has
+ * checked every shape. The result is 0, unless the kernel's job is to test values. */
+#define KERNEL(name, args_type) int name(void **arrays, const args_type *args, i64 task, i64 tasks)
+
+INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }
+INLINE i64 max(i64 a, i64 b) { return a > b ? a : b; }
+INLINE i64 ceil_div(i64 a, i64 b) { return (a + b - 1) / b; }
+
+typedef struct {
+    i64 start, stop;
+} range;
+
+/* The part of [0, count) that falls to `task`, cut at multiples of `grain`. */
+INLINE range share(i64 count, i64 grain, i64 task, i64 tasks) {
+    if (tasks == 1) return (range){0, count};
+    i64 grains = ceil_div(count, grain);
+    return (range){min(count, grains * task / tasks * grain),
+                   min(count, grains * (task + 1) / tasks * grain)};
+}
+
+/* ---- Vectors ---- */
+
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX__)
+#define VECTOR_BYTES 32
+#else
+#define VECTOR_BYTES 16
+#endif
+#define LANES (VECTOR_BYTES / REAL_BYTES)
+
+typedef real vec __attribute__((vector_size(VECTOR_BYTES)));
+typedef whole ivec __attribute__((vector_size(VECTOR_BYTES)));
+#define FOR_LANES(lane) for (int lane = 0; lane < LANES; lane++)
+
+INLINE vec splat(real value) { return value - (vec){0}; }
+INLINE vec choose(ivec mask, vec yes, vec no) {
+    return (vec)((mask & (ivec)yes) | (~mask & (ivec)no));
+}
+
+INLINE vec load(const real *from) {
+    vec v;
+    memcpy(&v, from, sizeof v);
+    return v;
+}
+INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
+
+/* load_some and store_some touch min(count, LANES) elements; missing lanes load as zero. The
+ * builtins are named directly because <immintrin.h> takes longer to parse than a kernel to build. */
+#if defined(__AVX512F__) && REAL_BYTES == 4
+#define MASKED_LOAD __builtin_ia32_loadups512_mask
+#define MASKED_STORE __builtin_ia32_storeups512_mask
+#elif defined(__AVX512F__)
+#define MASKED_LOAD __builtin_ia32_loadupd512_mask
+#define MASKED_STORE __builtin_ia32_storeupd512_mask
+#endif
+
+INLINE vec load_some(const real *from, i64 count) {
+    if (count >= LANES) return load(from);
+#ifdef MASKED_LOAD
+    return MASKED_LOAD(from, splat(0), (1u << count) - 1);
+#else
+    vec v = {0};
+    FOR_LANES(lane) if (lane < count) v[lane] = from[lane];
+    return v;
+#endif
+}
+
+INLINE void store_some(real *to, vec v, i64 count) {
+    if (count >= LANES) {
+        store(to, v);
+        return;
+    }
+#ifdef MASKED_STORE
+    MASKED_STORE(to, v, (1u << count) - 1);
+#else
+    FOR_LANES(lane) if (lane < count) to[lane] = v[lane];
+#endif
+}
+
+INLINE real sum_lanes(vec v) {
+    real total = 0;
+    FOR_LANES(lane) total += v[lane];
+    return total;
+}
+
+/* ---- Strided layouts ---- */
+
+enum { MAX_RANK = 8 };
+
+/* Several axes walked as one, the last fastest. Strides count elements; rank is at least 1. */
+typedef struct {
+    i64 rank, shape[MAX_RANK], stride[MAX_RANK];
+} layout;
+
+typedef struct {
+    i64 offset, index[MAX_RANK];
+} cursor;
+
+INLINE void seek(cursor *at, const layout *axes, i64 position) {
+    at->offset = 0;
+    for (i64 axis = axes->rank - 1; axis > 0; axis--) {
+        at->index[axis] = position % axes->shape[axis];
+        at->offset += at->index[axis] * axes->stride[axis];
+        position /= axes->shape[axis];
+    }
+    at->index[0] = position;
+    at->offset += position * axes->stride[0];
+}
+
+/* How many elements are left before the last axis wraps. */
+INLINE i64 run_length(const cursor *at, const layout *axes) {
+    return axes->shape[axes->rank - 1] - at->index[axes->rank - 1];
+}
+
+/* Moves on by `count` elements, at most run_length. */
+INLINE void advance(cursor *at, const layout *axes, i64 count) {
+    i64 axis = axes->rank - 1;
+    at->index[axis] += count;
+    at->offset += count * axes->stride[axis];
+    for (; axis > 0 && at->index[axis] == axes->shape[axis]; axis--) {
+        at->offset += axes->stride[axis - 1] - axes->shape[axis] * axes->stride[axis];
+        at->index[axis] = 0;
+        at->index[axis - 1]++;
+    }
+}

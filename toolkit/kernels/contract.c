@@ -1,0 +1,267 @@
+/* c[batch, m, n] = bias[batch, n] + sum over k of a[batch, m, k] b[batch, k, n].
+ *
+ * Each of batch, m, k and n stands for several axes with any strides, so this one kernel is the
+ * matrix product and, given a sliding-window view as `a`, every convolution and its gradients.
+ * `a` is read where it lies, one broadcast element at a time, through tables of offsets. `b` is
+ * packed, a block at a time, into panels of [depth][PANEL]. `c` and `bias` are dense along n. */
+#include "common.h"
+
+/* A tile of c lives in registers: 6 x 4 vectors where there are 32 registers, 6 x 2 where 16. */
+#if defined(__AVX512F__) || defined(__aarch64__)
+#define TILE_VECTORS 4
+#else
+#define TILE_VECTORS 2
+#endif
+
+enum {
+    TILE_ROWS = 6,
+    PANEL = TILE_VECTORS * LANES,
+    ROW_BLOCK = 32 * TILE_ROWS,                 /* rows whose offsets are tabled at a time */
+    MAX_DEPTH = 1024,                           /* a tile's rows of `a` then stay in L1 */
+    MAX_WIDTH = 256,                            /* columns in a packed block */
+    PACKED_SIZE = (384 << 10) / sizeof(real),   /* a packed block stays in L2 */
+};
+
+const i64 tile_shape[2] = {TILE_ROWS, PANEL}; /* for dividing the work */
+
+typedef struct {
+    i64 batch, m, k, n;
+    i64 batch_parts, m_parts, k_parts, n_parts; /* their product is `tasks` */
+    i64 k_part_stride;                          /* each part of k sums into its own copy of c */
+    i64 has_bias;
+    layout a_batch, a_m, a_k, b_batch, b_k, b_n, c_batch, c_m, bias_batch;
+} contract_args;
+
+static _Thread_local _Alignas(64) real packed_block[PACKED_SIZE];
+
+static void tabulate(i64 *offsets, const layout *axes, i64 start, i64 left) {
+    cursor at;
+    seek(&at, axes, start);
+    i64 stride = axes->stride[axes->rank - 1];
+    for (i64 count; left > 0; left -= count, offsets += count) {
+        count = min(left, run_length(&at, axes));
+        for (i64 i = 0; i < count; i++) offsets[i] = at.offset + i * stride;
+        advance(&at, axes, count);
+    }
+}
+
+static i64 offset_at(const layout *axes, i64 position) {
+    cursor at;
+    seek(&at, axes, position);
+    return at.offset;
+}
+
+INLINE int is_dense(const layout *axes) { return axes->rank == 1 && axes->stride[0] == 1; }
+
+/* ---- Packing ---- */
+
+#define ZIP2(i) (i), (i) + LANES
+#define ZIP4(i) ZIP2(i), ZIP2((i) + 1)
+#define ZIP8(i) ZIP4(i), ZIP4((i) + 2)
+#define ZIP16(i) ZIP8(i), ZIP8((i) + 4)
+#if LANES == 16
+#define ZIP ZIP16
+#elif LANES == 8
+#define ZIP ZIP8
+#elif LANES == 4
+#define ZIP ZIP4
+#else
+#define ZIP ZIP2
+#endif
+#ifdef __clang__
+#define INTERLEAVE(x, y, first) __builtin_shufflevector(x, y, ZIP(first))
+#else
+#define INTERLEAVE(x, y, first) __builtin_shuffle(x, y, (ivec){ZIP(first)})
+#endif
+
+/* log2(LANES) perfect shuffles transpose a square. */
+INLINE void transpose(vec square[LANES]) {
+#pragma GCC unroll 4
+    for (int round = 1; round < LANES; round *= 2) {
+        vec next[LANES];
+#pragma GCC unroll 8
+        for (int i = 0; i < LANES / 2; i++) {
+            next[2 * i] = INTERLEAVE(square[i], square[i + LANES / 2], 0);
+            next[2 * i + 1] = INTERLEAVE(square[i], square[i + LANES / 2], LANES / 2);
+        }
+#pragma GCC unroll 16
+        FOR_LANES(i) square[i] = next[i];
+    }
+}
+
+/* A block of b: element (k, n) is at b[k_offsets[k] + n_offsets[n]]. */
+typedef struct {
+    const real *b;
+    i64 depth, width, k_offsets[MAX_DEPTH], n_offsets[MAX_WIDTH];
+} block;
+
+/* These three fill one vector's worth of columns, from `n` on, in a panel with rows `row` apart. */
+
+static void pack_rows(real *to, i64 row, const block *from, i64 n) {
+    const real *b = from->b + from->n_offsets[n];
+    i64 columns = from->width - n, depth = from->depth;
+    for (i64 k = 0; k < depth; k++) store(to + k * row, load_some(b + from->k_offsets[k], columns));
+}
+
+static void pack_scattered(real *to, i64 row, const block *from, i64 n, i64 first_k) {
+    i64 columns = min(LANES, from->width - n);
+    for (i64 k = first_k; k < from->depth; k++) {
+        const real *b = from->b + from->k_offsets[k];
+        store(to + k * row, splat(0));
+        for (i64 i = 0; i < columns; i++) to[k * row + i] = b[from->n_offsets[n + i]];
+    }
+}
+
+static void pack_columns(real *to, i64 row, const block *from, i64 n) {
+    const real *b = from->b + from->k_offsets[0];
+    i64 k = 0, last = from->width - 1;
+    for (; k + LANES <= from->depth; k += LANES) {
+        vec square[LANES];
+#pragma GCC unroll 16
+        FOR_LANES(i) square[i] = load(b + from->n_offsets[min(n + i, last)] + k);
+        transpose(square);
+#pragma GCC unroll 16
+        FOR_LANES(i) store(to + (k + i) * row, square[i]);
+    }
+    pack_scattered(to, row, from, n, k);
+}
+
+/* The last panel is only as many vectors wide as it needs. */
+INLINE i64 panel_vectors(i64 columns) { return min(TILE_VECTORS, ceil_div(columns, LANES)); }
+
+static void pack(real *packed, const block *from, const contract_args *args) {
+    for (i64 n = 0; n < from->width; n += LANES) {
+        i64 panel = n / PANEL * PANEL, row = panel_vectors(from->width - panel) * LANES;
+        real *to = packed + panel * from->depth + (n - panel);
+        if (is_dense(&args->b_n)) pack_rows(to, row, from, n);
+        else if (is_dense(&args->b_k)) pack_columns(to, row, from, n);
+        else pack_scattered(to, row, from, n, 0);
+    }
+}
+
+/* ---- Multiplying ---- */
+
+typedef struct {
+    const real *a, *panel, *bias; /* bias may be NULL */
+    real *c;
+    const i64 *a_rows, *c_rows, *a_depths; /* offsets */
+    i64 rows, columns, depth, accumulate;
+} tile;
+
+INLINE void multiply(const tile *t, const int vectors) {
+    const real *a[TILE_ROWS], *b = t->panel;
+    vec sums[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE_ROWS; i++) {
+        a[i] = t->a + t->a_rows[min(i, t->rows - 1)]; /* spare rows repeat the last */
+#pragma GCC unroll 4
+        for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
+    }
+    for (const i64 *k = t->a_depths, *end = k + t->depth; k < end; k++, b += vectors * LANES) {
+#pragma GCC unroll 6
+        for (int i = 0; i < TILE_ROWS; i++) {
+            vec element = splat(a[i][*k]);
+#pragma GCC unroll 4
+            for (int j = 0; j < vectors; j++) sums[i][j] += element * load(b + j * LANES);
+        }
+    }
+    const i64 rows = t->rows, columns = t->columns;
+#pragma GCC unroll 6
+    for (int i = 0; i < TILE_ROWS; i++) {
+        if (i == rows) break;
+        real *c = t->c + t->c_rows[i];
+        const real *addend = t->accumulate ? c : t->bias;
+#pragma GCC unroll 4
+        for (int j = 0; j < vectors; j++) {
+            i64 left = j < vectors - 1 ? LANES : columns - j * LANES;
+            if (addend) sums[i][j] += load_some(addend + j * LANES, left);
+            store_some(c + j * LANES, sums[i][j], left);
+        }
+    }
+}
+
+static __attribute__((noinline)) void multiply_tile(const tile *t) {
+    switch (panel_vectors(t->columns)) {
+    case 1: multiply(t, 1); break;
+#if TILE_VECTORS == 4
+    case 2: multiply(t, 2); break;
+    case 3: multiply(t, 3); break;
+#endif
+    default: multiply(t, TILE_VECTORS);
+    }
+}
+
+/* Multiplies the rows `m` by a packed block; `whole_block` is a tile as wide as that block. */
+static void multiply_block(const tile *whole_block, range m, const contract_args *args) {
+    i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK];
+    tile t = *whole_block;
+    for (i64 start = m.start; start < m.stop; start += ROW_BLOCK) {
+        i64 rows = min(ROW_BLOCK, m.stop - start);
+        tabulate(a_rows, &args->a_m, start, rows);
+        tabulate(c_rows, &args->c_m, start, rows);
+        for (i64 row = 0; row < rows; row += TILE_ROWS) {
+            t.a_rows = a_rows + row, t.c_rows = c_rows + row, t.rows = min(TILE_ROWS, rows - row);
+            for (i64 n = 0; n < whole_block->columns; n += PANEL) {
+                t.panel = whole_block->panel + n * t.depth;
+                t.bias = whole_block->bias ? whole_block->bias + n : NULL;
+                t.c = whole_block->c + n;
+                t.columns = whole_block->columns - n;
+                multiply_tile(&t);
+            }
+        }
+    }
+}
+
+/* The size of the fewest equal pieces, each at most `limit`, that cover `count`. */
+INLINE i64 even_piece(i64 count, i64 limit, i64 grain) {
+    if (count <= limit) return count;
+    limit -= limit % grain;
+    return ceil_div(ceil_div(count, ceil_div(count, limit)), grain) * grain;
+}
+
+static void product(real *c, const real *a, const real *b, const real *bias, range m, range k,
+                    range n, const contract_args *args) {
+    i64 width = even_piece(n.stop - n.start, MAX_WIDTH, PANEL);
+    i64 room = PACKED_SIZE / (ceil_div(width, LANES) * LANES);
+    i64 depth = even_piece(k.stop - k.start, min(MAX_DEPTH, room), LANES);
+    i64 a_depths[MAX_DEPTH];
+    real *packed = packed_block;
+    block from;
+    from.b = b;
+    for (i64 column = n.start; column < n.stop; column += width) {
+        from.width = min(width, n.stop - column);
+        tabulate(from.n_offsets, &args->b_n, column, from.width);
+        for (i64 level = k.start; level < k.stop; level += depth) {
+            from.depth = min(depth, k.stop - level);
+            tabulate(from.k_offsets, &args->b_k, level, from.depth);
+            tabulate(a_depths, &args->a_k, level, from.depth);
+            pack(packed, &from, args);
+            tile t = {.a = a, .panel = packed, .bias = bias ? bias + column : NULL,
+                      .c = c + column, .a_depths = a_depths, .columns = from.width,
+                      .depth = from.depth, .accumulate = level > k.start};
+            multiply_block(&t, m, args);
+        }
+    }
+}
+
+/* arrays: c, a, b, bias if any. No size is zero, and k_parts is at most k. */
+KERNEL(contract, contract_args) {
+    (void)tasks;
+    range n = share(args->n, LANES, task % args->n_parts, args->n_parts);
+    task /= args->n_parts;
+    range m = share(args->m, TILE_ROWS, task % args->m_parts, args->m_parts);
+    task /= args->m_parts;
+    i64 k_part = task % args->k_parts;
+    range k = share(args->k, 1, k_part, args->k_parts);
+    range batch = share(args->batch, 1, task / args->k_parts, args->batch_parts);
+    if (n.start == n.stop || m.start == m.stop) return 0;
+    for (i64 i = batch.start; i < batch.stop; i++) {
+        const real *bias = NULL;
+        if (args->has_bias && k_part == 0)
+            bias = (real *)arrays[3] + offset_at(&args->bias_batch, i);
+        product((real *)arrays[0] + offset_at(&args->c_batch, i) + k_part * args->k_part_stride,
+                (real *)arrays[1] + offset_at(&args->a_batch, i),
+                (real *)arrays[2] + offset_at(&args->b_batch, i), bias, m, k, n, args);
+    }
+    return 0;
+}

@@ -1,0 +1,97 @@
+/* Elementary functions that the compiler can vectorise: no branches, tables or library calls in
+ * float32, where they are good to a few units in the last place. NaN in gives NaN out. The float64
+ * ones come from the C library. */
+#pragma once
+#include "common.h"
+
+#define LN2_HIGH 0.693145751953125f /* few bits, so that its product with an exponent is exact */
+#define LN2_LOW 1.42860682030941723e-6f
+#define LOG2_E 1.44269504088896341f
+#define ROUNDER 12582912.0f /* 1.5 * 2^23: adding it leaves a rounded integer in the low bits */
+
+enum { MANTISSA_BITS = 23, EXPONENT_BIAS = 127, SQRT_HALF_BITS = 0x3f3504f3 };
+
+INLINE int32_t bits_of(float x) {
+    int32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return bits;
+}
+
+INLINE float from_bits(uint32_t bits) {
+    float x;
+    memcpy(&x, &bits, sizeof x);
+    return x;
+}
+
+INLINE float two_to(int32_t n) { return from_bits((uint32_t)(n + EXPONENT_BIAS) << MANTISSA_BITS); }
+
+INLINE float clamp(float x, float low, float high) {
+    x = x < low ? low : x;
+    return x > high ? high : x;
+}
+
+/* Writes x = n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series. */
+INLINE float reduced_expm1(float x, int32_t *n) {
+    float shifted = x * LOG2_E + ROUNDER, rounded = shifted - ROUNDER;
+    float r = x - rounded * LN2_HIGH - rounded * LN2_LOW;
+    *n = bits_of(shifted) - bits_of(ROUNDER);
+    float tail = 1.f / 120 + r * (1.f / 720 + r * (1.f / 5040));
+    return r + r * r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * tail)));
+}
+
+INLINE float exp_float32(float x) {
+    int32_t n;
+    float fraction = 1 + reduced_expm1(clamp(x, -104, 89), &n);
+    return fraction * two_to(n >> 1) * two_to(n - (n >> 1)); /* 2^n alone may be out of range */
+}
+
+INLINE float expm1_float32(float x) {
+    int32_t n;
+    float fraction = reduced_expm1(clamp(x, -20, 89), &n), half = two_to(n - 1);
+    return n == 0 ? fraction : 2 * (half * fraction + (half - 0.5f));
+}
+
+INLINE float tanh_float32(float x) {
+    float t = expm1_float32(2 * clamp(__builtin_fabsf(x), 0, 10));
+    return __builtin_copysignf(t / (t + 2), x);
+}
+
+/* With x = 2^n m and m near 1, log m = 2 atanh((m - 1) / (m + 1)). */
+INLINE float log_float32(float x) {
+    int tiny = x < 0x1p-126f;
+    int32_t bits = bits_of(tiny ? x * 0x1p23f : x), n = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS;
+    float m = from_bits(bits - ((uint32_t)n << MANTISSA_BITS)), power = n - (tiny ? 23 : 0);
+    float s = (m - 1) / (m + 1), z = s * s;
+    float series = 2 * s + s * z * (2.f / 3 + z * (2.f / 5 + z * (2.f / 7 + z * (2.f / 9))));
+    float result = power * LN2_HIGH + (series + power * LN2_LOW);
+    result = x < __builtin_inff() ? result : x;
+    result = x == 0 ? -__builtin_inff() : result;
+    return x < 0 ? __builtin_nanf("") : result;
+}
+
+/* The factor x / (u - 1) undoes the rounding of u. */
+INLINE float log1p_float32(float x) {
+    float u = 1 + x, corrected = log_float32(u) * (x / (u - 1));
+    return ((u == 1) | (u == __builtin_inff())) ? x : corrected;
+}
+
+#define exp_float64 __builtin_exp
+#define expm1_float64 __builtin_expm1
+#define tanh_float64 __builtin_tanh
+#define log_float64 __builtin_log
+#define log1p_float64 __builtin_log1p
+
+#if REAL_BYTES == 4
+#define exp_real exp_float32
+#define log_real log_float32
+#else
+#define exp_real exp_float64
+#define log_real log_float64
+#endif
+
+INLINE vec exp_vec(vec x) {
+    real lanes[LANES];
+    store(lanes, x);
+    FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
+    return load(lanes);
+}

@@ -1,0 +1,209 @@
+"""A plan: the kernel calls for one set of shapes, and the place of every array in memory."""
+
+import struct
+from bisect import insort
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from toolkit.kernels.array import Array, Block, dense_strides, itemsize, layouts
+from toolkit.kernels.build import kernel
+
+# Slots of the runtime's table of base addresses. The caller's arrays follow them.
+ARENA, ABSOLUTE, FIRST_FREE_SLOT = range(3)
+
+ALIGNMENT = 64
+
+# A second thread pays once it gets a few microseconds' work: about this many elements to stream.
+ELEMENTS_PER_TASK = 1 << 14
+
+
+@dataclass(eq=False, slots=True)
+class Step:
+    function: int
+    writes: Sequence[Array]
+    reads: Sequence[Array]
+    args: Sequence[int | float]
+    tasks: int
+    replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
+
+    @property
+    def is_check(self) -> bool:
+        return not self.writes
+
+
+class Plan:
+    """Collects kernel calls. Those whose results nothing uses are dropped when it is finished."""
+
+    def __init__(self, threads: int) -> None:
+        self.threads = threads
+        self.steps: list[Step] = []
+
+    def tasks(self, elements: float, limit: int | None = None) -> int:
+        """How many threads to give work that costs as much as streaming so many elements."""
+        return max(1, min(self.threads, int(elements // ELEMENTS_PER_TASK), limit or self.threads))
+
+    def call(
+        self,
+        function: int,
+        writes: Sequence[Array],
+        reads: Sequence[Array],
+        args: Sequence[int | float],
+        tasks: int = 1,
+        in_step: Collection[Array] = (),
+    ) -> None:
+        """Adds a kernel call. A kernel that writes nothing is a check, which may fail the call.
+
+        `in_step` are the reads of which element i is used only to write element i of the results.
+        """
+        for array in (*writes, *reads):
+            array.check_bounds()
+        if any(array.size for array in writes or reads):
+            tied = {a.block for a in reads if a not in in_step or not a.is_whole}
+            replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
+            self.steps.append(Step(function, writes, reads, args, tasks, replaceable))
+
+    def empty(self, shape: Sequence[int], dtype: str) -> Array:
+        if min(shape, default=0) < 0:
+            raise ValueError(f"negative length in shape {tuple(shape)}")
+        block = Block(prod(shape) * itemsize(dtype))
+        return Array(block, dtype, tuple(shape), dense_strides(shape))
+
+    def constant(self, value: object, dtype: str) -> Array:
+        data = np.asarray(value, dtype=dtype, order="C")
+        block = Block(data.nbytes, ABSOLUTE, data.ctypes.data, data)
+        return Array(block, dtype, data.shape, dense_strides(data.shape))
+
+    def assign(self, target: Array, source: Array) -> None:
+        """``target[...] = source``."""
+        if source.dtype != target.dtype:
+            raise TypeError(f"cannot copy {source.dtype} into {target.dtype}")
+        order = target.memory_order()
+        target, source = (
+            target.transpose(*order),
+            source.broadcast_to(target.shape).transpose(*order),
+        )
+        axes = layouts(target.shape, target.strides, source.strides)
+        args = [target.size, itemsize(target.dtype), *axes]
+        self.call(kernel("strided", "copy"), [target], [source], args, self.tasks(target.size))
+
+    def fill(self, target: Array, value: float) -> None:
+        self.assign(target, self.constant(value, target.dtype))
+
+    def copy(self, array: Array) -> Array:
+        result = self.empty(array.shape, array.dtype)
+        self.assign(result, array)
+        return result
+
+    def dense(self, array: Array) -> Array:
+        return array if array.is_dense else self.copy(array)
+
+    def reshape(self, array: Array, shape: Sequence[int]) -> Array:
+        return array.reshaped(shape) or self.copy(array).view(shape, dense_strides(shape))
+
+    def check(self, condition: Array) -> None:
+        """Fails the call, before any state is written, unless all of `condition` holds."""
+        condition = self.dense(condition.transpose(*condition.memory_order()))
+        self.call(kernel("strided", "check"), [], [condition], [condition.size])
+
+    def finish(
+        self, deliveries: Iterable[tuple[Array, Array]], kept: Collection[Block]
+    ) -> tuple[list[int], int]:
+        """Returns the steps as the runtime reads them, and the bytes of arena they need.
+
+        `deliveries` are ``(target, value)`` pairs, assigned as if all at once and after every
+        check. `kept` are the arena's blocks that later stages will read.
+        """
+        pairs = [(target, value) for target, value in deliveries if target != value]
+        targets = {target.block for target, _ in pairs}
+        pairs = [(to, self.copy(value) if value.block in targets else value) for to, value in pairs]
+        self._drop_unused({value.block for _, value in pairs}.union(kept))
+        for target, value in self._redirect(pairs, kept):
+            self.assign(target, value)
+        arena_bytes = self._place(kept)
+        return [word for step in self.steps for word in _encode(step)], arena_bytes
+
+    def _drop_unused(self, needed: set[Block]) -> None:
+        used = []
+        for step in reversed(self.steps):
+            if step.is_check or any(array.block in needed for array in step.writes):
+                needed.update(array.block for array in step.reads)
+                used.append(step)
+        self.steps = used[::-1]
+
+    def _redirect(
+        self, pairs: list[tuple[Array, Array]], kept: Collection[Block]
+    ) -> list[tuple[Array, Array]]:
+        """Lets kernels write straight into targets where that is safe; returns the other pairs."""
+        first_write: dict[Block, int] = {}
+        free_from: dict[Block, int] = {}
+        checked_from = 0
+        for now, step in enumerate(self.steps):
+            for array in step.writes:
+                first_write.setdefault(array.block, now)
+            for array in step.reads:
+                free_from[array.block] = now if array.block in step.replaceable else now + 1
+            if step.is_check:
+                checked_from = now + 1
+        left = []
+        for target, value in pairs:
+            block = value.block
+            if value.shape != target.shape:
+                raise ValueError(f"cannot store shape {value.shape} in shape {target.shape}")
+            is_new = block.slot is None and block not in kept
+            earliest = max(checked_from, free_from.get(target.block, 0))
+            if is_new and value.is_whole and first_write.get(block, -1) >= earliest:
+                block.slot, block.offset = target.block.slot, target.block.offset
+            else:
+                left.append((target, value))
+        return left
+
+    def _place(self, kept: Collection[Block]) -> int:
+        """Gives each new block the lowest stretch of the arena that is free while it lives."""
+        last_use: dict[Block, int] = {}
+        for now, step in enumerate(self.steps):
+            last_use.update((array.block, now) for array in (*step.writes, *step.reads))
+        last_use.update(dict.fromkeys(kept, len(self.steps)))
+        live = sorted((block for block in last_use if block.slot == ARENA), key=_offset)
+        top = max((block.offset + block.nbytes for block in live), default=0)
+        for now, step in enumerate(self.steps):
+            dying = [b for b in step.replaceable if b.slot == ARENA and last_use[b] == now]
+            for block in (array.block for array in (*step.writes, *step.reads)):
+                if block.slot is None:
+                    old = next((old for old in dying if old.nbytes == block.nbytes), None)
+                    if old:
+                        dying.remove(old)
+                    block.slot = ARENA
+                    block.offset = old.offset if old else _first_gap(live, block.nbytes)
+                    insort(live, block, key=_offset)
+                    top = max(top, block.offset + block.nbytes)
+            live = [block for block in live if last_use[block] > now]
+        return top
+
+
+def _offset(block: Block) -> int:
+    return block.offset
+
+
+def _first_gap(live: list[Block], nbytes: int) -> int:
+    start = 0
+    for block in live:
+        if block.offset - start >= nbytes:
+            break
+        start = max(start, -(-(block.offset + block.nbytes) // ALIGNMENT) * ALIGNMENT)
+    return start
+
+
+def _encode(step: Step) -> list[int]:
+    arrays = (*step.writes, *step.reads)
+    words = [step.function, step.tasks, len(arrays), len(step.args)]
+    for array in arrays:
+        assert array.block.slot is not None
+        words += (array.block.slot, array.block.offset + array.start * itemsize(array.dtype))
+    return words + [_bits(arg) if type(arg) is float else int(arg) for arg in step.args]
+
+
+def _bits(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0])

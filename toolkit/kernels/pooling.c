@@ -1,0 +1,137 @@
+/* Max and average pooling of dense [images][depth][height][width][channels] arrays, a vector of
+ * channels at a time. Fewer spatial axes come with leading axes of length 1. Tasks divide the
+ * images, so overlapping windows never race. */
+#include "common.h"
+
+enum { AXES = 3 };
+
+typedef struct {
+    i64 images, channels;
+    i64 in[AXES], out[AXES], size[AXES], stride[AXES], padding[AXES], dilation[AXES];
+    i64 count_padding; /* whether an average's divisor includes the padding */
+} pool_args;
+
+/* One output position's window along one axis. */
+typedef struct {
+    i64 origin;      /* the input position of tap 0, which may lie in the padding */
+    i64 first, stop; /* the taps that fall on the input */
+    i64 counted;     /* this axis's factor of an average's divisor */
+} span;
+
+INLINE span span_at(const pool_args *p, int axis, i64 position) {
+    i64 origin = position * p->stride[axis] - p->padding[axis], step = p->dilation[axis];
+    span s = {origin, 0, p->size[axis], p->size[axis]};
+    while (origin + s.first * step < 0) s.first++;
+    while (s.stop > s.first && origin + (s.stop - 1) * step >= p->in[axis]) s.stop--;
+    s.counted = p->count_padding ? min(s.counted, p->in[axis] + p->padding[axis] - origin)
+                                 : s.stop - s.first;
+    return s;
+}
+
+INLINE i64 image_size(const pool_args *p, const i64 *shape) {
+    return shape[0] * shape[1] * shape[2] * p->channels;
+}
+
+/* The visitors below see one vector of one window: `left` channels remain from it on, `x` is its
+ * offset at the image's first pixel, and `y` its offset in the output. */
+typedef struct {
+    span d, h, w;
+    i64 x, y, left;
+} window;
+
+/* Runs its body for each tap on the input; `at` is the tap's offset in the input. */
+#define FOR_TAPS(p, v, at)                                                                      \
+    for (i64 i = v->d.first; i < v->d.stop; i++)                                                \
+        for (i64 j = v->h.first; j < v->h.stop; j++)                                            \
+            for (i64 k = v->w.first, at = tap_offset(p, v, i, j, k); k < v->w.stop;             \
+                 k++, at += p->dilation[2] * p->channels)
+#define TAP_NUMBER(p) ((whole)((i * p->size[1] + j) * p->size[2] + k))
+
+INLINE i64 tap_offset(const pool_args *p, const window *v, i64 i, i64 j, i64 k) {
+    i64 d = v->d.origin + i * p->dilation[0], h = v->h.origin + j * p->dilation[1];
+    return v->x + ((d * p->in[1] + h) * p->in[2] + v->w.origin + k * p->dilation[2]) * p->channels;
+}
+
+typedef void visitor(void *const *arrays, const pool_args *p, const window *v);
+
+/* If `clear`, arrays[0] is shaped like the input, and each image of it is zeroed before its turn. */
+INLINE void visit(visitor *body, void **arrays, int count, const pool_args *args, range images,
+                  int clear) {
+    const pool_args local = *args, *p = &local; /* copies, which no store can alias */
+    void *own[3] = {arrays[0], arrays[1], count > 2 ? arrays[2] : NULL};
+    for (i64 image = images.start; image < images.stop; image++) {
+        i64 x = image * image_size(p, p->in), y = image * image_size(p, p->out);
+        if (clear) memset((real *)own[0] + x, 0, image_size(p, p->in) * sizeof(real));
+        for (i64 d = 0; d < p->out[0]; d++)
+            for (i64 h = 0; h < p->out[1]; h++) {
+                window v = {.d = span_at(p, 0, d), .h = span_at(p, 1, h)};
+                for (i64 w = 0; w < p->out[2]; w++, y += p->channels) {
+                    v.w = span_at(p, 2, w);
+                    for (i64 c = 0; c < p->channels; c += LANES) {
+                        v.x = x + c, v.y = y + c, v.left = p->channels - c;
+                        body(own, p, &v);
+                    }
+                }
+            }
+    }
+}
+
+INLINE void add_to(real *to, vec v, i64 left) { store_some(to, load_some(to, left) + v, left); }
+
+/* The first of the largest values wins, and NaN beats every number. */
+INLINE void take_max(void *const *arrays, const pool_args *p, const window *v) {
+    vec best = splat(-__builtin_inf());
+    ivec winner = (ivec){0} + (whole)((v->d.first * p->size[1] + v->h.first) * p->size[2] + v->w.first);
+    FOR_TAPS(p, v, at) {
+        vec value = load_some((real *)arrays[2] + at, v->left);
+        ivec better = ~(value <= best) & (best == best);
+        best = choose(better, value, best);
+        winner = (better & TAP_NUMBER(p)) | (~better & winner);
+    }
+    store_some((real *)arrays[0] + v->y, best, v->left);
+    store_some((real *)arrays[1] + v->y, (vec)winner, v->left);
+}
+
+INLINE void spread_max(void *const *arrays, const pool_args *p, const window *v) {
+    vec dy = load_some((real *)arrays[1] + v->y, v->left);
+    ivec winner = (ivec)load_some((real *)arrays[2] + v->y, v->left);
+    FOR_TAPS(p, v, at)
+        add_to((real *)arrays[0] + at, (vec)((winner == TAP_NUMBER(p)) & (ivec)dy), v->left);
+}
+
+INLINE real divisor(const window *v) { return v->d.counted * v->h.counted * v->w.counted; }
+
+INLINE void take_average(void *const *arrays, const pool_args *p, const window *v) {
+    vec total = {0};
+    FOR_TAPS(p, v, at) total += load_some((real *)arrays[1] + at, v->left);
+    store_some((real *)arrays[0] + v->y, total / divisor(v), v->left);
+}
+
+INLINE void spread_average(void *const *arrays, const pool_args *p, const window *v) {
+    vec part = load_some((real *)arrays[1] + v->y, v->left) / divisor(v);
+    FOR_TAPS(p, v, at) add_to((real *)arrays[0] + at, part, v->left);
+}
+
+/* arrays: y, winner (`whole`), x */
+KERNEL(max_pool, pool_args) {
+    visit(take_max, arrays, 3, args, share(args->images, 1, task, tasks), 0);
+    return 0;
+}
+
+/* arrays: dx, dy, winner */
+KERNEL(max_pool_gradient, pool_args) {
+    visit(spread_max, arrays, 3, args, share(args->images, 1, task, tasks), 1);
+    return 0;
+}
+
+/* arrays: y, x */
+KERNEL(average_pool, pool_args) {
+    visit(take_average, arrays, 2, args, share(args->images, 1, task, tasks), 0);
+    return 0;
+}
+
+/* arrays: dx, dy */
+KERNEL(average_pool_gradient, pool_args) {
+    visit(spread_average, arrays, 2, args, share(args->images, 1, task, tasks), 1);
+    return 0;
+}

@@ -1,0 +1,27 @@
+/* Counter-based uniform numbers: element i is a hash of the key and i, so the result depends on
+ * neither the thread count nor the backend. The hash is SplitMix64's (Steele, Lea and Flood). */
+#include "common.h"
+
+#define GOLDEN 0x9e3779b97f4a7c15u
+enum { PRECISION = REAL_BYTES == 4 ? 24 : 53 };
+
+INLINE uint64_t mix(uint64_t z) {
+    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
+    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
+    return z ^ (z >> 31);
+}
+
+typedef struct {
+    i64 size, site;
+} uniform_args;
+
+/* arrays: out, stream (two uint64: the seed and the number of calls so far) */
+KERNEL(uniform, uniform_args) {
+    real *out = arrays[0];
+    const uint64_t *stream = arrays[1];
+    uint64_t key = mix(mix(stream[0] + GOLDEN * stream[1]) + GOLDEN * args->site);
+    range mine = share(args->size, LANES, task, tasks);
+    for (i64 i = mine.start; i < mine.stop; i++)
+        out[i] = (whole)(mix(key + GOLDEN * (i + 1)) >> (64 - PRECISION)) / (real)((i64)1 << PRECISION);
+    return 0;
+}

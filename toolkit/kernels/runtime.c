@@ -1,0 +1,137 @@
+/* Runs plans: lists of kernel calls that Python laid out for one set of array shapes.
+ * runtime.py mirrors the structs; plan.py writes the steps. */
+#define _GNU_SOURCE
+#include <stdlib.h>
+#include <sys/mman.h>
+
+#include "threads.h"
+
+enum { MAX_OPERANDS = 64, HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
+enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
+
+/* The plans of one stage are siblings; those of the next stage, which build on it, its children. */
+typedef struct plan {
+    struct plan *sibling, *child;
+    const i64 *key;    /* the shapes and strides of the imports that it was made for */
+    const i64 *shapes; /* of the exports */
+    const i64 *code;   /* each step: kernel, tasks, operands, words, (base, offset)..., word... */
+    i64 steps, first_slot, imports, exports, arena_bytes, last;
+} plan;
+
+typedef struct {
+    char *memory;
+    i64 bytes;
+} arena;
+
+/* One call in progress. The backends know the first three fields and no symbol of this library. */
+typedef struct frame {
+    i64 *port; /* addresses of the arrays passed in or out, then the key */
+    const i64 *(*prepare)(struct frame *, i64 first, i64 imports, i64 key_words);
+    i64 (*run)(struct frame *);
+    void (*make_plan)(void);
+    plan *root, *current;
+    char **bases; /* where offsets count from; slot 0 is the arena */
+    arena arena;
+    i64 status;
+} frame;
+
+static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER; /* guards the pool and `spare` */
+static arena spare;                                      /* passed from call to call, still warm */
+
+static int reserve(arena *own, i64 bytes) {
+    if (!own->memory) {
+        *own = spare, spare = (arena){0};
+        if (own->bytes > ALWAYS_KEPT_BYTES && own->bytes > 8 * bytes && bytes > HUGE_PAGE)
+            free(own->memory), *own = (arena){0};
+    }
+    if (own->memory && bytes <= own->bytes) return 1;
+    void *grown;
+    bytes = ceil_div(bytes + 1, HUGE_PAGE) * HUGE_PAGE;
+    if (posix_memalign(&grown, HUGE_PAGE, bytes)) return 0;
+#ifdef MADV_HUGEPAGE
+    madvise(grown, bytes, MADV_HUGEPAGE);
+#endif
+    if (own->memory) memcpy(grown, own->memory, own->bytes); /* earlier stages' values */
+    free(own->memory);
+    *own = (arena){grown, bytes};
+    return 1;
+}
+
+static void hand_back(arena *own) {
+    if (own->bytes > spare.bytes) {
+        free(spare.memory);
+        spare = *own;
+    } else {
+        free(own->memory);
+    }
+    *own = (arena){0};
+}
+
+static plan *find(plan *candidate, const i64 *key, i64 words) {
+    while (candidate && memcmp(candidate->key, key, words * sizeof *key))
+        candidate = candidate->sibling;
+    return candidate;
+}
+
+static int run_steps(const plan *steps, char *const *bases) {
+    const i64 *code = steps->code;
+    for (i64 step = 0; step < steps->steps; step++) {
+        kernel function = (kernel)code[0];
+        i64 tasks = code[1], operands = code[2], words = code[3];
+        void *arrays[MAX_OPERANDS];
+        code += 4;
+        for (i64 i = 0; i < operands; i++, code += 2)
+            arrays[i] = (void *)((intptr_t)bases[code[0]] + code[1]);
+        if (run_tasks(function, arrays, code, tasks)) return CHECK_FAILED;
+        code += words;
+    }
+    return OK;
+}
+
+/* Picks the plan for the arrays in the port. Returns the shapes to allocate, or NULL. */
+const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
+    if (first) call->current = call->root, call->status = OK;
+    const i64 *key = call->port + imports;
+    plan *found = find(call->current->child, key, key_words);
+    if (!found) {
+        call->make_plan();
+        found = find(call->current->child, key, key_words);
+    }
+    if (!found) {
+        call->status = UNPLANNED;
+        return NULL;
+    }
+    call->current = found;
+    memcpy(call->bases + found->first_slot, call->port, imports * sizeof(char *));
+    return found->shapes;
+}
+
+/* Runs the prepared plan into the arrays whose addresses are now in the port. Returns the status. */
+i64 run(frame *call) {
+    const plan *now = call->current;
+    memcpy(call->bases + now->first_slot + now->imports, call->port, now->exports * sizeof(char *));
+    pthread_mutex_lock(&busy);
+    if (reserve(&call->arena, now->arena_bytes)) {
+        uint64_t mode = float_mode();
+        set_float_mode(mode | FLUSH_TO_ZERO);
+        call->bases[0] = call->arena.memory;
+        call->status = run_steps(now, call->bases);
+        set_float_mode(mode);
+    } else {
+        call->status = OUT_OF_MEMORY;
+    }
+    if (now->last) hand_back(&call->arena);
+    pthread_mutex_unlock(&busy);
+    return call->status;
+}
+
+static void lock(void) { pthread_mutex_lock(&busy); }
+static void unlock(void) { pthread_mutex_unlock(&busy); }
+static void unlock_in_child(void) { forget_workers(), unlock(); }
+
+/* Ends a call that did not reach its last stage. */
+void abandon(frame *call) { lock(), hand_back(&call->arena), unlock(); }
+
+__attribute__((constructor)) static void on_load(void) {
+    pthread_atfork(lock, unlock, unlock_in_child);
+}

@@ -1,0 +1,104 @@
+/* Kernels for arrays of any dtype and layout: copying, driving elementwise loops, testing. */
+#include "common.h"
+
+enum {
+    MAX_OPERANDS = 64,
+    BLOCK = 512,       /* elements gathered at a time: a few operands' worth stays in L1 */
+    MAX_GATHERED = 12, /* operands that may need it */
+    WIDEST = 8,        /* bytes in an element of a loop's operand */
+    GRAIN = 64,        /* tasks split at multiples of this, so they share no cache line */
+};
+
+#define COPY_RUN(type)                                                                   \
+    if (to_stride == 1 && from_stride == 0)                                              \
+        for (i64 i = 0; i < count; i++) ((type *)to)[i] = *(const type *)from;           \
+    else                                                                                 \
+        for (i64 i = 0; i < count; i++)                                                  \
+            ((type *)to)[i * to_stride] = ((const type *)from)[i * from_stride];
+
+INLINE void copy_run(char *restrict to, i64 to_stride, const char *restrict from, i64 from_stride,
+                     i64 count, i64 itemsize) {
+    if (to_stride == 1 && from_stride == 1) memcpy(to, from, count * itemsize);
+    else if (itemsize == 4) { COPY_RUN(uint32_t) }
+    else if (itemsize == 8) { COPY_RUN(uint64_t) }
+    else if (itemsize == 1) { COPY_RUN(uint8_t) }
+    else
+        for (i64 i = 0; i < count; i++)
+            memcpy(to + i * to_stride * itemsize, from + i * from_stride * itemsize, itemsize);
+}
+
+INLINE i64 last_stride(const layout *axes) { return axes->stride[axes->rank - 1]; }
+
+typedef struct {
+    i64 size, itemsize;
+    layout to, from; /* of one shape */
+} copy_args;
+
+/* arrays: to, from */
+KERNEL(copy, copy_args) {
+    range mine = share(args->size, GRAIN, task, tasks);
+    cursor to, from;
+    seek(&to, &args->to, mine.start);
+    seek(&from, &args->from, mine.start);
+    for (i64 left = mine.stop - mine.start, count; left > 0; left -= count) {
+        count = min(left, run_length(&to, &args->to));
+        copy_run((char *)arrays[0] + to.offset * args->itemsize, last_stride(&args->to),
+                 (char *)arrays[1] + from.offset * args->itemsize, last_stride(&args->from), count,
+                 args->itemsize);
+        advance(&to, &args->to, count);
+        advance(&from, &args->from, count);
+    }
+    return 0;
+}
+
+typedef struct {
+    i64 operand, itemsize;
+    layout axes;
+} gathered;
+
+typedef struct {
+    void (*loop)(i64 count, void **operands); /* generated code, for dense operands and scalars */
+    i64 size, operands, gathers;
+    i64 step[]; /* bytes from element to element for each operand, then `gathers` of `gathered` */
+} map_args;
+
+static void gather(char *to, const char *from, const gathered *source, i64 start, i64 left) {
+    cursor at;
+    seek(&at, &source->axes, start);
+    for (i64 count; left > 0; left -= count, to += count * source->itemsize) {
+        count = min(left, run_length(&at, &source->axes));
+        copy_run(to, 1, from + at.offset * source->itemsize, last_stride(&source->axes), count,
+                 source->itemsize);
+        advance(&at, &source->axes, count);
+    }
+}
+
+/* Runs an elementwise loop. Broadcast and strided inputs reach it through small dense buffers. */
+KERNEL(map, map_args) {
+    if (tasks == 1 && !args->gathers) {
+        args->loop(args->size, arrays);
+        return 0;
+    }
+    const gathered *sources = (const gathered *)(args->step + args->operands);
+    _Alignas(64) char buffers[MAX_GATHERED][BLOCK * WIDEST];
+    void *operands[MAX_OPERANDS];
+    range mine = share(args->size, GRAIN, task, tasks);
+    i64 block = args->gathers ? BLOCK : args->size;
+    for (i64 start = mine.start; start < mine.stop; start += block) {
+        i64 count = min(block, mine.stop - start);
+        for (i64 i = 0; i < args->operands; i++)
+            operands[i] = (char *)arrays[i] + start * args->step[i];
+        for (i64 i = 0; i < args->gathers; i++) {
+            gather(buffers[i], arrays[sources[i].operand], &sources[i], start, count);
+            operands[sources[i].operand] = buffers[i];
+        }
+        args->loop(count, operands);
+    }
+    return 0;
+}
+
+/* Fails unless all `*args` booleans are true. */
+KERNEL(check, i64) {
+    range mine = share(*args, GRAIN, task, tasks);
+    return memchr((char *)arrays[0] + mine.start, 0, mine.stop - mine.start) != NULL;
+}

@@ -1,0 +1,289 @@
+"""Module, the base class of every layer and model."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+from reprlib import recursive_repr
+from textwrap import indent
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import DTypeLike
+
+from toolkit import arguments, tracing, tree, weights
+from toolkit.cache import CacheInfo, FunctionCache
+from toolkit.calling import traced
+from toolkit.gradients import gradients
+from toolkit.kernels.build import REAL_DTYPES
+from toolkit.members import Holder, Watch, children, named, walk
+from toolkit.objective import LossFunction, loss_key, reached, total_cost
+from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.tracing import Purpose, Trace
+from toolkit.variables import Buffer, Parameter, State
+
+
+class _Members(NamedTuple):
+    watch: Watch
+    modules: list["Module"]  # without the module itself
+    parameters: list[Parameter]
+
+
+class Module(Holder):
+    """A layer or model. Subclasses set attributes in ``__init__`` and write `symb_forward`.
+
+    Parameters, buffers and child modules are found in attributes, also inside lists, tuples and dicts.
+
+    Examples
+    --------
+    >>> class Scale(Module):
+    ...     def __init__(self):
+    ...         super().__init__()
+    ...         self.gain = Parameter([2, 3])
+    ...
+    ...     def symb_forward(self, x):
+    ...         return x * self.gain
+    >>> Scale().forward([[1.0, 1.0]])
+    array([[2., 3.]], dtype=float32)
+    """
+
+    # The caches are slots, so that they are neither watched for changes nor pickled.
+    __slots__ = ("__dict__", "__weakref__", "_functions", "_listing")
+
+    training_mode: bool
+    _dtype = "float32"
+    _functions: FunctionCache
+    _listing: _Members | None
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(
+            cls
+        )  # all set-up is here, so forgetting super().__init__() is harmless
+        self.training_mode = True
+        Module.clear(self)
+        return self
+
+    def __init__(self) -> None:
+        pass
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if cls.symb_forward is not Module.symb_forward:
+            cls.symb_forward = traced(cls.symb_forward)  # type: ignore[method-assign]
+
+    # ---- What subclasses write ----
+
+    def symb_forward(self, *inputs: Any, **named: Any) -> Any:
+        """Builds the output from symbolic inputs, with any PyTensor operations."""
+        name = type(self).__name__
+        if type(self).forward is not Module.forward:
+            raise TypeError(
+                f"{name} overrides forward; rename it to symb_forward, which forward compiles"
+            )
+        raise TypeError(f"{name} has no symb_forward; define one to call it")
+
+    def get_stat_updates(self) -> Iterable[tuple[Symbol, Symbol]]:
+        """``(shared, new_value)`` pairs for `accumulate_statistics`; called after `symb_forward`."""
+        return []
+
+    def add_loss(self, value: Symbol, name: str | None = None) -> None:
+        """Inside `symb_forward`, adds the mean of `value` to the loss of every gradient call."""
+        if not is_symbol(value):
+            label = f"add_loss({name!r})" if name else "add_loss"
+            raise TypeError(f"{label}: expected a symbolic value, got {type(value).__name__}")
+        if trace := tracing.current():
+            tracing.refuse_inside_scan(
+                "add a loss", "return the terms from it and add them afterwards"
+            )
+            trace.extra_losses.append(value)
+
+    # ---- Compiled calls ----
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """`symb_forward` on symbols and inside a trace; otherwise `forward`."""
+        if tracing.current() or tree.has_symbols((inputs, named)):
+            return self._symbolic(*inputs, **named)
+        return self.forward(*inputs, **named)
+
+    def _symbolic(self, *inputs: Any, **named: Any) -> Any:
+        return self.symb_forward(*inputs, **named)
+
+    def forward(self, *inputs: Any, **named: Any) -> Any:
+        """The output for arrays, or nests of them. Changes no parameter or statistic."""
+        names = tuple(named)
+
+        def build(trace: Trace, *symbols: Any) -> Any:
+            return self._symbolic(
+                *symbols[: len(inputs)], **dict(zip(names, symbols[len(inputs) :], strict=True))
+            )
+
+        return self._functions.call(self, Purpose.FORWARD, names, build, *inputs, *named.values())
+
+    def accumulate_gradients(
+        self,
+        data_in: Any,
+        data_tgt: Any,
+        loss: LossFunction,
+        weight: float = 1.0,
+        return_output: bool = False,
+    ) -> Any:
+        """Adds `weight` times the loss's gradient to each trainable parameter's `grad`.
+
+        Returns the loss, unweighted, or ``(loss, output)`` if `return_output`.
+        """
+        scale = np.array(arguments.number("accumulate_gradients", "weight", weight))
+        variant = (loss_key(loss), bool(return_output))
+        build = partial(self._build_gradients, loss, return_output)
+        result = self._functions.call(
+            self, Purpose.GRADIENTS, variant, build, data_in, data_tgt, scale
+        )
+        return (result[0][()], result[1]) if return_output else result[()]
+
+    def _build_gradients(
+        self, loss: LossFunction, return_output: bool, trace: Trace, *inputs: Any
+    ) -> Any:
+        data_in, data_tgt, scale = inputs
+        output = self._symbolic(data_in)
+        cost = total_cost(trace, loss, output, data_tgt)
+        parameters = self.parameters()
+        trained = reached(cost, parameters)
+        for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
+            trace.update(parameter.grad, pt.add(parameter.grad, gradient))
+        got_one = set(trained)
+        misses = [(p.grad, p not in got_one) for p in parameters if p.trainable]
+
+        def note_misses() -> None:
+            for grad, was_missed in misses:
+                grad.was_missed = was_missed
+
+        trace.afterwards = note_misses
+        return (cost, output) if return_output else cost
+
+    def accumulate_statistics(self, data_in: Any) -> None:
+        """Adds a batch to the statistics of the layers that collect any, with dropout off.
+
+        BatchNorm's become the exact mean and unbiased variance of all that it has received since the
+        last gradient call or `reset_statistics`.
+        """
+        collectors = [module for module in self.modules() if module._collects_statistics()]
+        if any(module.training_mode for module in collectors):
+            self._functions.call(self, Purpose.STATISTICS, None, self._build_statistics, data_in)
+        elif collectors:
+            arguments.warn(
+                "accumulate_statistics did nothing: every layer that collects them is in eval mode; call train() first"
+            )
+
+    def _build_statistics(self, trace: Trace, data_in: Any) -> None:
+        self._symbolic(data_in)
+
+    def _collects_statistics(self) -> bool:
+        return type(self).get_stat_updates is not Module.get_stat_updates
+
+    def reset_statistics(self) -> None:
+        """Makes the next `accumulate_statistics` start afresh. Layers override this."""
+        for module in self._members().modules:
+            if type(module).reset_statistics is not Module.reset_statistics:
+                module.reset_statistics()
+
+    def cache_info(self) -> CacheInfo:
+        """How many functions this module has compiled, and how many calls needed no compile."""
+        return self._functions.info()
+
+    def clear(self) -> None:
+        """Forgets all compiled functions. Needed after changing a global or closure that they read."""
+        self._functions, self._listing = FunctionCache(), None
+
+    # ---- Members ----
+
+    def _members(self) -> _Members:
+        listing = self._listing
+        if listing is None or not listing.watch.is_current():
+            modules, parameters = (
+                [x for _, x in named(self, kind)] for kind in (Module, Parameter)
+            )
+            listing = self._listing = _Members(Watch([self]), modules[1:], parameters)
+        return listing
+
+    def modules(self) -> list["Module"]:
+        """This module and its descendants, each once."""
+        return [self, *self._members().modules]
+
+    def named_modules(self) -> list[tuple[str, "Module"]]:
+        return named(self, Module)
+
+    def parameters(self) -> list[Parameter]:
+        """All parameters, frozen ones too, each once."""
+        return list(self._members().parameters)
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        return named(self, Parameter)
+
+    def unique_parameters(self) -> tuple[list[Parameter], list[Buffer]]:
+        """The parameters, and their gradients in the same order."""
+        parameters = self.parameters()
+        return parameters, [parameter.grad for parameter in parameters]
+
+    def zero_grad_parameters(self) -> None:
+        for parameter in self._members().parameters:
+            parameter.grad.array.fill(0)
+
+    def train(self, mode: bool = True) -> Self:
+        """Sets `training_mode` here and in all descendants."""
+        for _, module in self.named_modules():
+            module.training_mode = bool(mode)
+        return self
+
+    def eval(self) -> Self:
+        return self.train(False)
+
+    def freeze(self) -> Self:
+        """Stops gradients and updates for all parameters in this subtree."""
+        for parameter in self.parameters():
+            parameter.trainable = False
+        return self
+
+    def unfreeze(self) -> Self:
+        for parameter in self.parameters():
+            parameter.trainable = True
+        return self
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Switches to ``"float32"`` or ``"float64"`` in place. References to parameters stay valid."""
+        name = arguments.one_of("astype", "dtype", np.dtype(dtype).name, REAL_DTYPES)
+        for _, member in walk(self):
+            if isinstance(member, Module):
+                member._dtype = name
+            elif isinstance(member, State) and member.follows_model:
+                member.switch_dtype(name)
+        return self
+
+    # ---- Saving and showing ----
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of all parameters and buffers, by dotted name."""
+        return {name: variable.get_value() for name, variable in weights.saved_state(self).items()}
+
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> weights.LoadResult:
+        """Loads all of `state` or, on any error, nothing.
+
+        Unless `strict`, missing and unexpected keys are returned instead of refused.
+        """
+        return weights.load(self, state, strict)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Module.clear(self)
+
+    def extra_repr(self) -> str:
+        """The settings that `repr` shows between the parentheses."""
+        return ""
+
+    @recursive_repr()
+    def __repr__(self) -> str:
+        lines = [f"({name}): {child!r}" for name, child in children(self)]
+        if not lines:
+            return f"{type(self).__name__}({self.extra_repr()})"
+        body = "\n".join(filter(None, [self.extra_repr(), *lines]))
+        return f"{type(self).__name__}(\n{indent(body, '  ')}\n)"

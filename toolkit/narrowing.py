@@ -1,0 +1,86 @@
+"""Keeps float32 graphs float32.
+
+NumPy's promotion rules make ``x / np.sqrt(2)`` or ``x / x.shape[0]`` float64. This pass undoes that
+before differentiation. Only a cast from float32, or state declared float64, starts a wide part.
+"""
+
+from collections.abc import Collection, Sequence
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar.basic import Cast
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+
+from toolkit.ops.graph import Symbol, is_float, is_tensor, reapply, rebuild, typed_like
+
+
+def _is_double(x: Symbol) -> bool:
+    return is_tensor(x) and x.dtype == "float64"
+
+
+def _single(x: Symbol) -> Symbol:
+    if not _is_double(x):
+        return x
+    return (
+        pt.constant(x.data.astype("float32"), dtype="float32")
+        if isinstance(x, Constant)
+        else x.astype("float32")
+    )
+
+
+def _as_traced(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol]:
+    """The node, on inputs of the dtypes that it was made for."""
+    pairs = zip(inputs, node.inputs, strict=True)
+    return reapply(node, [new.astype(old.dtype) if is_tensor(old) else new for new, old in pairs])
+
+
+def _is_cast(node: Apply) -> bool:
+    return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast)
+
+
+def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
+    op, widens = node.op, any(map(_is_double, node.outputs))
+    narrow = [_single(x) for x in inputs]
+    if _is_cast(node):
+        return [narrow[0].astype("float32" if widens else node.outputs[0].dtype)]
+    if isinstance(op, Elemwise) and widens:
+        narrow = [x if x.dtype == "bool" else x.astype("float32") for x in narrow]
+    elif isinstance(op, CAReduce) and widens and getattr(op, "dtype", None):
+        op = op.clone(dtype="float32")
+    elif isinstance(op, HasInnerGraph) and not hasattr(op, "build_inner_graph"):
+        return _as_traced(node, inputs)
+    try:
+        return list(
+            op(*narrow, return_list=True)
+            if isinstance(op, HasInnerGraph)
+            else op.make_node(*narrow).outputs
+        )
+    except TypeError:  # an op that insists on float64
+        return _as_traced(node, inputs)
+
+
+def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[Symbol]:
+    """`outputs`, computed in float32 except where they derive from something wide on purpose."""
+    wide = set(wide_leaves)
+
+    def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+        if not any(map(_is_double, (*node.inputs, *node.outputs))):
+            return None
+        is_promotion = getattr(node.outputs[0].tag, "is_promotion", False)
+        is_explicit = (
+            _is_cast(node)
+            and _is_double(node.outputs[0])
+            and is_float(node.inputs[0])
+            and not is_promotion
+        )
+        if is_explicit or not wide.isdisjoint(node.inputs):
+            wide.update(filter(_is_double, node.outputs))
+            return _as_traced(node, inputs)
+        return [
+            typed_like(_single(y), old)
+            for y, old in zip(_narrowed(node, inputs), node.outputs, strict=True)
+        ]
+
+    results = rebuild(outputs, rule)
+    return [new if old in wide else _single(new) for new, old in zip(results, outputs, strict=True)]

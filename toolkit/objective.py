@@ -1,0 +1,84 @@
+"""The cost that the gradient entry points differentiate: the loss and every added term."""
+
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.tensor.elemwise import Elemwise
+
+from toolkit import tracing
+from toolkit.members import Holder
+from toolkit.ops import checks, internals
+from toolkit.ops.graph import Symbol, is_symbol, leaves_of, nodes_of
+from toolkit.tracing import Trace
+from toolkit.variables import Parameter
+
+LossFunction = Callable[[Any, Any], Any]
+
+
+def loss_key(loss: LossFunction) -> Hashable:
+    """Identifies a loss. An id is safe here, as the cache entry that it keys holds the loss."""
+    if isinstance(loss, type):
+        raise TypeError(f"expected a loss, got the class {loss.__name__}; write {loss.__name__}()")
+    if not callable(loss):
+        raise TypeError(
+            f"expected a Loss or a function (output, target) -> cost, got {type(loss).__name__}"
+        )
+    return id(loss) if isinstance(loss, Holder) or not isinstance(loss, Hashable) else loss
+
+
+def _refuse_outer_broadcast(cost: Symbol, output: Symbol, target: Symbol) -> None:
+    """Catches a column against a vector in a user's loss, which NumPy's rules make a square."""
+    column, vector = sorted((output, target), key=lambda x: -x.ndim)
+    if column.type.broadcastable != (False, True) or vector.type.broadcastable != (False,):
+        return
+    sources = {column: {column}, vector: {vector}}
+    for node in nodes_of([cost], sources):
+        found = [(x.type.broadcastable, sources[x]) for x in node.inputs if x in sources]
+        if (
+            isinstance(node.op, Elemwise)
+            and ((False, True), {column}) in found
+            and ((True, False), {vector}) in found
+        ):
+            message = "output {0} and target {1} would broadcast to a square; give them one shape"
+            checks.require(output, False, message, target)
+        if found:
+            sources.update(dict.fromkeys(node.outputs, set().union(*(s for _, s in found))))
+
+
+def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Symbol:
+    """The scalar to minimise, checked to come from a batch that has as many targets as outputs."""
+    trace.watch(loss)
+    trace.watch(getattr(loss, "__self__", None))
+    name = (
+        trace.name_of(loss)
+        if isinstance(loss, Holder)
+        else f"loss {getattr(loss, '__name__', loss)}"
+    )
+    is_pair = is_symbol(output) and is_symbol(target) and output.ndim and target.ndim
+    with tracing.located(name, trace):
+        if is_symbol(output) and output.ndim:
+            output = checks.require(
+                output, checks.length(output, 0) > 0, "the batch is empty: the output has shape {0}"
+            )
+        if is_pair:
+            same = checks.equal([checks.length(output, 0)], [checks.length(target, 0)])
+            message = "expected as many targets as outputs, got output {0} and target {1}"
+            output = checks.require(output, same, message, target)
+        cost = loss(output, target)
+        if not is_symbol(cost):
+            raise TypeError(
+                f"expected a symbolic cost, got {type(cost).__name__}; is a return missing?"
+            )
+        if is_pair:
+            _refuse_outer_broadcast(cost, output, target)
+        if cost.ndim and getattr(loss, "reduction", None) == "none":
+            raise ValueError("gradients need a scalar cost; use reduction='mean' or 'sum'")
+    return pt.add(*(term.mean() for term in (cost, *trace.extra_losses)))
+
+
+def reached(cost: Symbol, parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Those trainable `parameters` on which `cost` depends."""
+    used = {id(internals.storage_of(x)) for x in leaves_of([cost]) if isinstance(x, SharedVariable)}
+    return [p for p in parameters if p.trainable and id(internals.storage_of(p)) in used]

@@ -1,0 +1,25 @@
+"""Turns what a built-in layer or loss is called with into symbols that its op can take."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import tracing
+from toolkit.ops.graph import Symbol, is_float, is_symbol, promote
+
+
+def tensor(x: Any) -> Symbol:
+    if not (is_symbol(x) or isinstance(x, np.ndarray | int | float)):
+        hint = "; join its rows with np.stack" if isinstance(x, list) else ""
+        raise TypeError(f"expected one array, got {type(x).__name__}{hint}")
+    return pt.as_tensor_variable(x)
+
+
+def floating(*values: Any) -> list[Symbol]:
+    """The values other than None, in one floating dtype. Integers take the model's."""
+    symbols = [tensor(values[0]), *(tensor(x) for x in values[1:] if x is not None)]
+    trace = tracing.current()
+    if trace and not any(map(is_float, symbols)):
+        symbols[0] = symbols[0].astype(trace.dtype)
+    return promote(*symbols)

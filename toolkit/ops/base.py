@@ -1,0 +1,191 @@
+"""The op-and-kernel mechanism: one class gives an operation's definition and its kernel calls."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, ClassVar
+
+import pytensor
+import pytensor.tensor as pt
+from pytensor.compile.mode import Mode, optdb
+from pytensor.gradient import DisconnectedType
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
+
+from toolkit.kernels.array import Array
+from toolkit.kernels.build import REAL_DTYPES
+from toolkit.kernels.plan import Plan
+from toolkit.ops.graph import Symbol, is_float, rebuild, typed_like
+
+# Lengths that are ints, symbols or, where unknown, NaN. Shape rules use arithmetic alone.
+Lengths = Sequence[Any]
+
+
+class KernelOp(Op):
+    """A hot operation. Subclasses are frozen dataclasses, whose fields are its settings.
+
+    `definition` is the truth: it serves other backends, higher derivatives and the tests. `forward`
+    and `backward` plan kernel calls on concrete shapes. They may plan results that nobody wants;
+    the plan drops those calls. Callers check users' shapes first, with `toolkit.ops.checks`.
+    """
+
+    # Inputs of which only the shape is read.
+    shape_only: ClassVar[slice] = slice(0)
+
+    def definition(self, *inputs: Any) -> list[Symbol]:
+        """The outputs as a plain PyTensor graph."""
+        raise NotImplementedError
+
+    def shapes(self, *shapes: Any) -> list[Lengths]:
+        """The outputs' shapes."""
+        raise NotImplementedError
+
+    def dtypes(self, *dtypes: str) -> list[str]:
+        """The outputs' dtypes. By default, all are the first input's."""
+        return []
+
+    def forward(self, plan: Plan, *inputs: Any) -> list[Array]:
+        """Plans the outputs."""
+        raise NotImplementedError
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        """Plans the floating inputs' gradients from the first output's. Optional."""
+        raise NotImplementedError
+
+    def has_kernel(self, node: Apply) -> bool:
+        return all(x.dtype in REAL_DTYPES for x in (*node.inputs, *node.outputs) if is_float(x))
+
+    def check_values(self, *values: Any) -> None:
+        """Raises the error that says what is wrong with some NumPy inputs, if anything is."""
+
+    def make_node(self, *inputs: Any) -> Apply:
+        symbols = [pt.as_tensor_variable(x) for x in inputs]
+        known = [[math.nan if n is None else n for n in x.type.shape] for x in symbols]
+        shapes = [[None if math.isnan(n) else int(n) for n in s] for s in self.shapes(*known)]
+        dtypes = self.dtypes(*(x.dtype for x in symbols)) or [symbols[0].dtype] * len(shapes)
+        outputs = [pt.tensor(dtype=d, shape=tuple(s)) for d, s in zip(dtypes, shapes, strict=True)]
+        return Apply(self, symbols, outputs)
+
+    def infer_shape(self, *arguments: Any) -> list[Lengths]:
+        return [tuple(shape) for shape in self.shapes(*arguments[-1])]  # the others vary by version
+
+    def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
+        self.check_values(*inputs)
+        results = _interpreted(self, tuple(x.type for x in node.inputs))(*inputs)
+        for cell, result in zip(output_storage, results, strict=True):
+            cell[0] = result
+
+    def do_constant_folding(self, fgraph: Any, node: Apply) -> bool:
+        return False
+
+    def differentiable(self, inputs: Sequence[Symbol]) -> list[int]:
+        unread = range(len(inputs))[self.shape_only]
+        return [i for i, x in enumerate(inputs) if is_float(x) and i not in unread]
+
+    def connection_pattern(self, node: Apply) -> list[list[bool]]:
+        connected = self.differentiable(node.inputs)
+        return [[i in connected and is_float(y) for y in node.outputs] for i in range(node.nin)]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
+        wrt = self.differentiable(inputs)
+        given = {
+            i: dout
+            for i, dout in enumerate(cotangents)
+            if is_float(outputs[i]) and not isinstance(dout.type, DisconnectedType)
+        }
+        if list(given) == [0] and type(self).backward is not KernelOp.backward:
+            op = Gradient(self, len(inputs), tuple(wrt))
+            grads = op.make_node(*inputs, *outputs, given[0].astype(outputs[0].dtype)).outputs
+        else:
+            grads = self.defined_gradients(inputs, wrt, given)
+        found = dict(zip(wrt, grads, strict=True))
+        return [found.get(i, DisconnectedType()()) for i in range(len(inputs))]
+
+    def defined_gradients(
+        self, inputs: Sequence[Symbol], wrt: Sequence[int], douts: dict[int, Symbol]
+    ) -> list[Symbol]:
+        """Differentiates the definition, on stand-ins: real inputs may depend on each other."""
+        stand_ins = [x.type() for x in inputs]
+        outputs = self.definition(*stand_ins)
+        grads: Any = pytensor.grad(
+            None,
+            [stand_ins[i] for i in wrt],
+            known_grads={outputs[i].copy(): dout for i, dout in douts.items()},
+            disconnected_inputs="ignore",
+        )
+        grads = [
+            typed_like(g.astype(inputs[i].dtype), inputs[i])
+            for i, g in zip(wrt, grads, strict=True)
+        ]
+        kept = {dout: dout for dout in douts.values()}
+        return rebuild(grads, given=kept | dict(zip(stand_ins, inputs, strict=True)))
+
+    def __str__(self) -> str:
+        return type(self).__name__
+
+
+@dataclass(frozen=True)
+class Gradient(KernelOp):
+    """The backward pass of `op`. Its inputs are the op's inputs, its outputs and one cotangent."""
+
+    op: KernelOp
+    arity: int
+    wrt: tuple[int, ...]
+
+    def definition(self, *inputs: Symbol) -> list[Symbol]:
+        return self.op.defined_gradients(inputs[: self.arity], self.wrt, {0: inputs[-1]})
+
+    def shapes(self, *shapes: Lengths) -> list[Lengths]:
+        return [shapes[i] for i in self.wrt]
+
+    def dtypes(self, *dtypes: str) -> list[str]:
+        return [dtypes[i] for i in self.wrt]
+
+    def differentiable(self, inputs: Sequence[Symbol]) -> list[int]:
+        return [*self.wrt, len(inputs) - 1]  # the definition recomputes the saved outputs
+
+    def forward(self, plan: Plan, *inputs: Array) -> list[Array]:
+        outputs, dout = inputs[self.arity : -1], inputs[-1]
+        if dout.shape != outputs[0].shape:
+            raise ValueError(f"a gradient of shape {dout.shape} for shape {outputs[0].shape}")
+        return self.op.backward(plan, inputs[: self.arity], outputs, dout)
+
+    def __str__(self) -> str:
+        return f"{self.op}Gradient"
+
+
+def inline_definition(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild` that replaces a kernel op by its definition, down to plain ops."""
+    if not isinstance(node.op, KernelOp):
+        return None
+    results = rebuild(node.op.definition(*inputs), inline_definition, {x: x for x in inputs})
+    return [
+        typed_like(y.astype(old.dtype), old) for y, old in zip(results, node.outputs, strict=True)
+    ]
+
+
+@lru_cache(maxsize=128)
+def _interpreted(op: KernelOp, types: tuple[Any, ...]) -> Any:
+    inputs = [type_() for type_ in types]
+    outputs = inline_definition(op.make_node(*inputs), inputs)
+    mode = Mode("py", "minimum_compile")
+    return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
+
+
+@node_rewriter([KernelOp])
+def _inline_everywhere(fgraph: Any, node: Apply) -> list[Symbol] | None:
+    return inline_definition(node, node.inputs)
+
+
+# Graphs that others compile (PyMC's, the body of a scan) get the definitions. No other op matches.
+optdb.register(
+    "toolkit_definitions",
+    dfs_rewriter(_inline_everywhere),
+    *("fast_run", "fast_compile", "minimum_compile"),
+    position=-0.5,
+    overwrite_existing=True,
+)

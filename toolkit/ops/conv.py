@@ -1,0 +1,149 @@
+"""Convolution in any number of dimensions, as contractions over sliding-window views.
+
+The kernel side works channels-last, and hands results back as transposed views, so a chain of
+layers never moves its data to the user's channels-first order.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import gcd, prod
+
+import pytensor.tensor as pt
+
+from toolkit.kernels.algebra import contract, sum_over
+from toolkit.kernels.array import Array
+from toolkit.kernels.plan import Plan
+from toolkit.ops.base import KernelOp, Lengths
+from toolkit.ops.checks import lengths
+from toolkit.ops.graph import Symbol
+from toolkit.ops.window import Sweep, Window
+
+
+@dataclass(frozen=True)
+class Conv(KernelOp):
+    """Cross-correlates ``x (batch, in, ...)`` with ``weight (out, in / groups, ...)``, plus any bias."""
+
+    window: Window
+    groups: int = 1
+
+    def definition(self, x: Symbol, weight: Symbol, *bias: Symbol) -> list[Symbol]:
+        patches = self.window.patches(x, 0)
+        outputs, taps, batch, _ = lengths(patches)
+        filters, channels, *_ = lengths(weight)
+        rows = patches.reshape((outputs, taps, batch, self.groups, channels)).transpose(
+            3, 0, 2, 4, 1
+        )
+        rows = rows.reshape((self.groups, outputs * batch, channels * taps))
+        columns = weight.reshape((self.groups, filters // self.groups, channels * taps))
+        y = (rows @ columns.mT).transpose(1, 0, 2).reshape((outputs, batch, filters))
+        return [self.window.unflatten(pt.add(y, *bias), x)]
+
+    def shapes(self, x: Lengths, weight: Lengths, *bias: Lengths) -> list[Lengths]:
+        return [(x[0], weight[0], *self.window.output_lengths(x))]
+
+    def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
+        y = _channels_last(plan, self.shapes(x.shape, weight.shape)[0], x.dtype)
+        biases = [b.split(0, self.groups) for b in bias]
+        patches, filters = self._patches(plan, x), self._filters(weight)
+        contract(plan, self._grouped(y), patches, filters, 1, x.ndim - 1, *biases)
+        return [y]
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        x, weight, *bias = inputs
+        dout = plan.dense(dout.moveaxis(1, -1)).moveaxis(-1, 1)
+        dbias = [sum_over(plan, dout, [0, *range(2, x.ndim)]) for _ in bias]
+        dweight = self.weight_gradient(plan, x, dout, weight.shape)
+        return [self.input_gradient(plan, dout, weight, x.shape), dweight, *dbias]
+
+    def weight_gradient(self, plan: Plan, x: Array, dout: Array, shape: Sequence[int]) -> Array:
+        dweight = plan.empty(shape, x.dtype)
+        taps_first = self._patches(plan, x).transpose(
+            0, *range(x.ndim, 2 * x.ndim - 1), *range(1, x.ndim)
+        )
+        contract(plan, self._filters(dweight), taps_first, self._grouped(dout), 1, x.ndim - 1)
+        return dweight
+
+    def input_gradient(self, plan: Plan, dout: Array, weight: Array, shape: Sequence[int]) -> Array:
+        """Input positions that are equal modulo the stride meet the same taps, so each such phase
+        is a stride-1 convolution of `dout`, and no product with an inserted zero is computed."""
+        sweeps = self.window.sweeps
+        before = [max(0, (s.extent - 1 - s.before) // s.stride) for s in sweeps]
+        after = [
+            max(0, (length - 1 + s.before) // s.stride - (count - 1))
+            for s, length, count in zip(sweeps, shape[2:], dout.shape[2:], strict=True)
+        ]
+        padded = self._grouped(_pad(plan, dout, before, after))
+        filters = self._filters(weight).moveaxis(-1, -2)
+        dx = _channels_last(plan, shape, dout.dtype)
+        for phase in product(*(range(s.stride) for s in sweeps)):
+            every = [slice(first, None, s.stride) for s, first in zip(sweeps, phase, strict=True)]
+            target = self._grouped(dx).take(slice(None), slice(None), *every)
+            taps, starts, steps = zip(*map(_phase_taps, sweeps, phase, before), strict=True)
+            chosen = filters.take(slice(None), *taps)
+            ones = [1] * len(sweeps)
+            patches = _slide(padded, target.shape[2:-1], ones, chosen.shape[1:-2], steps, starts)
+            contract(plan, target, patches, chosen, 1, len(sweeps) + 1)
+        return dx
+
+    def _grouped(self, x: Array) -> Array:
+        """As ``(group, batch, *spatial, channel)``."""
+        return x.split(1, self.groups).transpose(1, 0, *range(3, x.ndim + 1), 2)
+
+    def _filters(self, weight: Array) -> Array:
+        """As ``(group, *taps, input channel, output channel)``."""
+        return weight.split(0, self.groups).transpose(0, *range(3, weight.ndim + 1), 2, 1)
+
+    def _patches(self, plan: Plan, x: Array) -> Array:
+        size, stride, before, after, dilation, _ = zip(*self.window.sweeps, strict=True)
+        padded = self._grouped(_pad(plan, x, before, after))
+        outputs = self.window.output_lengths(x.shape)
+        return _slide(padded, outputs, stride, size, dilation, [0] * len(size))
+
+
+def _phase_taps(sweep: Sweep, phase: int, padding: int) -> tuple[slice, int, int]:
+    """The taps that reach input `phase`, the padded output that the first reads, and its change."""
+    period = sweep.stride // gcd(sweep.stride, sweep.dilation)
+    for tap in range(min(period, sweep.size)):
+        output, misses = divmod(phase + sweep.before - tap * sweep.dilation, sweep.stride)
+        if not misses:
+            return (
+                slice(tap, None, period),
+                output + padding,
+                -period * sweep.dilation // sweep.stride,
+            )
+    return slice(0), 0, 0
+
+
+def _channels_last(plan: Plan, shape: Sequence[int], dtype: str) -> Array:
+    return plan.empty((shape[0], *shape[2:], shape[1]), dtype).moveaxis(-1, 1)
+
+
+def _pad(plan: Plan, x: Array, before: Sequence[int], after: Sequence[int]) -> Array:
+    if not any(before) and not any(after):
+        return plan.dense(x.moveaxis(1, -1)).moveaxis(-1, 1)
+    spatial = [sum(parts) for parts in zip(before, x.shape[2:], after, strict=True)]
+    padded = _channels_last(plan, (*x.shape[:2], *spatial), x.dtype)
+    plan.fill(padded, 0)
+    middle = [slice(start, start + n) for start, n in zip(before, x.shape[2:], strict=True)]
+    plan.assign(padded.take(slice(None), slice(None), *middle), x)
+    return padded
+
+
+def _slide(x: Array, *geometry: Sequence[int]) -> Array:
+    """From ``(group, batch, *spatial, channel)`` to ``(group, batch, *outputs, *taps, channel)``.
+
+    `geometry` gives, for each axis, the outputs and their step, the taps and theirs, and the start.
+    """
+    outputs, output_steps, taps, tap_steps, starts = geometry
+
+    def in_memory(steps: Sequence[int]) -> list[int]:
+        return [prod(pair) for pair in zip(steps, x.strides[2:-1], strict=True)]
+
+    return x.view(
+        (*x.shape[:2], *outputs, *taps, x.shape[-1]),
+        (*x.strides[:2], *in_memory(output_steps), *in_memory(tap_steps), x.strides[-1]),
+        sum(in_memory(starts)),
+    )

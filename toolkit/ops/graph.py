@@ -1,0 +1,90 @@
+"""Rebuilding graphs, which every pass does in one linear sweep."""
+
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Variable
+from pytensor.tensor.type import DenseTensorType
+
+# A symbolic variable. PyTensor's own annotations stop short of its operators and constructors.
+Symbol: TypeAlias = Any
+
+Rule: TypeAlias = Callable[[Apply, list[Symbol]], Sequence[Symbol] | None]
+
+
+def is_symbol(value: object) -> bool:
+    return isinstance(value, Variable)
+
+
+def is_tensor(variable: Symbol) -> bool:
+    return isinstance(variable.type, DenseTensorType)
+
+
+def is_float(variable: Symbol) -> bool:
+    return is_tensor(variable) and str(variable.dtype).startswith("float")
+
+
+def nodes_of(outputs: Iterable[Symbol], given: Container[Symbol] = ()) -> list[Apply]:
+    """The nodes that compute `outputs` from the variables `given`, depth first and inputs first."""
+    order: list[Apply] = []
+    entered = set()
+    stack = [(y.owner, False) for y in reversed(list(outputs)) if y not in given]
+    while stack:
+        node, is_ready = stack.pop()
+        if is_ready:
+            order.append(node)
+        elif node is not None and node not in entered:
+            entered.add(node)
+            stack.append((node, True))
+            stack.extend((x.owner, False) for x in reversed(node.inputs) if x not in given)
+    return order
+
+
+def leaves_of(outputs: Sequence[Symbol]) -> list[Symbol]:
+    """The inputs, shared variables and constants of a graph, in order of first use."""
+    used = [x for node in nodes_of(outputs) for x in node.inputs] + list(outputs)
+    return list(dict.fromkeys(x for x in used if x.owner is None))
+
+
+def reapply(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol]:
+    """The outputs of `node` on other inputs of the same types."""
+    if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
+        return list(node.outputs)
+    return list(Apply(node.op, inputs, [out.type() for out in node.outputs]).outputs)
+
+
+def rebuild(
+    outputs: Sequence[Symbol],
+    rule: Rule | None = None,
+    given: Mapping[Symbol, Symbol] | None = None,
+) -> list[Symbol]:
+    """A graph with the variables in `given` replaced, and each node by what `rule` makes of it.
+
+    `rule(node, new_inputs)` returns the new outputs, or None to keep the op. The old graph stays.
+    """
+    new = dict(given or {})
+    for node in nodes_of(outputs, new):
+        inputs = [new.get(x, x) for x in node.inputs]
+        results = rule(node, inputs) if rule else None
+        for old, result in zip(node.outputs, results or reapply(node, inputs), strict=True):
+            new.setdefault(old, result)
+    return [new.get(out, out) for out in outputs]
+
+
+def typed_like(value: Symbol, model: Symbol) -> Symbol:
+    """`value`, with all that the type of `model` knows of the shape."""
+    if not is_tensor(model) or model.type.clone(dtype=value.dtype).is_super(value.type):
+        return value
+    return pt.specify_shape(value, model.type.shape)
+
+
+def promote(*values: Symbol) -> list[Symbol]:
+    """Casts to the widest floating dtype among `values`. Narrowing may undo such a cast."""
+    dtype = max((x.dtype for x in values if is_float(x)), default="float32")
+    dtype = max(dtype, "float32")
+    results = [x.astype(dtype) for x in values]
+    for result, value in zip(results, values, strict=True):
+        if result is not value:
+            result.tag.is_promotion = True
+    return results

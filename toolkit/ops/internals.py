@@ -1,0 +1,120 @@
+"""Every use of PyTensor's private or version-dependent interface."""
+
+import copy
+import inspect
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from pytensor.compile.mode import optdb
+from pytensor.graph.basic import Apply
+from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.scan.basic import scan
+from pytensor.tensor.sharedvar import TensorSharedVariable
+from pytensor.tensor.subtensor import unflatten_index_variables
+from pytensor.tensor.type import TensorType
+
+from toolkit.ops.graph import Symbol, reapply
+
+# The attributes that PyTensor itself puts on a shared variable.
+SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
+
+
+def storage_of(shared: Symbol) -> list[Any]:
+    """The one-element list that holds a shared variable's value. Its clones have the same list."""
+    storage: list[Any] = shared.container.storage
+    return storage
+
+
+def alias(shared: Symbol, name: str | None) -> Symbol:
+    """A stock shared variable with the same storage."""
+    twin = TensorSharedVariable(shared.type, None, None, container=shared.container, name=name)
+    twin.tag = copy.copy(shared.tag)
+    return twin
+
+
+def retype(shared: Symbol, value: np.ndarray) -> None:
+    """Gives a shared variable a value of another dtype."""
+    shared.type = shared.container.type = shared.type.clone(dtype=value.dtype.name)
+    storage_of(shared)[0] = value
+
+
+def evaluator(node: Apply) -> Callable[..., list[Any]]:
+    """A function that runs one node in Python."""
+    inputs = [x.type() for x in node.inputs]
+    own = reapply(node, inputs)[0].owner  # preparing a node writes on it
+    own.op.prepare_node(own, None, None, "py")
+
+    def evaluate(*values: Any) -> list[Any]:
+        cells: list[list[Any]] = [[None] for _ in own.outputs]
+        with np.errstate(all="ignore"):
+            own.op.perform(own, list(values), cells)
+        return [cell[0] for cell in cells]
+
+    return evaluate
+
+
+def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
+    return list(op.inner_inputs), list(op.inner_outputs)
+
+
+def basic_indices(op: Any, values: Sequence[Any]) -> tuple[Any, ...]:
+    """The ints and slices of a Subtensor or IncSubtensor."""
+    return unflatten_index_variables([int(value) for value in values], op.idx_list)
+
+
+def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]]:
+    """The axis of a Join or Split: an input in PyTensor 3.0, an attribute in later versions."""
+    return (op.axis, arguments) if hasattr(op, "axis") else (int(arguments[0]), arguments[1:])
+
+
+def stabilizer() -> Any:
+    """The rewrites that make formulas such as ``log(sigmoid(x))`` safe, and keep kernel ops whole."""
+    excluded = ["toolkit_definitions", "cxx_only", "BlasOpt", "scan", "inplace"]
+    return optdb.query(RewriteDatabaseQuery(["fast_run"], exclude=excluded, position_cutoff=1.6))
+
+
+def register_numba(op_class: type, bind: Callable[..., tuple[Any, str]]) -> None:
+    from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
+
+    register_funcify_and_cache_key(op_class)(bind)
+
+
+def numba_function(source: str, name: str, names: dict[str, Any]) -> Any:
+    from pytensor.link.numba.cache import compile_numba_function_src
+    from pytensor.link.numba.dispatch.basic import numba_njit
+
+    return numba_njit(compile_numba_function_src(source, name, dict(names)))
+
+
+def numba_entry_point(function: Any) -> Callable[..., Sequence[Any]]:
+    """Compiles a Numba-linked function for C-ordered inputs, and returns the bare machine code.
+
+    It converts and checks nothing: callers pass exactly the declared types.
+    """
+    from numba.core.types import StarArgTuple
+    from pytensor.link.numba.dispatch.basic import get_numba_type
+
+    dispatcher = function.vm.jit_fn
+    signature = tuple(get_numba_type(x.type, layout="C") for x in function.maker.fgraph.inputs)
+    is_packed = dispatcher.py_func.__code__.co_flags & inspect.CO_VARARGS  # as cached ones are
+    if is_packed:
+        signature = (StarArgTuple.from_types(signature),)
+    entry_point: Callable[..., Sequence[Any]] = dispatcher.compile(signature)
+    call = (lambda *inputs: entry_point(inputs)) if is_packed else partial(entry_point)
+    vars(call)["owner"] = dispatcher  # of the machine code
+    return call
+
+
+def numba_cache_directory() -> Path:
+    from pytensor.link.numba.cache import NUMBA_CACHE_PATH
+
+    return Path(NUMBA_CACHE_PATH)
+
+
+def inside_scan() -> bool:
+    """Whether the caller runs inside a step function that `pytensor.scan` is tracing."""
+    return any(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))

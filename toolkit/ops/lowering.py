@@ -1,0 +1,70 @@
+"""Brings a graph down to the ops that plans know, each computed once."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Constant
+from pytensor.scalar.basic import Add, Mul
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+
+from toolkit.ops import internals
+from toolkit.ops.base import KernelOp, inline_definition
+from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.ops.native import is_broadcast
+
+MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
+
+
+def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
+    """The node in terms of simpler ones, if it has no native form of its own."""
+    op = node.op
+    if isinstance(op, KernelOp):
+        return None if op.has_kernel(node) else inline_definition(node, inputs)
+    if isinstance(op, OpFromGraph):
+        inner_inputs, inner_outputs = internals.inner_graph(op)
+        results = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
+        return list(map(typed_like, results, node.outputs))
+    if isinstance(op, IncSubtensor) and not op.set_instead_of_inc:
+        x, part, *indices = inputs
+        total = (Subtensor(op.idx_list)(x, *indices) + part).astype(x.dtype)
+        return [IncSubtensor(op.idx_list, set_instead_of_inc=True)(x, total, *indices)]
+    if isinstance(op, Elemwise) and isinstance(op.scalar_op, Add | Mul) and node.nin > MOST_TERMS:
+        terms = [x.astype(node.outputs[0].dtype) for x in inputs]
+        return [op(*(op(*terms[i : i + MOST_TERMS]) for i in range(0, node.nin, MOST_TERMS)))]
+    return None
+
+
+def _is_number(x: Symbol) -> bool:
+    return isinstance(x, Constant) and is_tensor(x) and x.data.size == 1
+
+
+def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
+    """Expands composite ops, folds arithmetic on constant numbers and merges equal nodes."""
+    seen: dict[Hashable, list[Symbol]] = {}
+
+    def identity(x: Symbol) -> Any:
+        return (x.type, x.data.tobytes()) if _is_number(x) else x
+
+    def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
+        key = (node.op, *map(identity, inputs))
+        if key not in seen:
+            if expansion := _expand(node, inputs):
+                seen[key] = rebuild(expansion, rule, {x: x for x in inputs})
+            elif (
+                isinstance(node.op, DimShuffle | Elemwise)
+                and all(map(_is_number, inputs))
+                and not is_broadcast(node)
+            ):
+                values = internals.evaluator(node)(*(x.data for x in inputs))
+                seen[key] = [
+                    pt.constant(value, dtype=y.dtype)
+                    for value, y in zip(values, node.outputs, strict=True)
+                ]
+            else:
+                seen[key] = reapply(node, inputs)
+        return seen[key]
+
+    return rebuild(outputs, rule)

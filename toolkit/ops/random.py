@@ -1,0 +1,56 @@
+"""Counter-based random numbers, equal bit for bit on every backend."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit.kernels.array import Array
+from toolkit.kernels.build import kernel
+from toolkit.kernels.plan import Plan
+from toolkit.ops.base import KernelOp, Lengths
+from toolkit.ops.graph import Symbol
+
+GOLDEN = 0x9E3779B97F4A7C15
+HASH_COST = 2  # in streamed elements
+
+
+def _word(number: int) -> Symbol:
+    return pt.constant(np.array([number % 2**64], dtype="uint64"))
+
+
+def _mix(z: Symbol) -> Symbol:
+    """The hash of random.c. PyTensor has no shifts, so these are divisions."""
+    z = (z ^ (z // _word(2**30))) * _word(0xBF58476D1CE4E5B9)
+    z = (z ^ (z // _word(2**27))) * _word(0x94D049BB133111EB)
+    return z ^ (z // _word(2**31))
+
+
+@dataclass(frozen=True)
+class Uniform(KernelOp):
+    """Numbers in [0, 1), with the shape and dtype of the first input.
+
+    They are a function of the second, a seed and a count of calls as two uint64, and of `site`.
+    """
+
+    site: int
+
+    shape_only = slice(1)
+
+    def definition(self, like: Symbol, stream: Symbol) -> list[Symbol]:
+        key = _mix(_mix(stream[:1] + _word(GOLDEN) * stream[1:]) + _word(GOLDEN * self.site))
+        counters = pt.arange(1, like.size + 1, dtype="int64").astype("uint64")
+        precision = np.finfo(like.dtype).nmant + 1
+        bits = _mix(key + _word(GOLDEN) * counters) // _word(2 ** (64 - precision))
+        numbers = bits.astype(like.dtype) * np.array(2.0**-precision, like.dtype)
+        return [numbers.reshape(like.shape, ndim=like.ndim)]
+
+    def shapes(self, like: Lengths, stream: Lengths) -> list[Lengths]:
+        return [like]
+
+    def forward(self, plan: Plan, like: Array, stream: Array) -> list[Array]:
+        assert (stream.shape, stream.dtype) == ((2,), "uint64")
+        out = plan.empty(like.shape, like.dtype)
+        function, tasks = kernel("random", "uniform", out.dtype), plan.tasks(out.size * HASH_COST)
+        plan.call(function, [out], [plan.dense(stream)], [out.size, self.site], tasks)
+        return [out]

@@ -1,0 +1,77 @@
+"""Log-softmax and softmax cross-entropy over the last axis."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from toolkit.kernels.array import Array
+from toolkit.kernels.build import kernel
+from toolkit.kernels.plan import Plan
+from toolkit.ops.base import KernelOp, Lengths
+from toolkit.ops.checks import length
+from toolkit.ops.graph import Symbol
+
+EXP_COST = 4  # in streamed elements
+
+
+def _over_rows(plan: Plan, name: str, x: Array, writes: Sequence[Array], *reads: Array) -> None:
+    rows, classes = prod(x.shape[:-1]), x.shape[-1]
+    dense = [plan.dense(array) for array in reads]
+    tasks = plan.tasks(x.size * EXP_COST, rows)
+    plan.call(kernel("softmax", name, x.dtype), writes, dense, [rows, classes], tasks)
+
+
+@dataclass(frozen=True)
+class LogSoftmax(KernelOp):
+    """``x - log(sum(exp(x)))``."""
+
+    def definition(self, x: Symbol) -> list[Symbol]:
+        shifted = x - disconnected_grad(x.max(axis=-1, keepdims=True))
+        return [shifted - pt.log(pt.exp(shifted).sum(axis=-1, keepdims=True))]
+
+    def shapes(self, x: Lengths) -> list[Lengths]:
+        return [x]
+
+    def forward(self, plan: Plan, x: Array) -> list[Array]:
+        log_p = plan.empty(x.shape, x.dtype)
+        _over_rows(plan, "log_softmax", x, [log_p], x)
+        return [log_p]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
+        (log_p,), (dout,) = outputs, cotangents
+        return [dout - pt.exp(log_p) * dout.sum(axis=-1, keepdims=True)]
+
+
+@dataclass(frozen=True)
+class SoftmaxCrossEntropy(KernelOp):
+    """``-log_softmax(x)[label]`` for int64 labels, and the log-softmax itself.
+
+    A label that is no class gives a loss of 0.
+    """
+
+    def definition(self, x: Symbol, labels: Symbol) -> list[Symbol]:
+        (log_p,) = LogSoftmax().definition(x)
+        is_label = pt.eq(pt.arange(length(x, -1)), labels[..., None])
+        return [pt.switch(is_label, -log_p, 0).sum(axis=-1), log_p]
+
+    def shapes(self, x: Lengths, labels: Lengths) -> list[Lengths]:
+        return [x[:-1], x]
+
+    def forward(self, plan: Plan, x: Array, labels: Array) -> list[Array]:
+        if (labels.shape, labels.dtype) != (x.shape[:-1], "int64"):
+            raise ValueError(f"{labels.dtype} labels of shape {labels.shape} for logits {x.shape}")
+        results = [plan.empty(shape, x.dtype) for shape in self.shapes(x.shape, labels.shape)]
+        _over_rows(plan, "cross_entropy", x, results, x, labels)
+        return results
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        x, labels = inputs
+        dx = plan.empty(x.shape, x.dtype)
+        _over_rows(plan, "cross_entropy_gradient", x, [dx], dout, outputs[1], labels)
+        return [dx]

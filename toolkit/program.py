@@ -1,0 +1,159 @@
+"""From a traced graph to a pure one: the passes that every entry point and backend shares."""
+
+import hashlib
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply, Constant
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomGeneratorType, random_generator_type
+
+from toolkit import random
+from toolkit.gradients import stabilize_and_differentiate
+from toolkit.narrowing import narrow
+from toolkit.ops import internals
+from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
+from toolkit.tracing import Trace
+from toolkit.variables import State
+
+
+def _is_generator(x: Symbol) -> bool:
+    return isinstance(x.type, RandomGeneratorType)
+
+
+@dataclass
+class Program:
+    """A pure function. `state` maps plain inputs to their shapes, `updates` some to new values."""
+
+    data: list[Symbol]
+    generators: list[Symbol]  # one, if the user calls pt.random
+    state: dict[Symbol, tuple[int, ...]]
+    outputs: list[Symbol]
+    updates: dict[Symbol, Symbol]
+
+
+class TracedGraph:
+    """What a trace produced, still in terms of one model's shared variables."""
+
+    def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
+        self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
+        self.updates = dict(trace.updates)
+        self.needs_generator = any(map(_is_generator, leaves_of(self.roots)))
+        if trace.draws or self.needs_generator:
+            self.updates[random.STREAM] = random.advanced_stream()
+        self._leaves = leaves_of([*self.updates, *self.roots])
+        # Clones of a shared variable, such as scan makes, are the same state.
+        self._shared = {
+            x: id(internals.storage_of(x))
+            for x in self._leaves
+            if isinstance(x, SharedVariable) and is_tensor(x)
+        }
+        unique: dict[int, Symbol] = {}
+        for x, storage in self._shared.items():
+            unique.setdefault(storage, x)
+        self.state = list(unique.values())
+        self._positions = {storage: i for i, storage in enumerate(unique)}
+        for x in self._leaves:
+            if not (
+                x in self._shared
+                or x in trace.inputs
+                or isinstance(x, Constant)
+                or _is_generator(x)
+            ):
+                raise ValueError(
+                    f"the graph depends on {x}, which is neither an input nor a shared array; "
+                    "was a symbol made in __init__, or kept from an earlier call?"
+                )
+
+    @property
+    def roots(self) -> list[Symbol]:
+        return [*self.outputs, *self.updates.values()]
+
+    def _position(self, shared: Symbol) -> int:
+        return self._positions[self._shared[shared]]
+
+    def fingerprint(self) -> Hashable:
+        """Equal for graphs that compute the same function of their data and state."""
+        names: dict[Symbol, Hashable] = {x: ("data", i) for i, x in enumerate(self.data)}
+        for x in self._leaves:
+            if x in self._shared:
+                names[x] = ("state", self._position(x))
+            elif x not in names:
+                names[x] = (x.type, _digest(x.data) if isinstance(x, Constant) else None)
+        steps = []
+        for node in nodes_of(self.roots):
+            is_promotion = getattr(node.outputs[0].tag, "is_promotion", False)
+            steps.append(
+                (
+                    node.op,
+                    is_promotion,
+                    *(names[x] for x in node.inputs),
+                    *(y.type for y in node.outputs),
+                )
+            )
+            names.update((y, (len(steps), i)) for i, y in enumerate(node.outputs))
+        state = tuple(
+            (x.type, isinstance(x, State), x.get_value(borrow=True).shape) for x in self.state
+        )
+        ends = tuple(names[x] for x in (*self.updates, *self.roots))
+        return (
+            self.dtype,
+            tuple(x.type for x in self.data),
+            state,
+            tuple(steps),
+            len(self.outputs),
+            ends,
+        )
+
+    def program(self) -> Program:
+        state = [x.type() for x in self.state]
+        given = {x: state[self._position(x)] for x in self._shared}
+        given |= {x: _frozen(x) for x in self._leaves if isinstance(x, Constant) and is_tensor(x)}
+        generators = [random_generator_type()] if self.needs_generator else []
+        roots = rebuild(self.roots, _draw_in_turn(*generators) if generators else None, given)
+        if self.dtype == "float32":
+            pairs = zip(state, self.state, strict=True)
+            roots = narrow(
+                roots,
+                [new for new, old in pairs if isinstance(old, State) and old.dtype == "float64"],
+            )
+        roots = stabilize_and_differentiate(roots, len(self.outputs))
+        values = zip(self.updates, roots[len(self.outputs) :], strict=True)
+        updates = {given[x]: value.astype(x.dtype) for x, value in values}
+        shapes = {
+            new: old.get_value(borrow=True).shape
+            for new, old in zip(state, self.state, strict=True)
+        }
+        return Program(self.data, generators, shapes, roots[: len(self.outputs)], updates)
+
+
+def _digest(data: Any) -> Hashable:
+    if isinstance(data, np.ndarray | np.generic):
+        return hashlib.sha256(np.ascontiguousarray(data).data).digest()
+    return repr(data)
+
+
+def _frozen(constant: Symbol) -> Symbol:
+    """A constant with its own copy of the data, which may be an array of the user's."""
+    return type(constant)(constant.type, constant.data.copy())
+
+
+def _draw_in_turn(generator: Symbol) -> Any:
+    """A rule that threads one generator through all of PyTensor's draws, so that each is fresh."""
+
+    def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+        nonlocal generator
+        if isinstance(node.op, RandomVariable):
+            generator, draw = reapply(node, [generator, *inputs[1:]])
+            return [generator, draw]
+        if any(map(_is_generator, inputs)):
+            raise ValueError(
+                "cannot draw random numbers inside a scan or another inner graph, where they would "
+                "repeat; draw them all before it and pass them in as a sequence"
+            )
+        return None
+
+    return rule

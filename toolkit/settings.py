@@ -1,0 +1,39 @@
+"""The process-wide choices: backend and thread count."""
+
+from dataclasses import dataclass
+
+from toolkit import arguments
+from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
+
+BACKENDS = ("numba", "c", "python")
+
+
+@dataclass
+class Settings:
+    backend: str = "numba"
+    threads: int = usable_cpus()
+
+
+current = Settings()
+
+
+def set_backend(backend: str) -> None:
+    """Chooses what runs compiled functions, from the next call on.
+
+    ``"numba"`` (the default) and ``"c"`` call the kernels. ``"python"`` compiles nothing and runs
+    each operation's definition in NumPy: it is slow, and meant for debugging.
+    """
+    current.backend = arguments.one_of("set_backend", "backend", backend, BACKENDS)
+
+
+def get_backend() -> str:
+    return current.backend
+
+
+def set_num_threads(n: int) -> None:
+    """Sets how many threads the kernels use. The default is one for each usable CPU."""
+    current.threads = min(arguments.whole("set_num_threads", "n", n), MAX_THREADS)
+
+
+def get_num_threads() -> int:
+    return current.threads

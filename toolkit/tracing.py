@@ -1,0 +1,188 @@
+"""The context in which `symb_forward` runs. It collects all that is not a return value."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import Enum
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import equal_computations
+
+from toolkit import arguments, diagnosis, tree
+from toolkit.members import Holder, named
+from toolkit.ops import internals
+from toolkit.ops.checks import UnmetRequirementError
+from toolkit.ops.graph import Symbol, is_symbol, nodes_of
+
+
+class Purpose(Enum):
+    FORWARD = "forward"
+    GRADIENTS = "gradients"
+    STATISTICS = "statistics"
+    UPDATE = "update"
+
+
+class Trace:
+    """One run of the user's symbolic code. `inputs` maps its input symbols to the first arrays."""
+
+    def __init__(
+        self, root: Holder, purpose: Purpose, dtype: str, inputs: dict[Symbol, Any]
+    ) -> None:
+        self.purpose, self.dtype, self.inputs = purpose, dtype, inputs
+        self.updates: dict[Symbol, Symbol] = {}
+        self.extra_losses: list[Symbol] = []
+        self.draws = 0
+        self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
+        self.afterwards: Callable[[], None] | None = None  # runs after each successful call
+        self.origins: dict[Symbol, str] = {}  # the module that made each variable
+        self._root = root
+        self._paths = {id(module): path for path, module in named(root, Holder)}
+        self._stack: list[Any] = []
+        self._conflicts: set[Symbol] = set()
+        self._attributes = {
+            id(module): (module, dict(vars(module))) for _, module in named(root, Holder)
+        }
+
+    def name_of(self, module: object) -> str:
+        path = self._paths.get(id(module))
+        kind = type(module).__name__
+        return f"{type(self._root).__name__}.{path} ({kind})" if path else kind
+
+    def watch(self, obj: object) -> None:
+        self.watched[id(obj)] = obj
+
+    def latest(self, variable: Symbol) -> Symbol:
+        """What `variable` will be after the updates so far, for another to build on."""
+        return self.updates.get(variable, variable)
+
+    def update(self, variable: Symbol, value: Any) -> None:
+        """Sets what a shared variable becomes after the call, replacing any earlier update."""
+        refuse_inside_scan("update state", "apply the layer to the scan's whole result")
+        self.updates[variable] = pt.as_tensor_variable(value)
+
+    def offer_updates(self, module: Any, pairs: Any) -> None:
+        """Takes a user's updates. Of several for one variable, the first stays."""
+        for pair in pairs.items() if isinstance(pairs, dict) else pairs or ():
+            if not (
+                isinstance(pair, tuple | list)
+                and len(pair) == 2
+                and isinstance(pair[0], SharedVariable)
+            ):
+                raise TypeError(
+                    f"expected (shared variable, new value) pairs from get_stat_updates, got {pair!r}"
+                )
+            variable, value = pair[0], pt.as_tensor_variable(pair[1])
+            names = [path for path, member in named(module, SharedVariable) if member is variable]
+            label = names[0] if names else str(variable)
+            if value.ndim != variable.ndim:
+                raise ValueError(
+                    f"expected an update of rank {variable.ndim} for {label}, got rank {value.ndim}"
+                )
+            if variable not in self.updates:
+                self.update(variable, value)
+            elif variable not in self._conflicts and not equal_computations(
+                [value], [self.updates[variable]]
+            ):
+                self._conflicts.add(variable)
+                arguments.warn(
+                    f"{self.name_of(module)}: {label} has several different updates; only the first is applied"
+                )
+
+    def _attribute(self, nest: Any) -> None:
+        """Notes the running module as the origin of all new nodes behind the symbols in `nest`."""
+        name = self.name_of(self._stack[-1] if self._stack else self._root)
+        symbols = filter(is_symbol, tree.leaves_by_path(nest).values())
+        for node in nodes_of(symbols, self.origins):
+            self.origins.update(dict.fromkeys(node.outputs, name))
+
+    def run(
+        self,
+        module: Any,
+        method: Callable[..., Any],
+        inputs: Sequence[Any],
+        keywords: dict[str, Any],
+    ) -> Any:
+        """Calls a symbolic method of `module`, and keeps track of what belongs to whom."""
+        if self._stack and self._stack[-1] is module:  # a call of super()'s
+            return method(module, *inputs, **keywords)
+        self.watch(module)
+        self._attributes.setdefault(id(module), (module, dict(vars(module))))
+        self._attribute((inputs, keywords))
+        self._stack.append(module)
+        try:
+            with located(self.name_of(module), self):
+                updates_before = len(self.updates)
+                result = method(module, *inputs, **keywords)
+                if self.purpose is Purpose.STATISTICS and module.training_mode:
+                    self.offer_updates(module, module.get_stat_updates())
+                self._attribute((result, list(self.updates.values())[updates_before:]))
+        finally:
+            self._stack.pop()
+        return result
+
+    def forget_stashed_symbols(self) -> None:
+        """Undoes ``self.x = symbol``, which would look like a change of the module, and not pickle."""
+        for module, before in self._attributes.values():
+            now = vars(module)
+            for key, value in list(now.items()):
+                if value is not before.get(key) and _is_stash(value):
+                    if key in before:
+                        now[key] = before[key]
+                    else:
+                        del now[key]
+
+
+def _is_stash(value: Any) -> bool:
+    leaves = tree.leaves_by_path(value).values()
+    return any(is_symbol(leaf) and not isinstance(leaf, SharedVariable) for leaf in leaves)
+
+
+_current: ContextVar[Trace | None] = ContextVar("trace", default=None)
+current = _current.get
+
+
+def purpose() -> Purpose:
+    """What the running trace is for. Symbolic calls outside any trace are like `forward`."""
+    trace = current()
+    return trace.purpose if trace else Purpose.FORWARD
+
+
+@contextmanager
+def active(trace: Trace) -> Iterator[None]:
+    token = _current.set(trace)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+        trace.forget_stashed_symbols()
+
+
+def refuse_inside_scan(action: str, remedy: str) -> None:
+    if internals.inside_scan():
+        raise ValueError(f"cannot {action} inside a scan; {remedy}")
+
+
+@contextmanager
+def located(name: str, trace: Trace | None) -> Iterator[None]:
+    """Puts `name` on an error, unless it has a name from further in."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, diagnosis.Located):
+            raise
+        text = str(error)
+        if isinstance(error, UnmetRequirementError) and trace and error.shown:
+            values = diagnosis.evaluate(error.shown, trace.inputs, trace.origins, name)
+            if all(x in values for x in error.shown):
+                text = error.restate([values[x].shape for x in error.shown])
+        if "boolean" in text.lower() and isinstance(error, TypeError) and "Variable" in text:
+            text = "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use pt.switch, & and |"
+        if type(error) in (ValueError, UnmetRequirementError, IndexError):
+            raise diagnosis.LocatedValueError(f"{name}: {text}") from error
+        if type(error) is TypeError:
+            raise diagnosis.LocatedTypeError(f"{name}: {text}") from error
+        if not getattr(error, "__notes__", None):
+            error.add_note(f"raised while tracing {name}")
+        raise

@@ -1,0 +1,156 @@
+"""Parameters and buffers: shared variables that compiled functions update in place."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+from pytensor.tensor.sharedvar import TensorSharedVariable
+from pytensor.tensor.type import TensorType
+
+from toolkit.kernels.plan import ALIGNMENT
+from toolkit.ops import internals
+from toolkit.tree import to_array
+
+
+def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
+    """Zeros that start on a cache line. They take no memory until they are written."""
+    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + nbytes].view(dtype).reshape(shape)
+
+
+def _own_copy(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
+    result = _zeros(array.shape, dtype)
+    if any(array.strides) or array.any():  # broadcast zeros need no copy
+        result[...] = array
+    return result
+
+
+class State(TensorSharedVariable):
+    """A shared variable of fixed shape, whose array stays where it is."""
+
+    def __init__(self, array: np.ndarray, dtype: DTypeLike, name: str | None) -> None:
+        array = _own_copy(array, dtype)
+        super().__init__(TensorType(array.dtype.name, array.shape), array, strict=True, name=name)
+        self.follows_model = array.dtype.kind == "f"  # when the model's dtype is switched
+        self.was_assigned = False
+
+    @property
+    def array(self) -> np.ndarray:
+        """The live value, not a copy."""
+        array: np.ndarray = internals.storage_of(self)[0]
+        return array
+
+    def converted(self, value: ArrayLike, label: str | None = None) -> np.ndarray:
+        """`value` as an array that fits this variable."""
+        label = label or self.name or type(self).__name__
+        array = to_array(value)
+        if array.shape != self.type.shape:
+            raise ValueError(f"{label}: expected shape {self.type.shape}, got {array.shape}")
+        with np.errstate(all="ignore"):
+            result = array.astype(self.dtype, copy=False)
+        if result.dtype.kind != "f" and not np.array_equal(result, array):
+            raise TypeError(
+                f"{label}: expected values that {self.dtype} can hold, got {array.dtype}"
+            )
+        return result
+
+    def set_value(self, new_value: ArrayLike, borrow: bool = False) -> None:
+        """Copies in a value of the same shape, whatever `borrow` says."""
+        self.array[...] = self.converted(new_value)
+        self.was_assigned = True
+
+    def switch_dtype(self, dtype: str) -> None:
+        if dtype != self.dtype:
+            internals.retype(self, _own_copy(self.array, dtype))
+
+    def clone(self, **kwargs: Any) -> Any:
+        return internals.alias(self, kwargs.get("name", self.name))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        own = {k: v for k, v in vars(self).items() if k not in internals.SHARED_FIELDS}
+        return _restore, (type(self), self.array, self.name), own
+
+    def __copy__(self) -> Any:
+        return copy.deepcopy(self)
+
+    def __repr__(self) -> str:
+        return f"{self.name or type(self).__name__}({self.dtype}, shape={self.type.shape})"
+
+
+def _restore(cls: type[State], array: np.ndarray, name: str | None) -> State:
+    state = cls.__new__(cls)
+    State.__init__(state, array, array.dtype, name)
+    return state
+
+
+class Buffer(State):
+    """State that is saved with a module but not trained, or a value to change without recompiling.
+
+    Parameters
+    ----------
+    array : array_like
+        The first value, which is copied. Floats become float32, and follow `Module.astype`.
+    dtype : optional
+        A dtype to keep instead, whatever the model's is.
+    persistent : bool
+        Whether it is part of `Module.state_dict`.
+    """
+
+    def __init__(
+        self,
+        array: ArrayLike,
+        *,
+        dtype: DTypeLike | None = None,
+        persistent: bool = True,
+        name: str | None = None,
+    ) -> None:
+        array = to_array(array)
+        default = "float32" if array.dtype.kind == "f" else array.dtype.name
+        super().__init__(array, default if dtype is None else dtype, name)
+        self.follows_model &= dtype is None
+        self.persistent = persistent
+
+
+class GradientBuffer(Buffer):
+    """A parameter's accumulated gradient."""
+
+    was_missed = False  # whether the last loss did not depend on the parameter
+
+    @property
+    def is_absent(self) -> bool:
+        """Whether optimizers should leave the parameter alone, weight decay and momentum included."""
+        return self.was_missed and not self.array.any()
+
+
+class Parameter(State):
+    """A trainable array, usable directly in expressions. `grad` is a shared variable too.
+
+    Parameters
+    ----------
+    array : array_like
+        The first value, which is copied as float32.
+    trainable : bool
+        Whether it gets gradients and updates. Can be changed at any time.
+    """
+
+    def __init__(
+        self, array: ArrayLike, trainable: bool = True, *, name: str | None = None
+    ) -> None:
+        super().__init__(to_array(array), "float32", name)
+        self.grad = GradientBuffer(np.broadcast_to(np.float32(0), self.type.shape))
+        self.flags = [bool(trainable)]  # a list, so that caches can watch it cheaply
+
+    @property
+    def trainable(self) -> bool:
+        return self.flags[0]
+
+    @trainable.setter
+    def trainable(self, value: bool) -> None:
+        self.flags[0] = bool(value)
+
+    def switch_dtype(self, dtype: str) -> None:
+        super().switch_dtype(dtype)
+        self.grad.switch_dtype(dtype)
