@@ -1,0 +1,43 @@
+"""The toolkit: TrainStep on the Numba or C backend, or the three-call loop."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+import toolkit as tk
+from benchmarking.workloads import Arrays, Contestant, Workload
+from toolkit import layers, losses, optim
+
+LAYERS: dict[str, Callable[..., tk.Module]] = {
+    "linear": layers.Linear,
+    "conv": lambda *sizes: layers.Conv2d(*sizes, padding="same", bias=False),
+    "norm": lambda features, axes: layers.BatchNorm(features),
+    "relu": layers.ReLU,
+    "pool": lambda: layers.MaxPool2d(2),
+    "flatten": layers.Flatten,
+    "dropout": layers.Dropout,
+}
+
+
+class Entry(Contestant):
+    def __init__(self, workload: Workload, variant: str) -> None:
+        tk.set_backend("c" if variant == "c" else "numba")
+        self.model = layers.Sequential(*(LAYERS[kind](*sizes) for kind, *sizes in workload.layers))
+        self.model.load_state_dict(workload.weights(), strict=False)
+        self.loss, self.opt = losses.CrossEntropy(), optim.Adam()
+        self.run = (
+            self.three_calls if variant == "loop" else tk.TrainStep(self.model, self.loss, self.opt)
+        )
+
+    def three_calls(self, x: np.ndarray, y: np.ndarray) -> float:
+        self.model.zero_grad_parameters()
+        loss = self.model.accumulate_gradients(x, y, self.loss)
+        self.opt.update_parameters(self.model)
+        return float(loss)
+
+    def gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Arrays]:
+        loss = self.model.accumulate_gradients(x, y, self.loss)
+        return float(loss), {name: p.grad.get_value() for name, p in self.model.named_parameters()}
+
+    def step(self, x: np.ndarray, y: np.ndarray) -> float:
+        return float(self.run(x, y))

@@ -1,0 +1,26 @@
+import pytest
+
+import toolkit as tk
+
+
+@pytest.fixture(autouse=True)
+def _same_start():
+    threads = tk.get_num_threads()
+    tk.seed(0)
+    yield
+    tk.set_backend("numba")
+    tk.set_num_threads(threads)
+
+
+@pytest.fixture(params=["numba", "c", "python"])
+def backend(request):
+    tk.set_backend(request.param)
+    return request.param
+
+
+@pytest.fixture
+def torch():
+    torch = pytest.importorskip("torch")
+    torch.set_num_threads(1)
+    torch.manual_seed(0)
+    return torch

@@ -1,0 +1,129 @@
+"""Graphs that alternate between the kernels and the backend, and updates made in place."""
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+import pytest
+from support import Apply, assert_close, batch, gradients, inner_product, mlp, normal, stateful_mlp
+
+import toolkit as tk
+from toolkit import layers, losses, optim
+from toolkit.kernels import runtime
+from toolkit.ops import schedule
+
+
+@pytest.mark.parametrize(
+    "make", [stateful_mlp, lambda: Apply(lambda x, w: pt.tanh(x @ w), normal(4, 3))]
+)
+def test_a_common_training_step_is_one_native_call(make, monkeypatch):
+    seen, bind = [], schedule.Schedule.bind
+    monkeypatch.setattr(
+        schedule.Schedule, "bind", lambda self, *args: seen.append(self) or bind(self, *args)
+    )
+    tk.TrainStep(make(), losses.CrossEntropy(), optim.Adam())(*batch())
+    (result,) = seen[0].results
+    assert str(result.owner.op) == "Stage"
+    assert all(x.owner is None for x in result.owner.inputs)
+
+
+def test_values_pass_through_the_backend_and_back(backend):
+    def function(x, w, xp=pt):
+        h = xp.tanh(x @ w)
+        return xp.cumsum(xp.cumsum(h, axis=1)[:, ::-1] * h, axis=0) + h
+
+    model = Apply(function, normal(4, 5))
+    for rows in (3, 3000, 3):  # the arena grows between stages
+        x = normal(rows, 4)
+        assert_close(model.forward(x), function(x.astype(float), normal(4, 5), np))
+    model.accumulate_gradients(x, normal(3, 5), inner_product)
+    steps = 1e-6 * np.eye(20).reshape(20, 4, 5)
+    slopes = [
+        (
+            (function(x, normal(4, 5) + h, np) - function(x, normal(4, 5) - h, np)) * normal(3, 5)
+        ).sum()
+        / 2e-6
+        for h in steps
+    ]
+    assert_close(model.weights[0].grad.get_value().ravel(), slopes)
+
+
+def test_shapes_may_depend_on_values(backend):
+    model = Apply(lambda x: pt.exp(x[x > 0]) * 2)
+    for seed in range(5):
+        x = normal(9, seed=seed)
+        assert_close(model.forward(x), np.exp(x[x > 0]) * 2)
+
+
+def test_old_plans_are_dropped(monkeypatch):
+    monkeypatch.setattr(runtime, "MAX_PLANS", 3)
+    model = Apply(lambda x: x.sum() + 0.125)
+    for rows in [*range(2, 12), *range(2, 12)]:
+        assert model.forward(np.ones(rows)) == rows + 0.125
+
+
+class Updating(tk.Module):
+    def __init__(self, rule):
+        super().__init__()
+        self.a, self.b, self.rule = (
+            tk.Buffer(normal(70, 70)),
+            tk.Buffer(normal(70, 70, seed=1)),
+            rule,
+        )
+
+    def symb_forward(self, x):
+        return x
+
+    def get_stat_updates(self):
+        return list(zip((self.a, self.b), self.rule(self.a, self.b), strict=True))
+
+
+RULES = {
+    "swap": lambda a, b: (b, a),
+    "transposed": lambda a, b: (a + a.T, b.T),
+    "crossed": lambda a, b: (a + b, a - b),
+    "product": lambda a, b: (a @ b, b * 2 + a @ a),
+    "own corner": lambda a, b: (a / a[0, 0], b - b[0]),
+    "one value twice": lambda a, b: (a * b,) * 2,
+    "through the backend": lambda a, b: (b[np.arange(70)[::-1]], a.cumsum(0)[::-1]),
+}
+
+
+@pytest.mark.parametrize("rule", RULES)
+def test_updates_are_simultaneous(rule, backend):
+    model = Updating(RULES[rule])
+    expected = RULES[rule](*RULES[rule](model.a.get_value(), model.b.get_value()))
+    for _ in range(2):
+        model.accumulate_statistics(np.zeros(2))
+    assert_close(model.state_dict(), dict(zip("ab", expected, strict=True)))
+
+
+def test_built_in_layers_work_inside_a_scan(backend):
+    class Unrolled(tk.Module):
+        def __init__(self, use_scan):
+            super().__init__()
+            tk.seed(0)
+            self.cell, self.use_scan = layers.Linear(3, 3), use_scan
+
+        def symb_forward(self, x):
+            def step(row, h):
+                return pt.tanh(self.cell(h) + row)
+
+            if self.use_scan:
+                return pytensor.scan(step, x, pt.zeros_like(x[0]), return_updates=False)[-1]
+            return step(x[2], step(x[1], step(x[0], pt.zeros_like(x[0]))))
+
+    scanned, unrolled = Unrolled(True), Unrolled(False)
+    for model in (scanned, unrolled):
+        model.accumulate_gradients(normal(3, 2, 3), normal(2, 3), inner_product)
+    assert_close(gradients(scanned), gradients(unrolled))
+
+
+def test_symbolic_output_compiles_under_plain_pytensor():
+    model, x = mlp(), pt.fmatrix()
+    output = model(x)
+    function = pytensor.function(
+        [x], [output, pytensor.grad(output.sum(), model[2].bias)], mode="FAST_COMPILE"
+    )
+    value, grad = function(normal(5, 4))
+    assert_close(value, model.forward(normal(5, 4)))
+    assert_close(grad, [5, 5, 5])

@@ -1,0 +1,136 @@
+import gc
+import weakref
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor
+import pytest
+from support import Apply, assert_close, assert_same, batch, mlp, normal, stateful_mlp
+
+import toolkit as tk
+from toolkit import cache, layers, losses
+
+
+def test_each_mode_compiles_once_whatever_the_batch_size():
+    model, loss = stateful_mlp(), losses.CrossEntropy()
+    for rows in (8, 5, 13):
+        x, y = batch(rows)
+        model.train().accumulate_gradients(x, y, loss)
+        model.accumulate_statistics(x)
+        model.forward(x)
+        before = model.state_dict()
+        model.eval().forward(x)
+        assert_same(model.train().state_dict(), before)
+    assert model.cache_info() == (4, 8)
+    model.clear()
+    assert model.cache_info() == (0, 0)
+
+
+def test_a_childs_own_mode_is_honoured():
+    model, x = layers.Sequential(layers.Dropout(1)), np.ones(3)
+    assert not model.forward(x).any()
+    model[0].eval()
+    assert model.training_mode
+    assert model.forward(x).all()
+
+
+@dataclass
+class Config:
+    shift: float = 0.0
+
+
+class Changing(tk.Module):
+    def __init__(self):
+        super().__init__()
+        self.factor, self.steps, self.config, self.note = 1.0, [], Config(), 0
+
+    def symb_forward(self, x):
+        for step in self.steps:
+            x = step(x)
+        return x * self.factor + self.config.shift
+
+
+def test_every_kind_of_change_is_honoured():
+    model, x = Changing(), np.array([-1.0, 2.0])
+    assert_same(model(x), [-1, 2])
+    model.factor = np.array([2.0, 3.0])
+    assert_same(model(x), [-2, 6])
+    model.steps.append(layers.ReLU())
+    assert_same(model(x), [0, 6])
+    model.steps[0] = layers.Identity()
+    model.config.shift = 1.0
+    assert_same(model(x), [-1, 7])
+
+
+def test_a_change_that_leaves_the_graph_alone_costs_no_compile():
+    model = Changing()
+    model.steps = [layers.Linear(2, 2)]
+    for i in range(5):
+        model.note, model.steps[0] = i, layers.Linear(2, 2)
+        assert_close(model(np.zeros(2)), model.steps[0].bias.get_value())
+    assert model.cache_info().compiles == 1
+
+
+def test_repeated_recompiles_warn_once():
+    def anneal():
+        for i in range(8):
+            model.factor = i + 0.5
+            assert model(1.0) == i + 0.5
+
+    model = Changing()
+    with pytest.warns(UserWarning, match=r"Changing\.factor.*tk\.Buffer") as caught:
+        anneal()
+    assert len(caught) == 1
+
+
+def test_buffers_and_plain_shared_variables_change_without_a_compile():
+    model = Changing()
+    model.factor, model.config.shift = tk.Buffer(1.0), pytensor.shared(0.0)
+    for i in range(4):
+        model.factor.set_value(i)
+        model.config.shift.set_value(10.0 * i)
+        assert model(2.0) == 12 * i
+    assert model.cache_info() == (1, 3)
+    assert model(2.0).dtype == "float32"
+
+
+def test_a_closure_needs_clear():
+    factors = [2]
+    model = Apply(lambda x: x * factors[0])
+    assert model(1.0) == 2
+    factors[0] = 3
+    model.clear()
+    assert model(1.0) == 3
+
+
+def test_the_backend_is_part_of_the_key():
+    model = mlp()
+    for name in ("numba", "python", "numba"):
+        tk.set_backend(name)
+        model.forward(normal(2, 4))
+    assert model.cache_info() == (2, 1)
+    with pytest.raises(ValueError, match="'numba', 'c', 'python'"):
+        tk.set_backend("cuda")
+
+
+def test_losses_made_and_dropped_are_told_apart_and_let_go():
+    model, alive, x = layers.Identity(), weakref.WeakSet(), np.ones(4)
+    for i in range(3 * cache.MOST_SIGNATURES):
+        loss = losses.MSE("sum" if i % 3 else "mean")
+        alive.add(loss)
+        assert model.accumulate_gradients(x, 0 * x, loss) == (4 if i % 3 else 1)
+    gc.collect()
+    assert len(alive) <= cache.MOST_SIGNATURES
+    assert model.cache_info().compiles == 2
+    loss.reduction = "mean"
+    assert model.accumulate_gradients(x, 0 * x, loss) == 1
+
+
+def test_a_dropped_model_is_freed():
+    model = stateful_mlp()
+    tk.TrainStep(model, losses.CrossEntropy(), tk.optim.Adam())(*batch())
+    model.forward(normal(3, 4))
+    weight = weakref.ref(model[0].weight)
+    del model
+    gc.collect()
+    assert weight() is None

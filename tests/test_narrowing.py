@@ -1,0 +1,58 @@
+import numpy as np
+import pytensor.tensor as pt
+import pytest
+from support import Apply, assert_close, inner_product, normal
+
+import toolkit as tk
+from toolkit import cache, layers
+from toolkit.ops.graph import nodes_of
+
+WIDENING = {
+    "numpy scalar": lambda x, xp: x / np.sqrt(2),
+    "length": lambda x, xp: x / x.shape[0],
+    "python float": lambda x, xp: x * 0.1,
+    "float64 table": lambda x, xp: x @ np.linspace(0, 1, 9).reshape(3, 3),
+    "integers": lambda x, xp: x * xp.arange(3) + xp.ones((4, 3)),
+    "reductions": lambda x, xp: (x * 0.1 - (x * 0.1).mean(0)) / (x * 0.1).std(1, keepdims=True),
+    "joined": lambda x, xp: xp.concatenate([x[:, :1] * 0.1, x[:, 1:]], axis=1),
+}
+
+
+@pytest.mark.parametrize("name", WIDENING)
+def test_accidental_widening_is_undone(name, backend, monkeypatch):
+    programs, compile_program = [], cache.compile_program
+    monkeypatch.setattr(
+        cache, "compile_program", lambda p, b: programs.append(p) or compile_program(p, b)
+    )
+    monkeypatch.setattr(cache, "_executables", {})
+    linear, x = layers.Linear(3, 3), normal(4, 3)
+    model = Apply(lambda x, w: linear(WIDENING[name](x * w, pt)), np.ones(3))
+    cost, output = model.accumulate_gradients(x, x, inner_product, return_output=True)
+    assert cost.dtype == output.dtype == "float32"
+    assert_close(
+        output, WIDENING[name](x, np) @ linear.weight.get_value().T + linear.bias.get_value()
+    )
+    inside = [y for node in nodes_of(programs[0].outputs) for y in node.outputs]
+    assert not [y for y in inside if getattr(y, "dtype", "") == "float64"]
+
+
+def test_masks_stay_float32(backend):
+    model = Apply(
+        lambda x: (
+            x * pt.random.bernoulli(0.5, size=x.shape),
+            x * tk.random.bernoulli(x.shape),
+            pt.special.softmax(x * 0.1, axis=-1),
+        )
+    )
+    assert [y.dtype for y in model.forward(normal(4, 3))] == ["float32"] * 3
+
+
+def test_an_explicit_cast_widens(backend):
+    linear = layers.Linear(1, 1, bias=False)
+    linear.weight.set_value([[1.0]])
+    output = Apply(lambda x: linear(x.astype("float64") + 1e-12)).forward([1.0])
+    assert (output.dtype, output[0]) == ("float64", 1 + 1e-12)
+
+
+def test_a_float64_model_keeps_its_inputs_precision():
+    assert layers.Identity().astype("float64").forward(0.1) == 0.1

@@ -1,0 +1,72 @@
+"""Users' own statistics, and the rule of one update for each shared variable."""
+
+import pickle
+
+import numpy as np
+import pytest
+from support import assert_close, batch, mlp, normal, stateful_mlp
+
+import toolkit as tk
+from toolkit import layers, losses
+
+
+class Total(tk.Module):
+    def __init__(self):
+        super().__init__()
+        self.total = tk.Buffer(0.0)
+
+    def symb_forward(self, x):
+        self.seen = x
+        return x
+
+    def get_stat_updates(self):
+        return [(self.total, self.total + self.seen.sum())]
+
+
+def test_only_accumulate_statistics_applies_them(backend):
+    layer, (x, y) = Total(), batch()
+    model = layers.Sequential(layer, mlp())
+    for _ in range(2):
+        model.forward(x)
+        model.accumulate_gradients(x, y, losses.CrossEntropy())
+        model.accumulate_statistics(x)
+    assert_close(layer.total.get_value(), 2 * x.sum())
+    assert model.cache_info().compiles == 3
+    assert pickle.loads(pickle.dumps(model))[0].total.get_value() == layer.total.get_value()
+
+
+def test_the_same_update_twice_is_merged_silently():
+    layer = Total()
+    layers.Sequential(layer, layer).accumulate_statistics(np.ones(3))
+    assert layer.total.get_value() == 3
+
+
+def test_of_different_updates_the_first_stays():
+    layer = Total()
+    model = layers.Sequential(layer, layers.Tanh(), layer, layers.Tanh(), layer)
+    with pytest.warns(UserWarning, match=r"Sequential\.0 \(Total\): total has several") as caught:
+        model.accumulate_statistics(np.ones(3))
+    assert (len(caught), layer.total.get_value()) == (1, 3)
+
+
+def test_without_collectors_nothing_is_compiled():
+    model = mlp()
+    model.accumulate_statistics(normal(3, 4))
+    assert model.cache_info() == (0, 0)
+
+
+def test_collectors_in_eval_mode_warn():
+    with pytest.warns(UserWarning, match=r"call train\(\)"):
+        stateful_mlp().eval().accumulate_statistics(normal(3, 4))
+
+
+def test_an_update_of_another_shape_changes_nothing(backend):
+    class Last(Total):
+        def get_stat_updates(self):
+            return [*super().get_stat_updates(), (self.last, self.seen)]
+
+    layer = Last()
+    layer.last = tk.Buffer(np.zeros(3))
+    with pytest.raises(ValueError, match=r"\(4,\).*\(3,\)"):
+        layer.accumulate_statistics(np.ones(4))
+    assert layer.total.get_value() == 0
