@@ -1,6 +1,6 @@
 """Convolutional layers."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 from toolkit import arguments
@@ -15,7 +15,7 @@ from toolkit.ops.window import Sweep, Window
 Sizes = int | Sequence[int]
 
 # The padding before and after an axis, for a window that reaches so far past its first tap.
-NAMED_PADDINGS = {
+NAMED_PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {
     "valid": lambda reach: (0, 0),
     "same": lambda reach: (reach // 2, reach - reach // 2),
 }
@@ -66,7 +66,8 @@ class _Conv(Module):
             rule = NAMED_PADDINGS[arguments.one_of(self, "padding", self.padding, NAMED_PADDINGS)]
             if self.padding == "same" and max(strides) > 1:
                 raise ValueError(
-                    f"{type(self).__name__}: padding='same' needs stride 1, got {strides}; give the padding as a number"
+                    f"{type(self).__name__}: padding='same' needs stride 1, got {strides}; give "
+                    "the padding as a number"
                 )
             pads = [
                 rule((size - 1) * step)
@@ -85,12 +86,18 @@ class _Conv(Module):
     def symb_forward(self, x: Symbol) -> Symbol:
         x, weight, *bias = floating(x, self.weight, self.bias)
         window = self._window()
-        message = f"expected input of shape (batch, {self.in_channels}{', _' * self.axes}), with the channels second, got {{0}}"
+        message = (
+            f"expected input of shape (batch, {self.in_channels}{', _' * self.axes}), with the "
+            f"channels second, got {{0}}"
+        )
         x = require_length(window.ranked(x), 1, self.in_channels, message)
         return Conv(window, self.groups)(window.checked(x), weight, *bias)
 
     def extra_repr(self) -> str:
-        text = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding!r}"
+        text = (
+            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
+            f"stride={self.stride}, padding={self.padding!r}"
+        )
         text += f", dilation={self.dilation}" * (self.dilation != (1,) * self.axes)
         return (
             text

@@ -9,7 +9,7 @@ from toolkit.ops.graph import Symbol
 
 
 class Dropout(Module):
-    """In train mode, zeroes each element with probability `p` and scales the rest by ``1 / (1 - p)``.
+    """In train mode, zeroes each element with probability `p` and divides the rest by ``1 - p``.
 
     It is the identity in eval mode and during `Module.accumulate_statistics`.
     """

@@ -95,7 +95,10 @@ class BatchNorm(Module):
         return (x - mean) * (weight / pt.sqrt(variance + np.array(self.eps, variance.dtype))) + bias
 
     def _normalise(self, x: Symbol, enough: Any, weight: Symbol, bias: Symbol) -> list[Symbol]:
-        message = "expected more than one value per feature in train mode, got shape {1}; use a larger batch, or call eval()"
+        message = (
+            "expected more than one value per feature in train mode, got shape {1}; use a "
+            "larger batch, or call eval()"
+        )
         x = checks.require(x, enough, message, pt.moveaxis(x, -1, self.axis))
         return list(norm.BatchNorm(self.eps)(x, weight, bias))
 
@@ -128,8 +131,9 @@ class BatchNorm(Module):
         ):
             trace.update(target, new)
         # A batch of one value has no spread of its own, so later layers get it by the pooled one.
-        mean = pt.switch(count > 1, mean, pooled_mean.astype(mean.dtype))
-        variance = pt.switch(count > 1, variance, (squares / total).astype(variance.dtype))
+        has_spread = pt.gt(count, 1)
+        mean = pt.switch(has_spread, mean, pooled_mean.astype(mean.dtype))
+        variance = pt.switch(has_spread, variance, (squares / total).astype(variance.dtype))
         return self._standardise(x, mean, variance, weight, bias)
 
     def _warn_if_unset(self, trace: Trace | None) -> None:
@@ -138,7 +142,8 @@ class BatchNorm(Module):
         if not is_set and mean not in _warned:
             _warned.add(mean)
             arguments.warn(
-                f"{trace.name_of(self) if trace else type(self).__name__} is in eval mode but has no statistics; "
+                f"{trace.name_of(self) if trace else type(self).__name__} is in eval mode but "
+                "has no statistics; "
                 "train it, call accumulate_statistics in train mode, or load weights"
             )
 

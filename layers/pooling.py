@@ -38,7 +38,8 @@ class _Pool(Module):
         pads = arguments.per_axis(self, "padding", self.padding, self.axes, 0)
         if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
             raise ValueError(
-                f"{type(self).__name__}: expected padding of at most half of kernel_size {sizes}, got {pads}"
+                f"{type(self).__name__}: expected padding of at most half of kernel_size "
+                f"{sizes}, got {pads}"
             )
         axes = zip(sizes, strides, pads, pads, dilations, strict=True)
         return Window(tuple(Sweep(*axis, self.ceil_mode) for axis in axes))
@@ -108,8 +109,8 @@ class MaxPool2d(_MaxPool):
 class AvgPool2d(_AvgPool):
     """The mean of each window of ``(batch, channels, H, W)``.
 
-    The arguments are those of `MaxPool2d`, less dilation. With `count_include_pad`, padding counts as
-    zeros in the mean.
+    The arguments are those of `MaxPool2d`, less dilation. With `count_include_pad`, padding counts
+    as zeros in the mean.
     """
 
     axes = 2

@@ -60,7 +60,8 @@ class Sequential(Module):
         if not isinstance(module, Module):
             hint = "; write Sequential(*modules)" if isinstance(module, list | tuple) else ""
             raise TypeError(
-                f"{type(self).__name__}: expected a Module at position {position}, got {module!r}{hint}"
+                f"{type(self).__name__}: expected a Module at position {position}, got "
+                f"{module!r}{hint}"
             )
         setattr(self, str(position), module)
 

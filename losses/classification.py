@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import arguments
@@ -40,7 +41,10 @@ class CrossEntropy(Loss):
         self.ignore_index = arguments.integer(self, "ignore_index", ignore_index)
 
     def _class_axis(self, output: Symbol) -> int:
-        message = "cannot tell which axis of shape {0} holds the classes; pass axis=1 for images, axis=-1 for sequences"
+        message = (
+            "cannot tell which axis of shape {0} holds the classes; pass axis=1 for images, "
+            "axis=-1 for sequences"
+        )
         checks.require(output, self.axis is not None or output.ndim <= 2, message)
         axis = -1 if self.axis is None else self.axis
         checks.require(
@@ -54,15 +58,18 @@ class CrossEntropy(Loss):
         (output,), target = floating(output), tensor(target)
         axis = self._class_axis(output)
         message = (
-            "expected labels shaped like the logits less their class axis, or probabilities shaped like the logits, "
+            "expected labels shaped like the logits less their class axis, or probabilities "
+            "shaped like the logits, "
             "got logits {0} and target {1}"
         )
         if target.ndim == output.ndim:
-            output, target = checks.require_same_shape(*floating(output, target), message)
+            output, target = floating(output, target)
+            output, target = checks.require_same_shape(output, target, message)
             target = checks.require(
                 target,
                 (target >= 0) & (target <= 1),
-                "expected probabilities in a target of shape {0}, got {value}; labels have no class axis",
+                "expected probabilities in a target of shape {0}, got {value}; labels have no "
+                "class axis",
             )
             log_p, target = (
                 LogSoftmax()(pt.moveaxis(output, axis, -1)),
@@ -87,4 +94,4 @@ class CrossEntropy(Loss):
         target = tensor(named["target"] if "target" in named else inputs[1])
         if target.ndim > values.ndim:
             return values.size
-        return pt.neq(target, self.ignore_index).astype(values.dtype).sum()
+        return pt.neq(target, np.int64(self.ignore_index)).astype(values.dtype).sum()

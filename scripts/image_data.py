@@ -31,7 +31,7 @@ class DataError(Exception):
 
 
 def digits() -> tuple[Split, Split]:
-    """The 8x8 digits of Alpaydin and Kaynak that come with scikit-learn; every fifth is held out."""
+    """Alpaydin and Kaynak's 8x8 digits, as scikit-learn ships them; every fifth is held out."""
     from sklearn.datasets import load_digits
 
     data = load_digits()

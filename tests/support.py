@@ -1,6 +1,7 @@
 """Small models, data and comparisons that many tests share."""
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -101,3 +102,10 @@ def finish(process, timeout=600):
 
 def run_python(code, cache=None, prefix=(), **environment):
     return finish(start_python(code, cache, prefix, **environment))
+
+
+def examples_in(path):
+    """The Python code blocks of a Markdown file, as one script."""
+    return "\n".join(
+        re.findall(r"^```python\n(.*?)^```", path.read_text(), re.DOTALL | re.MULTILINE)
+    )

@@ -49,8 +49,14 @@ def test_members_are_found_in_containers_and_listed_once():
 
 def test_repr_shows_the_tree():
     assert repr(layers.Sequential(mlp()[:2], layers.Dropout())).splitlines() == [
-        "Sequential(", "  (0): Sequential(", "    (0): Linear(4, 6)", "    (1): Tanh()", "  )", "  (1): Dropout(p=0.5)", ")",
-    ]  # fmt: skip
+        "Sequential(",
+        "  (0): Sequential(",
+        "    (0): Linear(4, 6)",
+        "    (1): Tanh()",
+        "  )",
+        "  (1): Dropout(p=0.5)",
+        ")",
+    ]
 
 
 def test_nests_go_in_and_come_out(backend):
@@ -201,7 +207,10 @@ def test_loading_checks_everything_first():
     del broken["2.bias"]
     with pytest.raises(
         ValueError,
-        match=r"(?s)2.weight: expected shape \(3, 6\), got \(6, 3\).*missing keys: 2.bias.*unexpected keys: extra",
+        match=(
+            r"(?s)2.weight: expected shape \(3, 6\), got \(6, 3\).*missing keys: "
+            r"2.bias.*unexpected keys: extra"
+        ),
     ):
         model.load_state_dict(broken)
     assert_same(model.state_dict(), before)

@@ -44,7 +44,8 @@ def test_importing_changes_no_global_setting():
         import numpy as np, pytensor, pytensor.tensor, sys
         def settings():
             config = pytensor.config
-            return config.floatX, config.mode, config.linker, config.cxx, np.geterr(), sys.getrecursionlimit(), np.random.get_state()[1].sum()
+            flags = config.floatX, config.mode, config.linker, config.cxx
+            return flags, np.geterr(), sys.getrecursionlimit(), np.random.get_state()[1].sum()
         before = settings()
         import toolkit
         toolkit.seed(1)
@@ -116,8 +117,10 @@ def test_without_a_compiler_the_definitions_run_after_one_warning(tmp_path):
         from toolkit.layers import *
         from support import normal
         tk.seed(0)
-        model = Sequential(Conv2d(1, 2, 3), BatchNorm(2), ReLU(), MaxPool2d(2), AvgPool2d(2), Flatten(), Dropout(), Linear(2, 3))
-        step, x = tk.TrainStep(model, tk.losses.CrossEntropy(), tk.optim.SGD(0.1)), normal(4, 1, 6, 6)
+        model = Sequential(Conv2d(1, 2, 3), BatchNorm(2), ReLU(), MaxPool2d(2), AvgPool2d(2),
+                           Flatten(), Dropout(), Linear(2, 3))
+        step = tk.TrainStep(model, tk.losses.CrossEntropy(), tk.optim.SGD(0.1))
+        x = normal(4, 1, 6, 6)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             print(*[step(x, [0, 1, 2, 1]) for _ in range(3)], Linear(6, 1).forward(x).sum())
@@ -128,7 +131,8 @@ def test_without_a_compiler_the_definitions_run_after_one_warning(tmp_path):
         print([str(w.message) for w in caught if w.category is UserWarning])
     """
     usual, bare = (
-        run_python(code, **env).splitlines() for env in ({}, {"PATH": str(tmp_path), "CC": ""})
+        run_python(code, tmp_path, **env).splitlines()
+        for env in ({}, {"PATH": str(tmp_path), "CC": ""})
     )
     assert_close(np.array(bare[0].split(), float), np.array(usual[0].split(), float))
     assert bare[1] == usual[1] == "CrossEntropy: expected whole labels from 0 to 2, got 3"
@@ -146,7 +150,7 @@ def test_ctrl_c_leaves_whole_steps(backend):
         from support import *
         tk.set_backend({backend!r})
         # Each step adds 1 to every weight, so half a step would show.
-        model = Apply(lambda x, *weights: sum(w.sum() for w in weights) * x, *[np.zeros(50_000)] * 6)
+        model = Apply(lambda x, *ws: sum(w.sum() for w in ws) * x, *[np.zeros(50_000)] * 6)
         step = tk.TrainStep(model, inner_product, tk.optim.SGD(1))
         step(1.0, -1.0)
         signal.signal(signal.SIGALRM, signal.default_int_handler)

@@ -1,6 +1,7 @@
 """Links programs with PyTensor's Numba, C or Python backend, and runs them on a model's arrays."""
 
 import pickletools
+import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -62,12 +63,16 @@ def _link(
     }[backend]
 
     def make() -> Any:
-        results = rebuild(outputs, given=given)
+        results = rebuild(
+            outputs, internals.interpret_scans if backend == "python" else None, given
+        )
         return pytensor.function(
             [*inputs, *given.values()], results, mode, on_unused_input="ignore", trust_input=True
         )
 
-    function = _compile_with_numba(make) if backend == "numba" else make()
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+        function = _compile_with_numba(make) if backend == "numba" else make()
     return function, [np.ascontiguousarray(x.data) for x in large]
 
 
@@ -138,7 +143,7 @@ class DefinitionExecutable:
         )
 
     def bind(self, state: Sequence[np.ndarray], threads: int) -> Runner:
-        targets = [state[i] for i in self._written]
+        targets: list[Any] = [state[i] for i in self._written]
 
         def run(*inputs: Any) -> Sequence[Any]:
             with np.errstate(all="ignore"):
@@ -163,13 +168,15 @@ def compile_program(program: Program, backend: str) -> Executable:
         return DefinitionExecutable(program, backend)
     if problem := runtime.build_problem():
         _warn_once(
-            f"toolkit runs without its kernels, so it compiles and steps much more slowly: {problem}. "
+            "toolkit runs without its kernels, so it compiles and steps much more slowly: "
+            f"{problem}. "
             f"To get the speed you need a C compiler: {_GET_A_COMPILER}."
         )
         return DefinitionExecutable(program, "numba")
     if backend == "c" and not pytensor.config.cxx:
         _warn_once(
-            "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; install g++"
+            "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
+            "install g++"
         )
         backend = "numba"
     return KernelExecutable(program, backend)

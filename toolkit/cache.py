@@ -27,8 +27,9 @@ MOST_EXECUTABLES = 64
 
 RECOMPILES_BEFORE_WARNING = 3
 
-# Neither compiled functions nor PyTensor's compiler are thread-safe. Both hold the GIL and the kernels
-# share one pool, so one lock costs no parallelism. Holding it across a fork leaves the child consistent.
+# Neither compiled functions nor PyTensor's compiler are thread-safe. Both hold the GIL and the
+# kernels share one pool, so one lock costs no parallelism. Holding it across a fork leaves the
+# child consistent.
 _lock = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -78,7 +79,7 @@ class Binding:
 
     def _bind(self) -> None:
         for cell in self._cells:
-            cell[0] = np.require(cell[0], requirements="CAWE")
+            cell[0] = np.require(cell[0], requirements=["C", "A", "W", "E"])
         arrays = list(map(_first, self._cells))
         self._runner = self._executable.bind(arrays, settings.current.threads)
         self._arrays = arrays
@@ -140,7 +141,7 @@ class FunctionCache:
     """The compiled functions of one module, step or optimizer."""
 
     def __init__(self) -> None:
-        self._bindings: OrderedDict[Hashable, list[Binding]] = OrderedDict()
+        self._bindings: OrderedDict[tuple[Any, ...], list[Binding]] = OrderedDict()
         self._compiled: OrderedDict[Hashable, Executable] = OrderedDict()
         self._compiles = self._hits = 0
         self._causes: Counter[str] = Counter()
@@ -157,8 +158,8 @@ class FunctionCache:
     ) -> Any:
         """Runs what `build` makes of `inputs`.
 
-        `variant` must tell apart all that `build` depends on, other than `inputs` and the attributes
-        of `root` and of what it adds to the trace's watch.
+        `variant` must tell apart all that `build` depends on, other than `inputs` and the
+        attributes of `root` and of what it adds to the trace's watch.
         """
         leaves: list[Any] = []
         try:

@@ -43,7 +43,7 @@ def evaluate(
     origins: Mapping[Symbol, str],
     default_origin: str,
 ) -> dict[Symbol, Any]:
-    """The values of all variables that can be computed. A node that fails raises a located error."""
+    """The values of all variables that can be computed. A failing node raises a located error."""
     values = dict(inputs)
     for leaf in leaves_of(outputs):
         if isinstance(leaf, Constant):

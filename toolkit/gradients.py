@@ -55,8 +55,8 @@ def _expand(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
 def stabilize_and_differentiate(roots: Sequence[Symbol], returned: int) -> list[Symbol]:
     """Stabilises the model's part of a graph, then expands the gradient placeholders.
 
-    The model's part computes the costs and the first `returned` roots. The rest, optimizer arithmetic
-    above all, is spared PyTensor's rewrites, whose time grows faster than the graph.
+    The model's part computes the costs and the first `returned` roots. The rest, optimizer
+    arithmetic above all, is spared PyTensor's rewrites, whose time grows faster than the graph.
     """
     nodes = nodes_of(roots)
     costs = [node.inputs[0] for node in nodes if isinstance(node.op, Differentiate)]

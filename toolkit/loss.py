@@ -31,7 +31,8 @@ class Loss(Module):
         values = self.symb_forward(*inputs, **named)
         if not is_symbol(values):
             raise TypeError(
-                f"expected a symbol from {type(self).__name__}.symb_forward, got {type(values).__name__}"
+                f"expected a symbol from {type(self).__name__}.symb_forward, got "
+                f"{type(values).__name__}"
             )
         reduction = arguments.one_of(self, "reduction", self.reduction, REDUCTIONS)
         if reduction == "none" or values.ndim == 0:

@@ -18,7 +18,7 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, Holder | SimpleNamespace) or (
         is_dataclass(type(value)) and hasattr(value, "__dict__")
     ):
-        return vars(value).items()
+        value = vars(value)
     if isinstance(value, dict):
         return value.items()
     return enumerate(value) if isinstance(value, list | tuple) else None
@@ -75,14 +75,14 @@ class _Same:
         return other is self.value
 
 
+def _has_identity_equality(value: Any) -> bool:
+    return not any("__eq__" in vars(cls) for cls in type(value).__mro__[:-1])
+
+
 def _compares_safely(value: Any) -> bool:
     if type(value) is tuple:
         return all(map(_compares_safely, value))
-    return (
-        type(value) in (bool, int, float, str)
-        or type(value).__eq__ is object.__eq__
-        or value is None
-    )
+    return type(value) in (bool, int, float, str) or _has_identity_equality(value) or value is None
 
 
 def _snapshot(container: Any) -> Any:

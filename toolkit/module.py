@@ -31,7 +31,8 @@ class _Members(NamedTuple):
 class Module(Holder):
     """A layer or model. Subclasses set attributes in ``__init__`` and write `symb_forward`.
 
-    Parameters, buffers and child modules are found in attributes, also inside lists, tuples and dicts.
+    Parameters, buffers and child modules are found in attributes, also inside lists, tuples and
+    dicts.
 
     Examples
     --------
@@ -82,7 +83,7 @@ class Module(Holder):
         raise TypeError(f"{name} has no symb_forward; define one to call it")
 
     def get_stat_updates(self) -> Iterable[tuple[Symbol, Symbol]]:
-        """``(shared, new_value)`` pairs for `accumulate_statistics`; called after `symb_forward`."""
+        """``(shared, new_value)`` pairs for `accumulate_statistics`, after `symb_forward`."""
         return []
 
     def add_loss(self, value: Symbol, name: str | None = None) -> None:
@@ -161,15 +162,16 @@ class Module(Holder):
     def accumulate_statistics(self, data_in: Any) -> None:
         """Adds a batch to the statistics of the layers that collect any, with dropout off.
 
-        BatchNorm's become the exact mean and unbiased variance of all that it has received since the
-        last gradient call or `reset_statistics`.
+        BatchNorm's become the exact mean and unbiased variance of all that it has received since
+        the last gradient call or `reset_statistics`.
         """
         collectors = [module for module in self.modules() if module._collects_statistics()]
         if any(module.training_mode for module in collectors):
             self._functions.call(self, Purpose.STATISTICS, None, self._build_statistics, data_in)
         elif collectors:
             arguments.warn(
-                "accumulate_statistics did nothing: every layer that collects them is in eval mode; call train() first"
+                "accumulate_statistics did nothing: every layer that collects them is in eval "
+                "mode; call train() first"
             )
 
     def _build_statistics(self, trace: Trace, data_in: Any) -> None:
@@ -189,7 +191,7 @@ class Module(Holder):
         return self._functions.info()
 
     def clear(self) -> None:
-        """Forgets all compiled functions. Needed after changing a global or closure that they read."""
+        """Forgets all compiled functions, as is needed after changing a global or a closure."""
         self._functions, self._listing = FunctionCache(), None
 
     # ---- Members ----
@@ -247,7 +249,7 @@ class Module(Holder):
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Switches to ``"float32"`` or ``"float64"`` in place. References to parameters stay valid."""
+        """Switches to ``"float32"`` or ``"float64"``. References to parameters stay valid."""
         name = arguments.one_of("astype", "dtype", np.dtype(dtype).name, REAL_DTYPES)
         for _, member in walk(self):
             if isinstance(member, Module):

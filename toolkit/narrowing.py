@@ -12,7 +12,7 @@ from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import Cast
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 
-from toolkit.ops.graph import Symbol, is_float, is_tensor, reapply, rebuild, typed_like
+from toolkit.ops.graph import Promotion, Symbol, is_float, is_tensor, reapply, rebuild, typed_like
 
 
 def _is_double(x: Symbol) -> bool:
@@ -37,6 +37,12 @@ def _as_traced(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol]:
 
 def _is_cast(node: Apply) -> bool:
     return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast)
+
+
+def _widens_on_purpose(node: Apply) -> bool:
+    source = node.inputs[0]
+    is_promotion = source.owner and isinstance(source.owner.op, Promotion)
+    return _is_cast(node) and _is_double(node.outputs[0]) and is_float(source) and not is_promotion
 
 
 def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
@@ -67,14 +73,7 @@ def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[S
     def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
         if not any(map(_is_double, (*node.inputs, *node.outputs))):
             return None
-        is_promotion = getattr(node.outputs[0].tag, "is_promotion", False)
-        is_explicit = (
-            _is_cast(node)
-            and _is_double(node.outputs[0])
-            and is_float(node.inputs[0])
-            and not is_promotion
-        )
-        if is_explicit or not wide.isdisjoint(node.inputs):
+        if _widens_on_purpose(node) or not wide.isdisjoint(node.inputs):
             wide.update(filter(_is_double, node.outputs))
             return _as_traced(node, inputs)
         return [

@@ -85,14 +85,8 @@ class TracedGraph:
                 names[x] = (x.type, _digest(x.data) if isinstance(x, Constant) else None)
         steps = []
         for node in nodes_of(self.roots):
-            is_promotion = getattr(node.outputs[0].tag, "is_promotion", False)
             steps.append(
-                (
-                    node.op,
-                    is_promotion,
-                    *(names[x] for x in node.inputs),
-                    *(y.type for y in node.outputs),
-                )
+                (node.op, *(names[x] for x in node.inputs), *(y.type for y in node.outputs))
             )
             names.update((y, (len(steps), i)) for i, y in enumerate(node.outputs))
         state = tuple(

@@ -71,7 +71,8 @@ class Trace:
                 and isinstance(pair[0], SharedVariable)
             ):
                 raise TypeError(
-                    f"expected (shared variable, new value) pairs from get_stat_updates, got {pair!r}"
+                    "expected (shared variable, new value) pairs from get_stat_updates, got "
+                    f"{pair!r}"
                 )
             variable, value = pair[0], pt.as_tensor_variable(pair[1])
             names = [path for path, member in named(module, SharedVariable) if member is variable]
@@ -87,7 +88,8 @@ class Trace:
             ):
                 self._conflicts.add(variable)
                 arguments.warn(
-                    f"{self.name_of(module)}: {label} has several different updates; only the first is applied"
+                    f"{self.name_of(module)}: {label} has several different updates; only the "
+                    "first is applied"
                 )
 
     def _attribute(self, nest: Any) -> None:
@@ -123,7 +125,7 @@ class Trace:
         return result
 
     def forget_stashed_symbols(self) -> None:
-        """Undoes ``self.x = symbol``, which would look like a change of the module, and not pickle."""
+        """Undoes ``self.x = symbol``, which would look like a change and would not pickle."""
         for module, before in self._attributes.values():
             now = vars(module)
             for key, value in list(now.items()):
@@ -178,7 +180,10 @@ def located(name: str, trace: Trace | None) -> Iterator[None]:
             if all(x in values for x in error.shown):
                 text = error.restate([values[x].shape for x in error.shown])
         if "boolean" in text.lower() and isinstance(error, TypeError) and "Variable" in text:
-            text = "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use pt.switch, & and |"
+            text = (
+                "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use "
+                "pt.switch, & and |"
+            )
         if type(error) in (ValueError, UnmetRequirementError, IndexError):
             raise diagnosis.LocatedValueError(f"{name}: {text}") from error
         if type(error) is TypeError:

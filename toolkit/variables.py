@@ -121,7 +121,7 @@ class GradientBuffer(Buffer):
 
     @property
     def is_absent(self) -> bool:
-        """Whether optimizers should leave the parameter alone, weight decay and momentum included."""
+        """Whether optimizers should leave the parameter alone, even with decay or momentum."""
         return self.was_missed and not self.array.any()
 
 

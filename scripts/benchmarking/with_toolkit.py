@@ -10,7 +10,9 @@ from toolkit import layers, losses, optim
 
 LAYERS: dict[str, Callable[..., tk.Module]] = {
     "linear": layers.Linear,
-    "conv": lambda *sizes: layers.Conv2d(*sizes, padding="same", bias=False),
+    "conv": lambda before, after, size: layers.Conv2d(
+        before, after, size, padding="same", bias=False
+    ),
     "norm": lambda features, axes: layers.BatchNorm(features),
     "relu": layers.ReLU,
     "pool": lambda: layers.MaxPool2d(2),

@@ -46,4 +46,4 @@ class Entry(Contestant):
         loss = self.cost(torch.from_numpy(x), torch.from_numpy(y))
         loss.backward()
         self.opt.step()
-        return loss.item()
+        return float(loss.item())

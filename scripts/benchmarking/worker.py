@@ -21,7 +21,7 @@ def _serve(pipe: Connection, framework: str, variant: str, workload: Workload) -
         if request == "gradients":
             pipe.send(entry(workload.without_dropout(), variant).gradients(*batches[0]))
             continue
-        times, deadline = [], time.perf_counter() + seconds
+        times, deadline = list[float](), time.perf_counter() + seconds
         while time.perf_counter() < deadline or len(times) < 3:
             x, y = next(stream)
             start = time.perf_counter()

@@ -39,7 +39,9 @@ def test_binary_operations_treat_special_values_as_numpy_does(name):
     a, b = (
         grid.astype("float32") for grid in np.meshgrid(*[[0, 1, -2.5, np.inf, -np.inf, np.nan]] * 2)
     )
-    symbolic = {"less": pt.lt, "equal": pt.eq}.get(name) or getattr(pt, name)
+    symbolic = {"less": pt.lt, "equal": pt.eq, "true_divide": pt.true_div}.get(name) or getattr(
+        pt, name
+    )
     with np.errstate(all="ignore"):
         np.testing.assert_allclose(
             Apply(symbolic).forward(a, b), getattr(np, name)(a, b), rtol=1e-6

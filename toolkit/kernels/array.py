@@ -25,7 +25,7 @@ class Block:
     nbytes: int
     slot: int | None = None
     offset: int = 0
-    owner: object = None  # keeps a constant's memory alive
+    owner: np.ndarray | None = None  # keeps a constant's memory alive
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:

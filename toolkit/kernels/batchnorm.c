@@ -27,7 +27,8 @@ static double *own_sums(void *sums, const norm_args *args, i64 task) {
 
 static double total(const double *sums, const norm_args *args, int which, i64 c) {
     double result = 0;
-    for (i64 part = 0; part < args->parts; part++) result += sums[(2 * part + which) * args->padded + c];
+    for (i64 part = 0; part < args->parts; part++)
+        result += sums[(2 * part + which) * args->padded + c];
     return result;
 }
 

@@ -76,7 +76,7 @@ def writable_directory() -> Path:
         tempfile.TemporaryFile(dir=_directory()).close()
     except OSError:
         path, owner = tempfile.mkdtemp(prefix="toolkit-"), os.getpid()
-        atexit.register(lambda: os.getpid() == owner and shutil.rmtree(path, ignore_errors=True))
+        atexit.register(lambda: shutil.rmtree(path, True) if os.getpid() == owner else None)
         return Path(path)
     return _directory()
 

@@ -67,7 +67,7 @@ INLINE vec load(const real *from) {
 INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
 
 /* load_some and store_some touch min(count, LANES) elements; missing lanes load as zero. The
- * builtins are named directly because <immintrin.h> takes longer to parse than a kernel to build. */
+ * builtins are named directly: <immintrin.h> takes longer to parse than a kernel to build. */
 #if defined(__AVX512F__) && REAL_BYTES == 4
 #define MASKED_LOAD __builtin_ia32_loadups512_mask
 #define MASKED_STORE __builtin_ia32_storeups512_mask

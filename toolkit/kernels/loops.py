@@ -50,7 +50,7 @@ class Loop:
 
     @cached_property
     def source(self) -> str:
-        setup, loads, stores = [], [], []
+        setup, loads, stores = [], list[str](), []
         for i, statement in enumerate(self.outputs):
             setup.append(f"{C_TYPES[self.statements[statement][0]]} *out{i} = operands[{i}];")
             stores.append(f"out{i}[i] = v{statement};")

@@ -54,7 +54,7 @@ INLINE i64 tap_offset(const pool_args *p, const window *v, i64 i, i64 j, i64 k) 
 
 typedef void visitor(void *const *arrays, const pool_args *p, const window *v);
 
-/* If `clear`, arrays[0] is shaped like the input, and each image of it is zeroed before its turn. */
+/* If `clear`, arrays[0] is shaped like the input, and each image is zeroed before its turn. */
 INLINE void visit(visitor *body, void **arrays, int count, const pool_args *args, range images,
                   int clear) {
     const pool_args local = *args, *p = &local; /* copies, which no store can alias */
@@ -81,7 +81,8 @@ INLINE void add_to(real *to, vec v, i64 left) { store_some(to, load_some(to, lef
 /* The first of the largest values wins, and NaN beats every number. */
 INLINE void take_max(void *const *arrays, const pool_args *p, const window *v) {
     vec best = splat(-__builtin_inf());
-    ivec winner = (ivec){0} + (whole)((v->d.first * p->size[1] + v->h.first) * p->size[2] + v->w.first);
+    whole first_tap = (v->d.first * p->size[1] + v->h.first) * p->size[2] + v->w.first;
+    ivec winner = (ivec){0} + first_tap;
     FOR_TAPS(p, v, at) {
         vec value = load_some((real *)arrays[2] + at, v->left);
         ivec better = ~(value <= best) & (best == best);

@@ -106,7 +106,7 @@ const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
     return found->shapes;
 }
 
-/* Runs the prepared plan into the arrays whose addresses are now in the port. Returns the status. */
+/* Runs the prepared plan into the arrays whose addresses are in the port. Returns the status. */
 i64 run(frame *call) {
     const plan *now = call->current;
     memcpy(call->bases + now->first_slot + now->imports, call->port, now->exports * sizeof(char *));

@@ -143,7 +143,7 @@ class Frame(Generic[State]):
         self._struct.make_plan = _Callback(callback)
 
     def abandon(self) -> BaseException | None:
-        """Cleans up after a failed call. Returns the runtime's reason, if it was the one to fail."""
+        """Cleans up after a failed call. If the runtime failed it, returns the reason."""
         build.load(build.source_of("runtime")).abandon(c_void_p(int(self.address)))
         status, self._struct.status = self._struct.status, Status.OK
         if status == Status.UNPLANNED:

@@ -14,7 +14,8 @@ INLINE ivec lane_numbers(void) {
 
 /* Lanes past the end of the row hold minus infinity, which neither a maximum nor exp notices. */
 INLINE vec load_logits(const real *x, i64 left) {
-    return choose(lane_numbers() < (whole)min(left, LANES), load_some(x, left), splat(-__builtin_inf()));
+    ivec is_inside = lane_numbers() < (whole)min(left, LANES);
+    return choose(is_inside, load_some(x, left), splat(-__builtin_inf()));
 }
 
 static void log_softmax_row(real *out, const real *x, i64 classes) {
@@ -25,7 +26,8 @@ static void log_softmax_row(real *out, const real *x, i64 classes) {
     }
     real top = tops[0];
     FOR_LANES(lane) top = tops[lane] > top ? tops[lane] : top;
-    for (i64 c = 0; c < classes; c += LANES) total += exp_vec(load_logits(x + c, classes - c) - top);
+    for (i64 c = 0; c < classes; c += LANES)
+        total += exp_vec(load_logits(x + c, classes - c) - top);
     real log_total = log_real(sum_lanes(total));
     for (i64 c = 0; c < classes; c += LANES)
         store_some(out + c, load_some(x + c, classes - c) - top - log_total, classes - c);

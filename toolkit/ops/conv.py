@@ -22,7 +22,7 @@ from toolkit.ops.window import Sweep, Window
 
 @dataclass(frozen=True)
 class Conv(KernelOp):
-    """Cross-correlates ``x (batch, in, ...)`` with ``weight (out, in / groups, ...)``, plus any bias."""
+    """Cross-correlates ``x (batch, in, ...)`` and ``weight (out, in / groups, ...)``, plus bias."""
 
     window: Window
     groups: int = 1

@@ -35,7 +35,8 @@ _LIBRARY = {
     **{name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Trunc", "Erf", "Erfc", "Exp2")},
     **{name: name.lower() for name in ("Log2", "Log10", "Sin", "Cos", "Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
-    **{"RoundHalfToEven": "rint", "RoundHalfAwayFromZero": "round"},
+    "RoundHalfToEven": "rint",
+    "RoundHalfAwayFromZero": "round",
 }
 _FLOATING = {
     **{name: f"__builtin_{function}{{f}}({{0}})" for name, function in _LIBRARY.items()},
@@ -143,7 +144,7 @@ class Fusion:
 
     def has_room_for(self, node: Apply) -> bool:
         same_shape = node.outputs[0].type.broadcastable == self.outputs[0].type.broadcastable
-        return same_shape and len(self.inputs) + len(self.outputs) + node.nin < MAX_OPERANDS
+        return bool(same_shape) and len(self.inputs) + len(self.outputs) + node.nin < MAX_OPERANDS
 
 
 def fuse(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.basic import Apply, Variable
 from pytensor.tensor.type import DenseTensorType
 
@@ -79,12 +80,11 @@ def typed_like(value: Symbol, model: Symbol) -> Symbol:
     return pt.specify_shape(value, model.type.shape)
 
 
+class Promotion(ViewOp):
+    """Marks the input of a cast that only follows other operands, which narrowing may undo."""
+
+
 def promote(*values: Symbol) -> list[Symbol]:
-    """Casts to the widest floating dtype among `values`. Narrowing may undo such a cast."""
-    dtype = max((x.dtype for x in values if is_float(x)), default="float32")
-    dtype = max(dtype, "float32")
-    results = [x.astype(dtype) for x in values]
-    for result, value in zip(results, values, strict=True):
-        if result is not value:
-            result.tag.is_promotion = True
-    return results
+    """Casts to the widest floating dtype among `values`, and at least to float32."""
+    dtype = max(["float32", *(x.dtype for x in values if is_float(x))])
+    return [x if x.dtype == dtype else Promotion()(x).astype(dtype) for x in values]

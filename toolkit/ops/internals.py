@@ -13,6 +13,7 @@ from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.basic import scan
+from pytensor.scan.op import Scan
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
@@ -63,7 +64,7 @@ def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
 
 def basic_indices(op: Any, values: Sequence[Any]) -> tuple[Any, ...]:
     """The ints and slices of a Subtensor or IncSubtensor."""
-    return unflatten_index_variables([int(value) for value in values], op.idx_list)
+    return tuple(unflatten_index_variables([int(value) for value in values], op.idx_list))
 
 
 def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]]:
@@ -72,7 +73,7 @@ def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]
 
 
 def stabilizer() -> Any:
-    """The rewrites that make formulas such as ``log(sigmoid(x))`` safe, and keep kernel ops whole."""
+    """The rewrites that make formulas such as ``log(sigmoid(x))`` safe. Kernel ops stay whole."""
     excluded = ["toolkit_definitions", "cxx_only", "BlasOpt", "scan", "inplace"]
     return optdb.query(RewriteDatabaseQuery(["fast_run"], exclude=excluded, position_cutoff=1.6))
 
@@ -118,3 +119,12 @@ def numba_cache_directory() -> Path:
 def inside_scan() -> bool:
     """Whether the caller runs inside a step function that `pytensor.scan` is tracing."""
     return any(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))
+
+
+def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild`. Left alone, a scan compiles its body to C whatever the outer mode."""
+    if not isinstance(node.op, Scan):
+        return None
+    op = copy.copy(node.op)
+    op.mode = "FAST_COMPILE"
+    return list(Apply(op, inputs, [y.type() for y in node.outputs]).outputs)

@@ -1,4 +1,4 @@
-"""The few machine-level operations that a `Stage` needs inside Numba. Importing this registers it."""
+"""The machine-level operations that a `Stage` needs inside Numba. Importing this registers it."""
 
 from hashlib import sha256
 from pathlib import Path
@@ -69,7 +69,7 @@ def call(typing: Any, function: Any, arguments: Any) -> Any:
 
 @intrinsic
 def keep_alive(typing: Any, array: Any) -> Any:
-    """Does nothing, but Numba frees an array after its last use, and kernels hold only addresses."""
+    """Does nothing; but Numba frees an array after its last use, and kernels hold addresses."""
     return types.void(array), lambda context, builder, signature, args: None
 
 

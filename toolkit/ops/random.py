@@ -16,13 +16,19 @@ HASH_COST = 2  # in streamed elements
 
 
 def _word(number: int) -> Symbol:
-    return pt.constant(np.array([number % 2**64], dtype="uint64"))
+    return pt.constant(np.array([number], dtype="uint64"))
+
+
+def _times(z: Symbol, factor: int) -> Symbol:
+    """In two halves, because PyTensor's rewrites pass a product's constants through a float."""
+    low = factor % 2**32
+    return z * _word(low) + z * _word(factor - low)
 
 
 def _mix(z: Symbol) -> Symbol:
     """The hash of random.c. PyTensor has no shifts, so these are divisions."""
-    z = (z ^ (z // _word(2**30))) * _word(0xBF58476D1CE4E5B9)
-    z = (z ^ (z // _word(2**27))) * _word(0x94D049BB133111EB)
+    z = _times(z ^ (z // _word(2**30)), 0xBF58476D1CE4E5B9)
+    z = _times(z ^ (z // _word(2**27)), 0x94D049BB133111EB)
     return z ^ (z // _word(2**31))
 
 
@@ -38,10 +44,10 @@ class Uniform(KernelOp):
     shape_only = slice(1)
 
     def definition(self, like: Symbol, stream: Symbol) -> list[Symbol]:
-        key = _mix(_mix(stream[:1] + _word(GOLDEN) * stream[1:]) + _word(GOLDEN * self.site))
-        counters = pt.arange(1, like.size + 1, dtype="int64").astype("uint64")
+        key = _mix(_mix(stream[:1] + _times(stream[1:], GOLDEN)) ^ _word(self.site))
+        counters = pt.arange(like.size, dtype="int64").astype("uint64")
         precision = np.finfo(like.dtype).nmant + 1
-        bits = _mix(key + _word(GOLDEN) * counters) // _word(2 ** (64 - precision))
+        bits = _mix(key + _times(counters, GOLDEN)) // _word(2 ** (64 - precision))
         numbers = bits.astype(like.dtype) * np.array(2.0**-precision, like.dtype)
         return [numbers.reshape(like.shape, ndim=like.ndim)]
 

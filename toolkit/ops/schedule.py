@@ -1,9 +1,9 @@
 """Divides a graph between the kernels and the backend, and plans the kernels' part.
 
 All that can run natively is gathered into as few `Stage` nodes as the other nodes allow, usually
-one. The backend then has little to compile, and values pass from kernel to kernel, and from stage to
-stage, inside one reused arena. Every result leaves through the last stage, which is also the only
-one to write state: a call that fails or is interrupted earlier has changed nothing.
+one. The backend then has little to compile, and values pass from kernel to kernel, and from stage
+to stage, inside one reused arena. Every result leaves through the last stage, which is also the
+only one to write state: a call that fails or is interrupted earlier has changed nothing.
 """
 
 from collections import defaultdict
@@ -149,9 +149,9 @@ class Schedule:
         """Delays arithmetic that only feeds updates, until it may overwrite the old state."""
         late: set[Apply] = set()
         for node in reversed(nodes):
-            if node in self._fusible and node.outputs[0] not in outputs:
-                if all(client in late for client in self._clients[node.outputs[0]]):
-                    late.add(node)
+            y = node.outputs[0]
+            if node in self._fusible and y not in outputs and late.issuperset(self._clients[y]):
+                late.add(node)
         return sorted(nodes, key=late.__contains__)
 
     def _task(self, item: Apply | Fusion) -> _Task:

@@ -23,8 +23,8 @@ class Stage(COp):
     """Runs the next stage of the frame whose address is its first input, and passes that on.
 
     It writes the other inputs' addresses, shapes and strides to the frame's port, asks for the
-    outputs' shapes, allocates them and runs. What the stage computes is the frame's business, so one
-    compiled binding serves all models with inputs and outputs of the same ranks and dtypes.
+    outputs' shapes, allocates them and runs. What the stage computes is the frame's business, so
+    one compiled binding serves all models with inputs and outputs of the same ranks and dtypes.
     """
 
     is_first: bool

@@ -13,7 +13,7 @@ from toolkit.ops.graph import Symbol
 
 
 class Sweep(NamedTuple):
-    """How a window moves along one axis. Tap t of output o reads input o*stride + t*dilation - before."""
+    """A window along one axis: tap t of output o reads ``o*stride + t*dilation - before``."""
 
     size: int
     stride: int = 1

@@ -59,7 +59,7 @@ class Setting:
             raise ValueError(
                 f"{self._owner}: expected {self.name} below {self._below}, got {value}"
             )
-        array.flat = numbers
+        array[...] = np.reshape(numbers, array.shape)
 
     def like(self, x: Symbol) -> Symbol:
         """The value, in the dtype of `x`."""
@@ -120,7 +120,8 @@ class Chain:
                 and result[0].keys() == grads.keys()
             ):
                 raise TypeError(
-                    f"{type(transform).__name__}.update must return (updates, state), with updates keyed like grads"
+                    f"{type(transform).__name__}.update must return (updates, state), with "
+                    "updates keyed like grads"
                 )
             grads = result[0]
             states.append(result[1])

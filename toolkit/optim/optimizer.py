@@ -56,7 +56,8 @@ class _Store:
 class Optimizer:
     """Adds the result of a transform to the parameters.
 
-    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles nothing.
+    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles
+    nothing.
 
     Examples
     --------
@@ -79,7 +80,8 @@ class Optimizer:
     def __getattr__(self, name: str) -> Any:
         if name not in self.settings:
             raise AttributeError(
-                f"{type(self).__name__} has no {name!r}; its settings are {', '.join(self.settings)}"
+                f"{type(self).__name__} has no {name!r}; its settings are "
+                f"{', '.join(self.settings)}"
             )
         return self.settings[name].get()
 
@@ -92,7 +94,11 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{name}={s.get()}' for name, s in self.settings.items())})"
+        return (
+            ""
+            ""
+            f"{type(self).__name__}({', '.join(f'{name}={s.get()}' for name, s in self.settings.items())})"
+        )
 
     def init(self, params: Tree) -> Any:
         return self._transform.init(params)
@@ -131,7 +137,8 @@ class Optimizer:
         old, new = tree.leaves_by_path(state), tree.leaves_by_path(new_state)
         if old.keys() != new.keys():
             raise ValueError(
-                f"the optimizer's state must keep the structure that init gave it; these differ: {old.keys() ^ new.keys()}"
+                "the optimizer's state must keep the structure that init gave it; these differ: "
+                f"{old.keys() ^ new.keys()}"
             )
         for path, buffer in old.items():
             trace.update(buffer, new[path])

@@ -1,0 +1,36 @@
+"""Every example in the manual and the docstrings runs."""
+
+import doctest
+import importlib
+import pkgutil
+
+import pytest
+from support import ROOT, examples_in
+
+import toolkit as tk
+
+PAGES = [
+    path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples_in(path)
+]
+PACKAGES = [tk, tk.layers, tk.losses, tk.optim]
+MODULES = [f"{p.__name__}.{m.name}" for p in PACKAGES for m in pkgutil.iter_modules(p.__path__)]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_page(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    source = examples_in(page)
+    assert "assert " in source, "examples should check what they claim"
+    exec(compile(source, str(page), "exec"), {"__name__": "example"})
+
+
+def test_docstrings():
+    results = [doctest.testmod(importlib.import_module(name)) for name in MODULES]
+    assert sum(result.attempted for result in results) > 10
+    assert not any(result.failed for result in results)
+
+
+def test_the_manual_mentions_every_public_name():
+    manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
+    names = [name for package in (*PACKAGES, tk.random) for name in package.__all__]
+    assert [name for name in names if name not in manual] == []
