@@ -19,9 +19,11 @@ typedef struct {
 KERNEL(uniform, uniform_args) {
     real *out = arrays[0];
     const uint64_t *stream = arrays[1];
-    uint64_t key = mix(mix(stream[0] + GOLDEN * stream[1]) ^ args->site);
+    uint64_t key = mix(mix(stream[0] ^ (GOLDEN * stream[1])) ^ args->site);
     range mine = share(args->size, LANES, task, tasks);
-    for (i64 i = mine.start; i < mine.stop; i++)
-        out[i] = (whole)(mix(key + GOLDEN * i) >> (64 - PRECISION)) / (real)((i64)1 << PRECISION);
+    for (i64 i = mine.start; i < mine.stop; i++) {
+        whole bits = mix(key ^ (GOLDEN * i)) >> (64 - PRECISION);
+        out[i] = bits / (real)((i64)1 << PRECISION);
+    }
     return 0;
 }

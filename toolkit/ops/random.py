@@ -44,10 +44,10 @@ class Uniform(KernelOp):
     shape_only = slice(1)
 
     def definition(self, like: Symbol, stream: Symbol) -> list[Symbol]:
-        key = _mix(_mix(stream[:1] + _times(stream[1:], GOLDEN)) ^ _word(self.site))
+        key = _mix(_mix(stream[:1] ^ _times(stream[1:], GOLDEN)) ^ _word(self.site))
         counters = pt.arange(like.size, dtype="int64").astype("uint64")
         precision = np.finfo(like.dtype).nmant + 1
-        bits = _mix(key + _times(counters, GOLDEN)) // _word(2 ** (64 - precision))
+        bits = _mix(key ^ _times(counters, GOLDEN)) // _word(2 ** (64 - precision))
         numbers = bits.astype(like.dtype) * np.array(2.0**-precision, like.dtype)
         return [numbers.reshape(like.shape, ndim=like.ndim)]
 

@@ -94,11 +94,8 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def __repr__(self) -> str:
-        return (
-            ""
-            ""
-            f"{type(self).__name__}({', '.join(f'{name}={s.get()}' for name, s in self.settings.items())})"
-        )
+        settings = ", ".join(f"{name}={s.get()}" for name, s in self.settings.items())
+        return f"{type(self).__name__}({settings})"
 
     def init(self, params: Tree) -> Any:
         return self._transform.init(params)
