@@ -1,24 +1,164 @@
 """The built-in layers. Names, arguments and state-dict keys follow PyTorch."""
 
-from toolkit.layers.activation import ReLU, Sigmoid, Tanh
-from toolkit.layers.conv import Conv2d
-from toolkit.layers.dropout import Dropout
+from toolkit.layers.activation import (
+    ELU,
+    GELU,
+    Hardtanh,
+    LeakyReLU,
+    LogSoftmax,
+    PReLU,
+    ReLU,
+    Sigmoid,
+    SiLU,
+    Softmax,
+    Softplus,
+    Tanh,
+)
+from toolkit.layers.attention import MultiheadAttention
+from toolkit.layers.batch_norm import BatchNorm
+from toolkit.layers.conv import (
+    Conv1d,
+    Conv2d,
+    Conv3d,
+    ConvTranspose1d,
+    ConvTranspose2d,
+    ConvTranspose3d,
+)
+from toolkit.layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
+from toolkit.layers.embedding import Embedding, RotaryPositions, SinusoidalPositions
 from toolkit.layers.linear import Linear
-from toolkit.layers.normalization import BatchNorm
-from toolkit.layers.pooling import AvgPool2d, MaxPool2d
-from toolkit.layers.structure import Flatten, Identity, Sequential
+from toolkit.layers.normalization import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from toolkit.layers.padding import (
+    CircularPad1d,
+    CircularPad2d,
+    CircularPad3d,
+    ConstantPad1d,
+    ConstantPad2d,
+    ConstantPad3d,
+    ReflectionPad1d,
+    ReflectionPad2d,
+    ReflectionPad3d,
+    ReplicationPad1d,
+    ReplicationPad2d,
+    ReplicationPad3d,
+    ZeroPad1d,
+    ZeroPad2d,
+    ZeroPad3d,
+)
+from toolkit.layers.pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveAvgPool3d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AdaptiveMaxPool3d,
+    AvgPool1d,
+    AvgPool2d,
+    AvgPool3d,
+    GlobalAvgPool,
+    GlobalMaxPool,
+    MaxPool1d,
+    MaxPool2d,
+    MaxPool3d,
+)
+from toolkit.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
+from toolkit.layers.reparametrization import SpectralNorm, WeightNorm
+from toolkit.layers.scanning import Recurrent
+from toolkit.layers.shape import Flatten, Permute, Reshape
+from toolkit.layers.structure import (
+    Capture,
+    Concat,
+    Identity,
+    Lambda,
+    Parallel,
+    Residual,
+    Sequential,
+)
+from toolkit.layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from toolkit.layers.upsampling import Upsample
 
 __all__ = [
+    "ELU",
+    "GELU",
+    "GRU",
+    "LSTM",
+    "RNN",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveAvgPool3d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AdaptiveMaxPool3d",
+    "AvgPool1d",
     "AvgPool2d",
+    "AvgPool3d",
     "BatchNorm",
+    "Capture",
+    "CircularPad1d",
+    "CircularPad2d",
+    "CircularPad3d",
+    "Concat",
+    "ConstantPad1d",
+    "ConstantPad2d",
+    "ConstantPad3d",
+    "Conv1d",
     "Conv2d",
+    "Conv3d",
+    "ConvTranspose1d",
+    "ConvTranspose2d",
+    "ConvTranspose3d",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
+    "Dropout3d",
+    "Embedding",
     "Flatten",
+    "GRUCell",
+    "GlobalAvgPool",
+    "GlobalMaxPool",
+    "GroupNorm",
+    "Hardtanh",
     "Identity",
+    "InstanceNorm",
+    "LSTMCell",
+    "Lambda",
+    "LayerNorm",
+    "LeakyReLU",
     "Linear",
+    "LogSoftmax",
+    "MaxPool1d",
     "MaxPool2d",
+    "MaxPool3d",
+    "MultiheadAttention",
+    "PReLU",
+    "Parallel",
+    "Permute",
+    "RMSNorm",
+    "RNNCell",
     "ReLU",
+    "Recurrent",
+    "ReflectionPad1d",
+    "ReflectionPad2d",
+    "ReflectionPad3d",
+    "ReplicationPad1d",
+    "ReplicationPad2d",
+    "ReplicationPad3d",
+    "Reshape",
+    "Residual",
+    "RotaryPositions",
     "Sequential",
+    "SiLU",
     "Sigmoid",
+    "SinusoidalPositions",
+    "Softmax",
+    "Softplus",
+    "SpectralNorm",
     "Tanh",
+    "TransformerDecoderLayer",
+    "TransformerEncoderLayer",
+    "Upsample",
+    "WeightNorm",
+    "ZeroPad1d",
+    "ZeroPad2d",
+    "ZeroPad3d",
 ]

@@ -2,13 +2,66 @@
 
 from collections.abc import Sequence
 from math import prod, sqrt
+from typing import Any, TypeAlias
 
-from toolkit.random import host_generator
+import numpy as np
+from numpy.typing import ArrayLike
+
+from toolkit import init
+from toolkit.module import Module
+from toolkit.tree import to_array
 from toolkit.variables import Parameter
 
+Sizes: TypeAlias = int | Sequence[int]
 
-def weight_and_bias(shape: Sequence[int], bias: bool) -> tuple[Parameter, Parameter | None]:
-    """An ``(out, in, ...)`` weight and its bias, uniform within ``1 / sqrt(fan_in)``."""
-    bound, generator = 1 / sqrt(prod(shape[1:])), host_generator()
-    weight = Parameter(generator.uniform(-bound, bound, shape))
-    return weight, Parameter(generator.uniform(-bound, bound, shape[0])) if bias else None
+# An initialiser, a number or an array; None for the layer's default.
+Init: TypeAlias = init.Initializer | ArrayLike | None
+
+
+def initial_value(
+    owner: object, shape: Sequence[int], chosen: Any, default: Init = None
+) -> np.ndarray:
+    shape, chosen, name = tuple(shape), default if chosen is None else chosen, type(owner).__name__
+    if any(chosen is getattr(init, factory) for factory in init.__all__):
+        raise TypeError(
+            f"{name}: init.{chosen.__name__} makes an initialiser; write init.{chosen.__name__}()"
+        )
+    try:
+        value = to_array(chosen(shape) if callable(chosen) else chosen)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: cannot initialise shape {shape}: {error}") from error
+    if value.shape not in ((), shape):
+        raise ValueError(f"{name}: expected an initial value of shape {shape}, got {value.shape}")
+    return np.broadcast_to(value, shape)
+
+
+def within(fan: int) -> init.Initializer:
+    """PyTorch's usual default."""
+    return init.uniform(-1 / sqrt(fan), 1 / sqrt(fan))
+
+
+def weight_and_bias(
+    owner: object, shape: Sequence[int], biases: int | None, weight_init: Init, bias_init: Init
+) -> tuple[Parameter, Parameter | None]:
+    """An ``(out, in, ...)`` weight, and a bias of so many elements."""
+    default = within(prod(shape[1:]))
+    weight = Parameter(initial_value(owner, shape, weight_init, default))
+    return weight, Parameter(
+        initial_value(owner, (biases,), bias_init, default)
+    ) if biases else None
+
+
+def require_module(owner: object, role: str, module: Any) -> Module:
+    if not isinstance(module, Module):
+        hint = (
+            "; wrap a function in Lambda"
+            if callable(module) and not isinstance(module, type)
+            else ""
+        )
+        hint = (
+            f"; write {type(owner).__name__}(*modules)"
+            if isinstance(module, list | tuple)
+            else hint
+        )
+        raise TypeError(f"{type(owner).__name__}: expected a Module {role}, got {module!r}{hint}")
+    return module

@@ -1,29 +1,94 @@
-"""Convolutional layers."""
+"""Convolutions and transposed convolutions in one to three dimensions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import ClassVar
 
 from toolkit import arguments
-from toolkit.layers._common import weight_and_bias
+from toolkit.layers._common import Init, Sizes, weight_and_bias
 from toolkit.module import Module
-from toolkit.operands import floating
-from toolkit.ops.checks import require_length
-from toolkit.ops.conv import Conv
+from toolkit.operands import floating, on_axis
+from toolkit.ops import checks
+from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.graph import Symbol
 from toolkit.ops.window import Sweep, Window
+from toolkit.variables import Parameter
 
-Sizes = int | Sequence[int]
-
-# The padding before and after an axis, for a window that reaches so far past its first tap.
-NAMED_PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {
+# The padding before and after an axis, from how far the window reaches past its first tap.
+PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {
     "valid": lambda reach: (0, 0),
     "same": lambda reach: (reach // 2, reach - reach // 2),
+    "full": lambda reach: (reach, reach),
+    "causal": lambda reach: (reach, 0),
 }
 
 
-class _Conv(Module):
+class _Convolution(Module):
     axes: ClassVar[int]
+    bias: Parameter | None
 
+    def __init__(
+        self,
+        channels: tuple[int, int],
+        groups: int,
+        kernel_size: Sizes,
+        stride: Sizes,
+        padding: Sizes | str,
+        dilation: Sizes,
+    ) -> None:
+        super().__init__()
+        self.in_channels = arguments.whole(self, "in_channels", channels[0])
+        self.out_channels = arguments.whole(self, "out_channels", channels[1])
+        self.groups = arguments.whole(self, "groups", groups)
+        if self.in_channels % groups or self.out_channels % groups:
+            raise ValueError(
+                f"{type(self).__name__}: expected groups to divide in_channels and out_channels, "
+                f"got {groups} for {channels[0]} and {channels[1]}"
+            )
+        self.kernel_size = arguments.per_axis(self, "kernel_size", kernel_size, self.axes)
+        self.stride = arguments.per_axis(self, "stride", stride, self.axes)
+        self.dilation = arguments.per_axis(self, "dilation", dilation, self.axes)
+        self.padding = padding
+        self._window()
+
+    def _named_padding(self, name: str, sweep: Sweep) -> tuple[int, int]:
+        if name == "same" and sweep.stride > 1:
+            raise ValueError(
+                f"{type(self).__name__}: padding='same' needs stride 1, got {self.stride}; give "
+                "the padding as a number"
+            )
+        return PADDINGS[name](sweep.extent - 1)
+
+    def _window(self) -> Window:
+        strides = arguments.per_axis(self, "stride", self.stride, self.axes)
+        dilations = arguments.per_axis(self, "dilation", self.dilation, self.axes)
+        axes = zip(self.kernel_size, strides, dilations, strict=True)
+        sweeps = [Sweep(size, stride, dilation=dilation) for size, stride, dilation in axes]
+        if isinstance(self.padding, str):
+            name = arguments.one_of(self, "padding", self.padding, PADDINGS)
+            pads = [self._named_padding(name, sweep) for sweep in sweeps]
+        else:
+            pads = [(n, n) for n in arguments.per_axis(self, "padding", self.padding, self.axes, 0)]
+        return Window(
+            tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True))
+        )
+
+    def _checked(self, x: Symbol, window: Window) -> Symbol:
+        shape = f"(batch, {self.in_channels}{', _' * self.axes})"
+        message = f"expected input of shape {shape}, with the channels second, got {{0}}"
+        return checks.require_length(window.ranked(x), 1, self.in_channels, message)
+
+    def extra_repr(self) -> str:
+        text = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
+        text += f", stride={self.stride}, padding={self.padding!r}"
+        text += f", dilation={self.dilation}" * (self.dilation != (1,) * self.axes)
+        return (
+            text
+            + f", groups={self.groups}" * (self.groups > 1)
+            + ", bias=False" * (self.bias is None)
+        )
+
+
+class _Conv(_Convolution):
     def __init__(
         self,
         in_channels: int,
@@ -34,76 +99,80 @@ class _Conv(Module):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        *,
+        weight_init: Init = None,
+        bias_init: Init = None,
     ) -> None:
-        super().__init__()
-        self.in_channels = arguments.whole(self, "in_channels", in_channels)
-        self.out_channels = arguments.whole(self, "out_channels", out_channels)
-        self.groups = arguments.whole(self, "groups", groups)
-        if in_channels % groups or out_channels % groups:
-            raise ValueError(
-                f"{type(self).__name__}: expected groups to divide in_channels and out_channels, "
-                f"got {groups} for {in_channels} and {out_channels}"
-            )
-        self.kernel_size = arguments.per_axis(self, "kernel_size", kernel_size, self.axes)
-        self.stride = arguments.per_axis(self, "stride", stride, self.axes)
-        self.dilation = arguments.per_axis(self, "dilation", dilation, self.axes)
-        self.padding = (
-            padding
-            if isinstance(padding, str)
-            else arguments.per_axis(self, "padding", padding, self.axes, 0)
+        super().__init__(
+            (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
         )
-        self._window()
+        shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight, self.bias = weight_and_bias(
-            (out_channels, in_channels // groups, *self.kernel_size), bias
-        )
-
-    def _window(self) -> Window:
-        strides, dilations = (
-            arguments.per_axis(self, name, getattr(self, name), self.axes)
-            for name in ("stride", "dilation")
-        )
-        if isinstance(self.padding, str):
-            rule = NAMED_PADDINGS[arguments.one_of(self, "padding", self.padding, NAMED_PADDINGS)]
-            if self.padding == "same" and max(strides) > 1:
-                raise ValueError(
-                    f"{type(self).__name__}: padding='same' needs stride 1, got {strides}; give "
-                    "the padding as a number"
-                )
-            pads = [
-                rule((size - 1) * step)
-                for size, step in zip(self.kernel_size, dilations, strict=True)
-            ]
-        else:
-            pads = [
-                (pad, pad)
-                for pad in arguments.per_axis(self, "padding", self.padding, self.axes, 0)
-            ]
-        axes = zip(self.kernel_size, strides, pads, dilations, strict=True)
-        return Window(
-            tuple(Sweep(size, stride, *pad, dilation) for size, stride, pad, dilation in axes)
+            self, shape, out_channels if bias else None, weight_init, bias_init
         )
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        x, weight, *bias = floating(x, self.weight, self.bias)
-        window = self._window()
-        message = (
-            f"expected input of shape (batch, {self.in_channels}{', _' * self.axes}), with the "
-            f"channels second, got {{0}}"
-        )
-        x = require_length(window.ranked(x), 1, self.in_channels, message)
-        return Conv(window, self.groups)(window.checked(x), weight, *bias)
+        (x, weight, *bias), window = floating(x, self.weight, self.bias), self._window()
+        return Conv(window, self.groups)(window.checked(self._checked(x, window)), weight, *bias)
 
-    def extra_repr(self) -> str:
-        text = (
-            f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}, "
-            f"stride={self.stride}, padding={self.padding!r}"
+
+class _ConvTranspose(_Convolution):
+    output_axis = 1  # of the weight
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes | str = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        *,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        self.output_padding = output_padding
+        super().__init__(
+            (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
         )
-        text += f", dilation={self.dilation}" * (self.dilation != (1,) * self.axes)
-        return (
-            text
-            + f", groups={self.groups}" * (self.groups > 1)
-            + ", bias=False" * (self.bias is None)
+        shape = (in_channels, out_channels // groups, *self.kernel_size)
+        self.weight, self.bias = weight_and_bias(
+            self, shape, out_channels if bias else None, weight_init, bias_init
         )
+
+    def _named_padding(self, name: str, sweep: Sweep) -> tuple[int, int]:
+        if name not in ("same", "causal"):
+            return super()._named_padding(name, sweep)
+        surplus = sweep.extent - sweep.stride  # over stride outputs for each input
+        before = max(0, surplus // 2) if name == "same" else 0
+        return before, surplus - before
+
+    def _window(self) -> Window:
+        extras = arguments.per_axis(self, "output_padding", self.output_padding, self.axes, 0)
+        pairs = list(zip(super()._window().sweeps, extras, strict=True))
+        if any(extra >= max(sweep.stride, sweep.dilation) for sweep, extra in pairs):
+            raise ValueError(
+                f"{type(self).__name__}: expected output_padding below stride or dilation, got "
+                f"{extras}"
+            )
+        return Window(tuple(sweep._replace(after=sweep.after - extra) for sweep, extra in pairs))
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        (x, weight, *bias), window = floating(x, self.weight, self.bias), self._window()
+        x, op = self._checked(x, window), ConvTranspose(Conv(window, self.groups))
+        (shape,) = op.shapes(checks.lengths(x), checks.lengths(weight))
+        has_room = checks.all_of([n > 0 for n in (*checks.lengths(x)[2:], *shape[2:])])
+        x = checks.require(x, has_room, "the padding leaves no output for input of shape {0}")
+        return sum((on_axis(b, 1, x.ndim) for b in bias), start=op(x, weight))
+
+
+class Conv1d(_Conv):
+    """`Conv2d` for ``(batch, channels, length)``."""
+
+    axes = 1
 
 
 class Conv2d(_Conv):
@@ -113,11 +182,13 @@ class Conv2d(_Conv):
     ----------
     in_channels, out_channels : int
     kernel_size, stride, dilation : int or (int, int)
-    padding : int, (int, int), "valid" or "same"
-        Zeros added on both sides.
+    padding : int, (int, int), "valid", "same", "full" or "causal"
+        Zeros added on both sides. "full" gives every overlap; "causal" pads only the start, so that
+        no output depends on a later input.
     groups : int
         Splits the channels into so many independent convolutions.
     bias : bool
+    weight_init, bias_init : initialiser, number or array
 
     Examples
     --------
@@ -127,3 +198,37 @@ class Conv2d(_Conv):
     """
 
     axes = 2
+
+
+class Conv3d(_Conv):
+    """`Conv2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes = 3
+
+
+class ConvTranspose1d(_ConvTranspose):
+    """`ConvTranspose2d` for ``(batch, channels, length)``."""
+
+    axes = 1
+
+
+class ConvTranspose2d(_ConvTranspose):
+    """The transpose of `Conv2d`. Its weight is ``(in_channels, out_channels / groups, *kernel)``.
+
+    `padding` is cut from both sides of the output, and `output_padding` is added at the end. "same"
+    and "causal" give `stride` outputs for each input, the latter depending on no later input.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> ConvTranspose2d(3, 8, 4, stride=2, padding="same").forward(np.ones((2, 3, 5, 5))).shape
+    (2, 8, 10, 10)
+    """
+
+    axes = 2
+
+
+class ConvTranspose3d(_ConvTranspose):
+    """`ConvTranspose2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes = 3

@@ -1,16 +1,17 @@
 """Pooling layers."""
 
 from collections.abc import Sequence
+from math import prod
 from typing import ClassVar
 
 from toolkit import arguments
+from toolkit.layers._common import Sizes
 from toolkit.module import Module
 from toolkit.operands import floating
+from toolkit.ops import checks
 from toolkit.ops.graph import Symbol
 from toolkit.ops.pool import AveragePool, MaxPool
-from toolkit.ops.window import Sweep, Window
-
-Sizes = int | Sequence[int]
+from toolkit.ops.window import AdaptiveSweep, Sweep, Window
 
 
 class _Pool(Module):
@@ -87,6 +88,42 @@ class _AvgPool(_Pool):
         return AveragePool(window, self.count_include_pad)(window.checked(*floating(x)))
 
 
+class _AdaptivePool(Module):
+    axes: ClassVar[int]
+    op: ClassVar[type[MaxPool | AveragePool]]
+
+    def __init__(self, output_size: int | Sequence[int | None] | None) -> None:
+        super().__init__()
+        self.output_size = output_size
+        self._window()
+
+    def _window(self) -> Window:
+        given = self.output_size
+        sizes = given if isinstance(given, tuple | list) else [given] * self.axes
+        arguments.per_axis(self, "output_size", [1 if n is None else n for n in sizes], self.axes)
+        return Window(tuple(AdaptiveSweep(None if n is None else int(n)) for n in sizes))
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        window = self._window()
+        return self.op(window)(window.checked(*floating(x)), return_list=True)[0]
+
+    def extra_repr(self) -> str:
+        return str(self.output_size)
+
+
+class _GlobalPool(Module):
+    op: ClassVar[type[MaxPool | AveragePool]]
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        (x,), message = (
+            floating(x),
+            "expected input of shape (batch, channels, ...) with values to pool, got {0}",
+        )
+        batch, channels, *spatial = checks.lengths(checks.require(x, x.ndim > 2, message))
+        x = checks.require(x, prod(spatial) > 0, message).reshape((batch, channels, prod(spatial)))
+        return self.op(Window((AdaptiveSweep(1),)))(x, return_list=True)[0].squeeze(2)
+
+
 class MaxPool2d(_MaxPool):
     """The maximum of each window of ``(batch, channels, H, W)``. Of equal values, the first wins.
 
@@ -114,3 +151,75 @@ class AvgPool2d(_AvgPool):
     """
 
     axes = 2
+
+
+class MaxPool1d(_MaxPool):
+    """`MaxPool2d` for ``(batch, channels, length)``."""
+
+    axes = 1
+
+
+class MaxPool3d(_MaxPool):
+    """`MaxPool2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes = 3
+
+
+class AvgPool1d(_AvgPool):
+    """`AvgPool2d` for ``(batch, channels, length)``."""
+
+    axes = 1
+
+
+class AvgPool3d(_AvgPool):
+    """`AvgPool2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes = 3
+
+
+class AdaptiveMaxPool1d(_AdaptivePool):
+    """`AdaptiveMaxPool2d` for ``(batch, channels, length)``."""
+
+    axes, op = 1, MaxPool
+
+
+class AdaptiveMaxPool2d(_AdaptivePool):
+    """The maximum of evenly spread windows, `output_size` along each axis; None keeps a length."""
+
+    axes, op = 2, MaxPool
+
+
+class AdaptiveMaxPool3d(_AdaptivePool):
+    """`AdaptiveMaxPool2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes, op = 3, MaxPool
+
+
+class GlobalMaxPool(_GlobalPool):
+    """The maximum of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
+
+    op = MaxPool
+
+
+class AdaptiveAvgPool1d(_AdaptivePool):
+    """`AdaptiveAvgPool2d` for ``(batch, channels, length)``."""
+
+    axes, op = 1, AveragePool
+
+
+class AdaptiveAvgPool2d(_AdaptivePool):
+    """The mean of evenly spread windows, `output_size` along each axis; None keeps a length."""
+
+    axes, op = 2, AveragePool
+
+
+class AdaptiveAvgPool3d(_AdaptivePool):
+    """`AdaptiveAvgPool2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes, op = 3, AveragePool
+
+
+class GlobalAvgPool(_GlobalPool):
+    """The mean of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
+
+    op = AveragePool

@@ -1,11 +1,14 @@
-"""Layers that arrange other layers, or the axes of an array."""
+"""Layers that arrange other layers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count, takewhile
-from math import prod
-from typing import Any, Self, overload
+from typing import Any, Self
 
-from toolkit import arguments
+import pytensor.tensor as pt
+
+from toolkit import arguments, calling
+from toolkit.layers._common import require_module
+from toolkit.members import walk
 from toolkit.module import Module
 from toolkit.operands import tensor
 from toolkit.ops import checks
@@ -19,23 +22,60 @@ class Identity(Module):
         return x
 
 
-class Flatten(Module):
-    """Merges the axes from `start_dim` to `end_dim`; by default all but the batch axis."""
+class Lambda(Module):
+    """Applies a symbolic function. Parameters that the function closes over are not found."""
 
-    def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
+    def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
-        self.start_dim = arguments.integer(self, "start_dim", start_dim)
-        self.end_dim = arguments.integer(self, "end_dim", end_dim)
+        if not callable(function):
+            raise TypeError(f"{type(self).__name__}: expected a function, got {function!r}")
+        self.function = function
 
-    def symb_forward(self, x: Symbol) -> Symbol:
-        x = tensor(x)
-        start, end = (axis + x.ndim * (axis < 0) for axis in (self.start_dim, self.end_dim))
-        message = f"expected an input with axes {self.start_dim} to {self.end_dim}, got shape {{0}}"
-        shape = checks.lengths(checks.require(x, 0 <= start <= end < x.ndim, message))
-        return x.reshape((*shape[:start], prod(shape[start : end + 1]), *shape[end + 1 :]))
+    def symb_forward(self, *inputs: Any, **named: Any) -> Any:
+        inputs, named = calling.spreader(self.function, skip=0)(inputs, named)
+        return self.function(*inputs, **named)
+
+    def extra_repr(self) -> str:
+        return str(getattr(self.function, "__name__", ""))
 
 
-class Sequential(Module):
+class _Numbered(Module):
+    """Children named "0", "1"... It can be indexed, sliced, assigned to and appended to."""
+
+    def __init__(self, *modules: Module) -> None:
+        super().__init__()
+        for position, module in enumerate(modules):
+            self._put(position, module)
+
+    def _put(self, position: int, module: Module) -> None:
+        setattr(self, str(position), require_module(self, f"at position {position}", module))
+
+    def append(self, module: Module) -> Self:
+        self._put(len(self), module)
+        return self
+
+    def __iter__(self) -> Iterator[Module]:
+        own = vars(self)
+        return (own[name] for name in takewhile(own.__contains__, map(str, count())))
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    def _part(self, modules: list[Module]) -> Module:
+        raise NotImplementedError
+
+    def __getitem__(self, index: int | slice) -> Any:
+        if not isinstance(index, slice):
+            return list(self)[index]
+        part = self._part(list(self)[index])
+        part.training_mode = self.training_mode
+        return part
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self._put(range(len(self))[index], module)
+
+
+class Sequential(_Numbered):
     """Applies modules in turn. It can be indexed, sliced, assigned to and appended to like a list.
 
     Examples
@@ -51,46 +91,136 @@ class Sequential(Module):
     ['0.weight', '0.bias', '2.weight', '2.bias']
     """
 
-    def __init__(self, *modules: Module) -> None:
-        super().__init__()
-        for position, module in enumerate(modules):
-            self._put(position, module)
-
-    def _put(self, position: int, module: Module) -> None:
-        if not isinstance(module, Module):
-            hint = "; write Sequential(*modules)" if isinstance(module, list | tuple) else ""
-            raise TypeError(
-                f"{type(self).__name__}: expected a Module at position {position}, got "
-                f"{module!r}{hint}"
-            )
-        setattr(self, str(position), module)
-
-    def append(self, module: Module) -> Self:
-        self._put(len(self), module)
-        return self
-
-    def __iter__(self) -> Iterator[Module]:
-        own = vars(self)
-        return (own[name] for name in takewhile(own.__contains__, map(str, count())))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    @overload
-    def __getitem__(self, index: int) -> Module: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Sequential": ...
-    def __getitem__(self, index: int | slice) -> Module:
-        if not isinstance(index, slice):
-            return list(self)[index]
-        part = Sequential(*list(self)[index])
-        part.training_mode = self.training_mode
-        return part
-
-    def __setitem__(self, index: int, module: Module) -> None:
-        self._put(range(len(self))[index], module)
+    def _part(self, modules: list[Module]) -> Module:
+        return Sequential(*modules)
 
     def symb_forward(self, x: Any) -> Any:
         for module in self:
             x = module(x)
         return x
+
+
+class Parallel(_Numbered):
+    """Gives module i item i of a tuple or list, or gives all one input. Returns a tuple."""
+
+    def _part(self, modules: list[Module]) -> Module:
+        return Parallel(*modules)
+
+    def symb_forward(self, x: Any) -> Any:
+        inputs = x if isinstance(x, tuple | list) else [x] * len(self)
+        if len(inputs) != len(self):
+            raise ValueError(
+                f"expected one input, or one for each of {len(self)} modules, got {len(inputs)}"
+            )
+        return tuple(module(item) for module, item in zip(self, inputs, strict=True))
+
+
+class Concat(Parallel):
+    """Joins the outputs of `Parallel` along an axis; with no modules, joins a tuple of arrays.
+
+    Examples
+    --------
+    >>> from toolkit.layers import ReLU
+    >>> Concat(Identity(), ReLU()).forward([[-1.0, 2.0]])
+    array([[-1.,  2.,  0.,  2.]], dtype=float32)
+    """
+
+    def __init__(self, *modules: Module, axis: int = 1) -> None:
+        super().__init__(*modules)
+        self.axis = arguments.integer(self, "axis", axis)
+
+    def _part(self, modules: list[Module]) -> Module:
+        return Concat(*modules, axis=self.axis)
+
+    def symb_forward(self, x: Any) -> Symbol:
+        inputs = x if isinstance(x, tuple | list) else [x]
+        first, *rest = map(tensor, super().symb_forward(x) if len(self) else inputs)
+        message = f"expected an array with an axis {self.axis}, got shape {{0}}"
+        checks.require(first, -first.ndim <= self.axis < first.ndim, message)
+
+        def elsewhere(part: Symbol) -> list[Any]:
+            return [
+                n for axis, n in enumerate(checks.lengths(part)) if axis != self.axis % first.ndim
+            ]
+
+        message = f"expected shapes that differ only on axis {self.axis}, got {{1}} and {{0}}"
+        rest = [
+            checks.require(
+                part,
+                part.ndim == first.ndim and checks.equal(elsewhere(part), elsewhere(first)),
+                message,
+                first,
+            )
+            for part in rest
+        ]
+        return pt.concatenate([first, *rest], self.axis)
+
+    def extra_repr(self) -> str:
+        return f"axis={self.axis}"
+
+
+class Residual(Module):
+    """``module(x) + x``, or ``module(x) + shortcut(x)``. Further inputs go to `module`."""
+
+    def __init__(self, module: Module, shortcut: Module | None = None) -> None:
+        super().__init__()
+        self.module = require_module(self, "as the branch", module)
+        self.shortcut = (
+            None if shortcut is None else require_module(self, "as the shortcut", shortcut)
+        )
+
+    def symb_forward(self, x: Symbol, *others: Any, **named: Any) -> Symbol:
+        skipped = x if self.shortcut is None else self.shortcut(x)
+        message = (
+            "cannot add the branch's shape {0} and the shortcut's {1}; pass a shortcut that "
+            "makes them equal"
+        )
+        y, skipped = checks.require_same_shape(
+            tensor(self.module(x, *others, **named)), tensor(skipped), message
+        )
+        return y + skipped
+
+
+class Capture(Module):
+    """Returns a model's output and, from the same pass, a dict of named inner layers' outputs.
+
+    A layer that is called several times gives a tuple. The state dict is the model's own.
+
+    Examples
+    --------
+    >>> from toolkit.layers import ReLU, Tanh
+    >>> output, inner = Capture(Sequential(ReLU(), Tanh()), "0").forward([-1.0, 2.0])
+    >>> inner
+    {'0': array([0., 2.], dtype=float32)}
+    """
+
+    _unnamed = "model"
+
+    def __init__(self, model: Module, *names: str) -> None:
+        super().__init__()
+        self.model, self.names = require_module(self, "as the model", model), names
+        self._find()
+
+    def _find(self) -> dict[str, Module]:
+        modules = {path: member for path, member in walk(self.model) if isinstance(member, Module)}
+        for name in self.names:
+            if not isinstance(name, str) or name not in modules:
+                raise ValueError(
+                    f"{type(self).__name__}: the model has no layer {name!r}, only "
+                    f"{', '.join(filter(None, modules))}"
+                )
+        return {name: modules[name] for name in self.names}
+
+    def symb_forward(self, *inputs: Any, **named: Any) -> tuple[Any, dict[str, Any]]:
+        wanted = self._find()
+        with calling.listening(wanted.values()) as heard:
+            output = self.model(*inputs, **named)
+        inner = {}
+        for name, module in wanted.items():
+            if not (results := heard[id(module)]):
+                raise ValueError(f"the model did not call its layer {name!r}")
+            inner[name] = results[0] if len(results) == 1 else tuple(results)
+        return output, inner
+
+    def extra_repr(self) -> str:
+        return ", ".join(map(repr, (self.model, *self.names)))

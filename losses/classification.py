@@ -1,44 +1,28 @@
-"""Losses on classes. They take logits."""
-
-from typing import Any
+"""Losses over classes. Targets are labels or probabilities, told apart by their rank."""
 
 import numpy as np
 import pytensor.tensor as pt
+from numpy.typing import ArrayLike
 
 from toolkit import arguments
-from toolkit.loss import Loss
+from toolkit.loss import Loss, counted
+from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.graph import Symbol
 from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
+from toolkit.ops.take import Take
+
+SHAPES = (
+    "expected labels shaped like the logits less their class axis, or probabilities shaped like "
+    "the logits, got logits {0} and target {1}"
+)
 
 
-class CrossEntropy(Loss):
-    """The cross-entropy between ``softmax(output)`` and the target.
-
-    The target is either labels (whole numbers, shaped like the output less its class axis) or
-    probabilities (shaped like the output).
-
-    Parameters
-    ----------
-    axis : int
-        The class axis. Required above rank 2: 1 for images, -1 for sequences.
-    ignore_index : int
-        A label that gives no loss or gradient, and is not counted in the mean.
-    reduction : {"mean", "sum", "none"}
-
-    Examples
-    --------
-    >>> round(float(CrossEntropy().forward([[0.0, 0.0]], [1])), 4)
-    0.6931
-    """
-
-    def __init__(
-        self, *, axis: int | None = None, ignore_index: int = -100, reduction: str = "mean"
-    ) -> None:
+class _OverClasses(Loss):
+    def __init__(self, axis: int | None, reduction: str) -> None:
         super().__init__(reduction)
         self.axis = None if axis is None else arguments.integer(self, "axis", axis)
-        self.ignore_index = arguments.integer(self, "ignore_index", ignore_index)
 
     def _class_axis(self, output: Symbol) -> int:
         message = (
@@ -47,51 +31,168 @@ class CrossEntropy(Loss):
         )
         checks.require(output, self.axis is not None or output.ndim <= 2, message)
         axis = -1 if self.axis is None else self.axis
-        checks.require(
-            output,
-            -output.ndim <= axis < output.ndim,
-            f"expected logits with a class axis {axis}, got shape {{0}}",
-        )
+        message = f"expected logits with a class axis {axis}, got shape {{0}}"
+        checks.require(output, -output.ndim <= axis < output.ndim, message)
         return int(axis % output.ndim)
+
+    def _labelled(
+        self, output: Symbol, target: Symbol, ignore_index: int | None = None
+    ) -> tuple[Symbol, Symbol]:
+        """The output with its classes last, and int64 labels, of which the ignored ones are -1."""
+        axis, shape = self._class_axis(output), checks.lengths(output)
+        classes = shape.pop(axis)
+        output = checks.require(output, checks.equal(shape, checks.lengths(target)), SHAPES, target)
+        message = "expected whole labels from 0 to {1.last}, got {value}"
+        labels = checks.require_indices(target, classes, message, ignore_index)
+        if ignore_index is not None:
+            labels = pt.switch(pt.eq(labels, ignore_index), -1, labels)
+        return pt.moveaxis(output, axis, -1), labels
+
+
+def _is_label(x: Symbol, labels: Symbol) -> Symbol:
+    return pt.eq(pt.arange(checks.length(x, -1), dtype="int64"), labels[..., None])
+
+
+class NLL(_OverClasses):
+    """`CrossEntropy` for an output that already holds log-probabilities."""
+
+    label_smoothing = 0.0
+
+    def __init__(
+        self,
+        weight: ArrayLike | None = None,
+        *,
+        axis: int | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(axis, reduction)
+        self.ignore_index = arguments.integer(self, "ignore_index", ignore_index)
+        self.weight = weights_buffer(self, "weight", weight)
+        if self.weight is not None and self.weight.ndim != 1:
+            raise ValueError(
+                f"{type(self).__name__}: expected one weight for each class, got shape "
+                f"{np.shape(weight)}"
+            )
+
+    def _log_probabilities(self, x: Symbol) -> Symbol:
+        return x
+
+    def _surprise(self, x: Symbol, labels: Symbol) -> Symbol:
+        return pt.switch(_is_label(x, labels), -x, 0).sum(axis=-1)
+
+    def _with_weights(self, x: Symbol) -> tuple[Symbol, Symbol]:
+        if self.weight is None:
+            return x, 1
+        (count,) = self.weight.type.shape
+        message = (
+            f"expected {count} classes, one for each weight, got shape {{0}} with the classes last"
+        )
+        return checks.require_length(x, -1, count, message), self.weight
+
+    def _probability_axis(self, output: Symbol, target: Symbol) -> int | None:
+        return self._class_axis(output) if target.ndim == output.ndim else None
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        (output,), target, smoothing = floating(output), tensor(target), self.label_smoothing
+        if (axis := self._probability_axis(output, target)) is not None:
+            output, target = floating(output, target)
+            output, target = checks.require_same_shape(output, target, SHAPES)
+            target = probabilities(target, "probabilities", "; labels have no class axis")
+            x, weights = self._with_weights(pt.moveaxis(output, axis, -1))
+            target = (1 - smoothing) * pt.moveaxis(target, axis, -1) + smoothing / checks.length(
+                x, -1
+            )
+            return -weighted_log(weights * target, self._log_probabilities(x)).sum(axis=-1)
+
+        x, labels = self._labelled(output, target, self.ignore_index)
+        x, weights = self._with_weights(x)
+        values, shares = self._surprise(x, labels), (labels >= 0).astype(x.dtype)
+        if self.weight is not None:
+            shares *= Take(0)(weights, pt.maximum(labels, 0).ravel()).reshape(
+                checks.lengths(labels)
+            )
+            values *= shares
+        if smoothing:
+            spread = -(weights * self._log_probabilities(x)).mean(axis=-1)
+            values = (1 - smoothing) * values + smoothing * pt.switch(labels >= 0, spread, 0)
+        return counted(values, shares)
+
+
+class CrossEntropy(NLL):
+    """The cross-entropy between ``softmax(output)`` and the target.
+
+    The target is either labels (whole numbers, shaped like the output less its class axis) or
+    probabilities (shaped like the output).
+
+    Parameters
+    ----------
+    weight : one number for each class
+        With labels, the mean divides by the sum of their weights.
+    axis : int
+        The class axis. Required above rank 2: 1 for images, -1 for sequences.
+    ignore_index : int
+        A label that gives no loss or gradient, and is not counted in the mean.
+    reduction : {"mean", "sum", "none"}
+    label_smoothing : float
+        The share of the target that is spread evenly over the classes.
+
+    Examples
+    --------
+    >>> round(float(CrossEntropy().forward([[0.0, 0.0]], [1])), 4)
+    0.6931
+    """
+
+    def __init__(
+        self,
+        weight: ArrayLike | None = None,
+        *,
+        axis: int | None = None,
+        ignore_index: int = -100,
+        reduction: str = "mean",
+        label_smoothing: float = 0.0,
+    ) -> None:
+        super().__init__(weight, axis=axis, ignore_index=ignore_index, reduction=reduction)
+        self.label_smoothing = arguments.number(self, "label_smoothing", label_smoothing, 0, 1)
+
+    def _log_probabilities(self, x: Symbol) -> Symbol:
+        return LogSoftmax()(x)
+
+    def _surprise(self, x: Symbol, labels: Symbol) -> Symbol:
+        return SoftmaxCrossEntropy()(x, labels)[0]
+
+
+class Hinge(_OverClasses):
+    """The margin loss of support vector machines.
+
+    For a target shaped like the output, holding 1 for yes and -1 or 0 for no, it is
+    ``max(0, margin - sign * output)``. For labels, it is ``max(0, margin - output[label] +
+    output[c])`` summed over the other classes c and divided by the number of classes, as in
+    PyTorch's MultiMarginLoss. `axis` is as for `CrossEntropy`.
+    """
+
+    def __init__(
+        self, margin: float = 1.0, *, axis: int | None = None, reduction: str = "mean"
+    ) -> None:
+        super().__init__(axis, reduction)
+        self.margin = arguments.number(self, "margin", margin)
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         (output,), target = floating(output), tensor(target)
-        axis = self._class_axis(output)
-        message = (
-            "expected labels shaped like the logits less their class axis, or probabilities "
-            "shaped like the logits, "
-            "got logits {0} and target {1}"
-        )
         if target.ndim == output.ndim:
-            output, target = floating(output, target)
-            output, target = checks.require_same_shape(output, target, message)
+            output, target = paired(output, target)
+            is_binary = pt.eq(abs(target), 1) | pt.eq(target, 0)
             target = checks.require(
-                target,
-                (target >= 0) & (target <= 1),
-                "expected probabilities in a target of shape {0}, got {value}; labels have no "
-                "class axis",
+                target, is_binary, "expected a target of 1, -1 or 0, got {value}"
             )
-            log_p, target = (
-                LogSoftmax()(pt.moveaxis(output, axis, -1)),
-                pt.moveaxis(target, axis, -1),
-            )
-            return -(target * pt.switch(pt.isinf(log_p) & pt.eq(target, 0), 0, log_p)).sum(axis=-1)
-        shape = checks.lengths(output)
-        classes = shape.pop(axis)
-        output = checks.require(
-            output, checks.equal(shape, checks.lengths(target)), message, target
+            shortfall = self.margin - pt.switch(target > 0, output, -output)
+            return pt.switch(shortfall <= 0, 0, shortfall)
+        x, labels = self._labelled(output, target)
+        message = (
+            "expected two classes or more, got shape {0}; for a binary target, give it the "
+            "output's shape"
         )
-        labels = checks.require_indices(
-            target,
-            classes,
-            "expected whole labels from 0 to {1.last}, got {value}",
-            self.ignore_index,
-        )
-        labels = pt.switch(pt.eq(labels, self.ignore_index), -1, labels)
-        return SoftmaxCrossEntropy()(pt.moveaxis(output, axis, -1), labels, return_list=True)[0]
-
-    def _count(self, values: Symbol, *inputs: Any, **named: Any) -> Symbol:
-        target = tensor(named["target"] if "target" in named else inputs[1])
-        if target.ndim > values.ndim:
-            return values.size
-        return pt.neq(target, np.int64(self.ignore_index)).astype(values.dtype).sum()
+        x = checks.require(x, checks.length(x, -1) > 1, message)
+        is_label = _is_label(x, labels)
+        shortfall = self.margin - pt.switch(is_label, x, 0).sum(axis=-1, keepdims=True) + x
+        return pt.switch(is_label | (shortfall <= 0), 0, shortfall).mean(axis=-1)

@@ -1,15 +1,15 @@
-"""Losses on real-valued targets."""
+"""Losses on real-valued targets. Output and target must have one shape."""
 
 import pytensor.tensor as pt
 
+from toolkit import arguments
 from toolkit.loss import Loss
-from toolkit.operands import floating, tensor
-from toolkit.ops import checks
+from toolkit.losses._common import paired
 from toolkit.ops.graph import Symbol
 
 
 class MSE(Loss):
-    """The squared error. Output and target must have one shape: nothing is broadcast.
+    """The squared error.
 
     Examples
     --------
@@ -18,7 +18,24 @@ class MSE(Loss):
     """
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
-        output, target = floating(output, tensor(target))
-        message = "expected output and target of one shape, got {0} and {1}"
-        output, target = checks.require_same_shape(output, target, message)
-        return pt.square(output - target)
+        return pt.square(pt.sub(*paired(output, target)))
+
+
+class L1(Loss):
+    """The absolute error."""
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        return abs(pt.sub(*paired(output, target)))
+
+
+class Huber(Loss):
+    """Half the squared error up to `delta`, and linear beyond it."""
+
+    def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.delta = arguments.number(self, "delta", delta, 1e-30)
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        error = pt.sub(*paired(output, target))
+        linear = self.delta * (abs(error) - self.delta / 2)
+        return pt.switch(abs(error) < self.delta, error * error / 2, linear)

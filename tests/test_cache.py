@@ -1,3 +1,4 @@
+import argparse
 import gc
 import weakref
 from dataclasses import dataclass
@@ -134,3 +135,41 @@ def test_a_dropped_model_is_freed():
     del model
     gc.collect()
     assert weight() is None
+
+
+class Plain:
+    def __init__(self):
+        self.shift = 0.0
+
+
+@pytest.mark.parametrize("make", [Plain, lambda: argparse.Namespace(shift=0.0)])
+def test_settings_objects_are_watched(make):
+    model = Changing()
+    model.config = make()
+    assert model(1.0) == 1
+    model.config.shift = 2.0
+    assert model(1.0) == 3
+
+
+def test_class_attributes_and_the_order_of_dicts_are_watched():
+    class Model(tk.Module):
+        factor = 1
+
+        def symb_forward(self, x):
+            for step in self.steps.values():
+                x = step(x)
+            return x * self.factor
+
+    model = Model()
+    model.steps = {"double": Apply(lambda x: 2 * x), "increment": Apply(lambda x: x + 1)}
+    assert model(1.0) == 3
+    model.steps["double"] = model.steps.pop("double")
+    assert model(1.0) == 4
+    Model.factor = 2
+    assert model(1.0) == 8
+
+
+def test_symbols_kept_in_a_list_are_forgotten():
+    model = Apply(lambda x: model.seen.append(x * 2) or sum(model.seen))
+    model.seen = []
+    assert [model(1.0), model([1.0])[0], model.seen] == [2, 2, []]

@@ -282,7 +282,7 @@ def test_mistakes_in_a_subclass_are_named():
 
     with pytest.raises(TypeError, match="overrides forward; rename it to symb_forward"):
         Torchlike().accumulate_gradients([1.0], [1.0], losses.MSE())
-    with pytest.raises(TypeError, match=r"Sequential\.0 \(Apply\): `if`.*pt\.switch"):
+    with pytest.raises(TypeError, match=r"(?s)Sequential\.0 \(Apply\): .*`if`.*pt\.switch"):
         layers.Sequential(Apply(lambda x: x if x > 0 else -x)).forward(1.0)
     with pytest.raises(ValueError, match="neither an input nor a shared array"):
         Apply(lambda x: x + pt.fscalar("stray")).forward(1.0)

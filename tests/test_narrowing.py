@@ -1,4 +1,5 @@
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from support import Apply, assert_close, inner_product, normal
@@ -56,3 +57,18 @@ def test_an_explicit_cast_widens(backend):
 
 def test_a_float64_model_keeps_its_inputs_precision():
     assert layers.Identity().astype("float64").forward(0.1) == 0.1
+
+
+def test_integers_and_sums_can_be_widened_too(backend):
+    seconds = Apply(lambda t: t.astype("float64") - 1_700_000_000).forward([1_700_000_001])
+    assert seconds[0] == 1
+    assert Apply(lambda x: x.sum(dtype="float64")).forward([1e8, 1.0]) == 1e8 + 1
+
+
+def test_widening_inside_a_scan_gets_advice():
+    def step(row, h):
+        return row + h / np.sqrt(2)
+
+    model = Apply(lambda x: pytensor.scan(step, x, x[0], return_updates=False))
+    with pytest.raises(ValueError, match=r"add \.astype\(x\.dtype\)"):
+        model.forward(normal(3, 2))

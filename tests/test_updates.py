@@ -67,6 +67,6 @@ def test_an_update_of_another_shape_changes_nothing(backend):
 
     layer = Last()
     layer.last = tk.Buffer(np.zeros(3))
-    with pytest.raises(ValueError, match=r"\(4,\).*\(3,\)"):
+    with pytest.raises(ValueError, match=r"shape \(3,\) for last, got \(4,\)"):
         layer.accumulate_statistics(np.ones(4))
     assert layer.total.get_value() == 0

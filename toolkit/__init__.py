@@ -1,6 +1,6 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import layers, losses, optim, random
+from toolkit import init, layers, losses, optim, random
 from toolkit.loss import Loss
 from toolkit.module import Module
 from toolkit.random import seed
@@ -18,6 +18,7 @@ __all__ = [
     "TrainStep",
     "get_backend",
     "get_num_threads",
+    "init",
     "layers",
     "losses",
     "optim",

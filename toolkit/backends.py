@@ -1,7 +1,6 @@
 """Links programs with PyTensor's Numba, C or Python backend, and runs them on a model's arrays."""
 
 import pickletools
-import warnings
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -70,8 +69,7 @@ def _link(
             [*inputs, *given.values()], results, mode, on_unused_input="ignore", trust_input=True
         )
 
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+    with internals.without_blas_advice():
         function = _compile_with_numba(make) if backend == "numba" else make()
     return function, [np.ascontiguousarray(x.data) for x in large]
 

@@ -2,47 +2,97 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 from toolkit import tracing
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
+
+# For each listener, the results so far of the modules that it wants, by their ids.
+_listeners: ContextVar[tuple[dict[int, list[Any]], ...]] = ContextVar("listeners", default=())
+_running: ContextVar[Any] = ContextVar("running", default=None)
+
+
+def spreader(
+    function: Callable[..., Any], skip: int
+) -> Callable[[tuple[Any, ...], dict[str, Any]], Arguments]:
+    """Spreads a lone tuple or dict over the arguments of `function`, if it declares several.
+
+    A function of ``*inputs`` and ``**named`` alone is taken to pass them on, and gets them as they
+    are.
+    """
+    try:
+        declared = list(inspect.signature(function).parameters.values())[skip:]
+    except (TypeError, ValueError):
+        declared = []
+    positional = [p for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    has_rest = any(p.kind is p.VAR_POSITIONAL for p in declared)
+    has_any_name = any(p.kind is p.VAR_KEYWORD for p in declared)
+    passes_on = has_rest and has_any_name and not named
+    needs_several = sum(p.default is p.empty for p in positional) > 1
+
+    def spread(inputs: tuple[Any, ...], keywords: dict[str, Any]) -> Arguments:
+        if len(inputs) != 1 or passes_on or any(p.name in keywords for p in positional[1:2]):
+            return inputs, keywords
+        (nest,) = inputs
+        if isinstance(nest, tuple) and (len(positional) > 1 or has_rest):
+            return nest, keywords
+        if isinstance(nest, list) and needs_several:
+            return tuple(nest), keywords
+        if isinstance(nest, Mapping):
+            # With `(self, batch, mask=None)`, a dict that lacks "batch" is the batch.
+            fits = (
+                needs_several or named[0].name in nest
+                if len(named) > 1
+                else has_any_name and not named
+            )
+            if fits:
+                return (), {**nest, **keywords}
+        return inputs, keywords
+
+    return spread
+
+
+@contextmanager
+def listening(modules: Iterable[Any]) -> Iterator[dict[int, list[Any]]]:
+    """Collects the results of every call of some modules, by their ids."""
+    heard: dict[int, list[Any]] = {id(module): [] for module in modules}
+    token = _listeners.set((*_listeners.get(), heard))
+    try:
+        yield heard
+    finally:
+        _listeners.reset(token)
 
 
 def traced(method: Callable[..., Any]) -> Callable[..., Any]:
     """Wraps a `symb_forward`, so that calling it directly is the same as calling the module."""
     if getattr(method, "is_traced", False):
         return method
-    declared = list(inspect.signature(method).parameters.values())[1:]
-    positional = [p for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
-    named = [p for p in declared if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
-    kinds = {p.kind for p in declared}
-    takes_several = len(positional) > 1 or inspect.Parameter.VAR_POSITIONAL in kinds
-    needs_several = sum(p.default is p.empty for p in positional) > 1
-    takes_any_name = inspect.Parameter.VAR_KEYWORD in kinds
-
-    def spreads_by_name(nest: Mapping[Any, Any]) -> bool:
-        # With `(self, batch, mask=None)`, a dict that lacks "batch" is the batch.
-        if len(named) < 2 and not (takes_any_name and not named):
-            return False
-        return needs_several or not named or named[0].name in nest
+    spread = spreader(method, skip=1)
 
     @functools.wraps(method)
     def wrapper(self: Any, *inputs: Any, **keywords: Any) -> Any:
-        if len(inputs) == 1:
-            (nest,) = inputs
-            is_whole = len(positional) > 1 and positional[1].name in keywords
-            if is_whole:
-                pass
-            elif (isinstance(nest, tuple) and takes_several) or (
-                isinstance(nest, list) and needs_several
-            ):
-                inputs = tuple(nest)
-            elif isinstance(nest, Mapping) and spreads_by_name(nest):
-                inputs, keywords = (), {**nest, **keywords}
-        if trace := tracing.current():
-            return trace.run(self, method, inputs, keywords)
-        with tracing.located(type(self).__name__, None):
+        inputs, keywords = spread(inputs, keywords)
+        if _running.get() is self:  # a call of super()'s
             return method(self, *inputs, **keywords)
+        token = _running.set(self)
+        try:
+            if trace := tracing.current():
+                result = trace.run(self, method, inputs, keywords)
+            else:
+                with tracing.located(type(self).__name__, None):
+                    result = method(self, *inputs, **keywords)
+        finally:
+            _running.reset(token)
+        for heard in _listeners.get():
+            if id(self) in heard:
+                tracing.refuse_inside_scan("capture an output", "return it as part of the state")
+                heard[id(self)].append(result)
+        return result
 
     wrapper.is_traced = True  # type: ignore[attr-defined]
     return wrapper

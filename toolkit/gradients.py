@@ -1,4 +1,4 @@
-"""Differentiation, put off until the traced graph has been narrowed and stabilised."""
+"""Differentiation, put off until the traced graph has been narrowed."""
 
 import sys
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,11 @@ from typing import Any
 
 import pytensor
 from pytensor.graph.basic import Apply
-from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.op import Op
 
-from toolkit.ops import internals
 from toolkit.ops.graph import Symbol, nodes_of, rebuild, typed_like
 
-FRAMES_PER_NODE = 6  # that PyTensor's recursive `grad` may need
+FRAMES_PER_NODE = 6  # that PyTensor's recursive algorithms may need
 
 
 @dataclass(frozen=True)
@@ -32,44 +30,42 @@ def gradients(cost: Symbol, scale: Symbol, wrt: Sequence[Symbol]) -> list[Symbol
     return list(Differentiate().make_node(cost, scale, *wrt).outputs) if wrt else []
 
 
+def influences(outputs: Sequence[Symbol]) -> set[Symbol]:
+    """The variables that gradients of `outputs` reach: not those behind a stop, or only measured."""
+    reached = set(outputs)
+    for node in reversed(nodes_of(outputs)):
+        wanted = [y in reached for y in node.outputs]
+        if any(wanted):
+            find = getattr(node.op, "connection_pattern", None)
+            pattern = find(node) if find else [wanted] * node.nin
+            for x, row in zip(node.inputs, pattern, strict=True):
+                if any(a and b for a, b in zip(row, wanted, strict=True)):
+                    reached.add(x)
+    return reached
+
+
 @contextmanager
-def _room_to_recurse(frames: int) -> Iterator[None]:
+def room_to_recurse(roots: Sequence[Symbol]) -> Iterator[None]:
     limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(limit + frames)
+    sys.setrecursionlimit(limit + FRAMES_PER_NODE * len(nodes_of(roots)))
     try:
         yield
     finally:
         sys.setrecursionlimit(limit)
 
 
-def _expand(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
-    if not isinstance(node.op, Differentiate):
-        return None
-    cost, scale, *wrt = inputs
-    grads: Any = pytensor.grad(
-        None, wrt, known_grads={cost.copy(): scale.astype(cost.dtype)}, disconnected_inputs="ignore"
-    )
-    return [typed_like(g.astype(x.dtype), x) for g, x in zip(grads, wrt, strict=True)]
+def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
+    """Expands the placeholders. Returns the new roots, and the costs and gradients among their parts."""
+    found: list[Symbol] = []
 
+    def expand(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+        if not isinstance(node.op, Differentiate):
+            return None
+        cost, scale, *wrt = inputs
+        known = {cost.copy(): scale.astype(cost.dtype)}
+        grads: Any = pytensor.grad(None, wrt, known_grads=known, disconnected_inputs="ignore")
+        grads = [typed_like(g.astype(x.dtype), x) for g, x in zip(grads, wrt, strict=True)]
+        found.extend([cost, *grads])
+        return list(grads)
 
-def stabilize_and_differentiate(roots: Sequence[Symbol], returned: int) -> list[Symbol]:
-    """Stabilises the model's part of a graph, then expands the gradient placeholders.
-
-    The model's part computes the costs and the first `returned` roots. The rest, optimizer
-    arithmetic above all, is spared PyTensor's rewrites, whose time grows faster than the graph.
-    """
-    nodes = nodes_of(roots)
-    costs = [node.inputs[0] for node in nodes if isinstance(node.op, Differentiate)]
-    model: set[Symbol] = set()
-    for node in nodes_of([*roots[:returned], *costs]):
-        if not isinstance(node.op, Differentiate) and all(
-            x in model or not x.owner for x in node.inputs
-        ):
-            model.update(node.outputs)
-    used = [*roots, *(x for node in nodes if node.outputs[0] not in model for x in node.inputs)]
-    edge = [x for x in dict.fromkeys(used) if x in model]
-    with _room_to_recurse(FRAMES_PER_NODE * len(nodes)):
-        graph = FunctionGraph(outputs=edge, clone=True, copy_inputs=False, copy_orphans=False)
-        internals.stabilizer().rewrite(graph)
-        stable = [typed_like(new, old) for new, old in zip(graph.outputs, edge, strict=True)]
-        return rebuild(roots, _expand, dict(zip(edge, stable, strict=True)))
+    return rebuild(roots, expand), found

@@ -1,20 +1,32 @@
-"""Loss, the base class of every loss."""
+"""Loss, the base class of every loss, and sums of losses."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing
+from toolkit import arguments
 from toolkit.module import Module
+from toolkit.objective import LossFunction, loss_key, scalar_cost
 from toolkit.ops.graph import Symbol, is_symbol
 
-REDUCTIONS = ("mean", "sum", "none")
+
+def counted(values: Symbol, shares: Symbol) -> Symbol:
+    """Unreduced values whose mean divides by the sum of `shares`, not by their number."""
+    values = values.copy()
+    values.tag.shares = shares
+    return values
+
+
+def shares_of(values: Symbol) -> Symbol:
+    return pt.ones_like(values) * getattr(values.tag, "shares", 1)
 
 
 class Loss(Module):
     """A loss. Subclasses write ``symb_forward(output, target)``: a scalar, or unreduced values.
 
     Calling it on symbols gives the reduced loss as a symbol; `forward` evaluates it on arrays.
+    Losses can be added, and multiplied by a number or a scalar `Buffer`.
 
     Parameters
     ----------
@@ -22,10 +34,13 @@ class Loss(Module):
     """
 
     reduction = "mean"
+    reductions: tuple[str, ...] = ("mean", "sum", "none")
+
+    __array_ufunc__ = None  # so that a NumPy number times a loss comes to __rmul__
 
     def __init__(self, reduction: str = "mean") -> None:
         super().__init__()
-        self.reduction = arguments.one_of(self, "reduction", reduction, REDUCTIONS)
+        self.reduction = arguments.one_of(self, "reduction", reduction, self.reductions)
 
     def _symbolic(self, *inputs: Any, **named: Any) -> Symbol:
         values = self.symb_forward(*inputs, **named)
@@ -34,18 +49,50 @@ class Loss(Module):
                 f"expected a symbol from {type(self).__name__}.symb_forward, got "
                 f"{type(values).__name__}"
             )
-        reduction = arguments.one_of(self, "reduction", self.reduction, REDUCTIONS)
-        if reduction == "none" or values.ndim == 0:
+        reduction = arguments.one_of(self, "reduction", self.reduction, self.reductions)
+        if reduction == "none":
             return values
-        total = values.sum()
         if reduction == "sum":
-            return total
-        with tracing.located(type(self).__name__, tracing.current()):
-            return total / pt.maximum(self._count(values, *inputs, **named), 1)
+            return values.sum()
+        count = shares_of(values).sum() if hasattr(values.tag, "shares") else values.size
+        if reduction == "batchmean" and values.ndim:
+            count = count * values.shape[0] / values.size
+        return values.sum() / pt.switch(count > 0, count, 1)
 
-    def _count(self, values: Symbol, *inputs: Any, **named: Any) -> Symbol:
-        """What the mean divides by."""
-        return values.size
+    def __add__(self, other: LossFunction) -> "Loss":
+        return Terms([self, other], [1, 1])
+
+    def __radd__(self, other: Any) -> "Loss":
+        return self if isinstance(other, int) and other == 0 else Terms([other, self], [1, 1])
+
+    def __mul__(self, factor: Any) -> "Loss":
+        return Terms([self], [factor])
+
+    __rmul__ = __mul__
 
     def extra_repr(self) -> str:
         return f"reduction={self.reduction!r}"
+
+
+class Terms(Loss):
+    """A weighted sum of losses, which by default all get the whole output and target."""
+
+    def __init__(self, losses: Sequence[LossFunction], weights: Sequence[Any]) -> None:
+        super().__init__()
+        for loss in losses:
+            loss_key(loss)
+        self.losses = list(losses)
+        self.weights = [
+            w if is_symbol(w) and not w.ndim else arguments.number(self, "weight", w)
+            for w in weights
+        ]
+
+    def _operands(self, output: Any, target: Any) -> list[tuple[Any, Any]]:
+        return [(output, target)] * len(self.losses)
+
+    def symb_forward(self, output: Any = None, target: Any = None) -> Symbol:
+        terms = zip(self.losses, self.weights, self._operands(output, target), strict=True)
+        return pt.add(*(weight * scalar_cost(loss, *operands) for loss, weight, operands in terms))
+
+    def extra_repr(self) -> str:
+        return f"weights={self.weights}"

@@ -1,7 +1,10 @@
 """Finding what a module holds, and noticing when any of it has changed."""
 
+from argparse import Namespace
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
+from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,11 +16,28 @@ class Holder:
 
     __slots__ = ()
 
+    # An attribute that adds nothing to dotted names, so that a wrapper keeps the wrapped one's.
+    _unnamed: str | None = None
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    return value is None or isinstance(value, str | int | float | PurePath)
+
+
+def _is_record(value: Any) -> bool:
+    """Whether an object is a bag of settings, as opposed to a logger, say, or a data set."""
+    if not isinstance(getattr(value, "__dict__", None), dict) or callable(value):
+        return False
+    is_declared = isinstance(value, SimpleNamespace | Namespace) or is_dataclass(type(value))
+    return is_declared or (
+        not isinstance(value, dict | list | tuple) and all(map(_is_plain, vars(value).values()))
+    )
+
 
 def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
-    if isinstance(value, Holder | SimpleNamespace) or (
-        is_dataclass(type(value)) and hasattr(value, "__dict__")
-    ):
+    if isinstance(value, Holder) or _is_record(value):
         value = vars(value)
     if isinstance(value, dict):
         return value.items()
@@ -27,9 +47,12 @@ def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
 def walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Modules, containers and state under each dotted name they have, parents first."""
     entries = _entries(value)
-    if isinstance(value, set | frozenset) and any(isinstance(x, Holder | State) for x in value):
+    if isinstance(value, set | frozenset | deque) and any(
+        isinstance(x, Holder | State) for x in value
+    ):
         raise TypeError(
-            f"{path}: a set gives its modules and parameters no names; use a list or dict"
+            f"{path}: modules and parameters are not found in a {type(value).__name__}; use a "
+            "list or dict"
         )
     if isinstance(value, State):
         yield path, value
@@ -37,7 +60,8 @@ def walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tu
         yield path, value
         for key, item in list(entries):
             if not isinstance(item, str | int | float):
-                yield from walk(item, f"{path}.{key}" if path else str(key), (*above, id(value)))
+                name = "" if isinstance(value, Holder) and key == value._unnamed else str(key)
+                yield from walk(item, ".".join(filter(None, (path, name))), (*above, id(value)))
 
 
 def named(root: Any, kind: type) -> list[tuple[str, Any]]:
@@ -50,14 +74,12 @@ def named(root: Any, kind: type) -> list[tuple[str, Any]]:
 
 
 def children(root: Holder) -> list[tuple[str, Any]]:
-    """The modules that `root` holds itself, not through another module."""
+    """The modules that `root` holds itself, under names of their own."""
     found: list[tuple[str, Any]] = []
-    for path, member in walk(root):
-        if (
-            path
-            and isinstance(member, Holder)
-            and not (found and path.startswith(found[-1][0] + "."))
-        ):
+    for path, member in walk(
+        {k: v for k, v in vars(root).items() if k != root._unnamed}, above=(id(root),)
+    ):
+        if isinstance(member, Holder) and not (found and f"{path}.".startswith(f"{found[-1][0]}.")):
             found.append((path, member))
     return found
 
@@ -85,13 +107,43 @@ def _compares_safely(value: Any) -> bool:
     return type(value) in (bool, int, float, str) or _has_identity_equality(value) or value is None
 
 
+class _Order:
+    """Equals a dict with the same keys in the same order, which dicts' own equality ignores."""
+
+    __slots__ = ("keys",)
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, mapping: Iterable[Any]) -> None:
+        self.keys = list(mapping)
+
+    def __eq__(self, other: Any) -> bool:
+        return self.keys == list(other)
+
+
 def _snapshot(container: Any) -> Any:
     def keep(value: Any) -> Any:
         return value if _compares_safely(value) else _Same(value)
 
-    if isinstance(container, dict):
-        return {key: keep(value) for key, value in container.items()}
-    return [keep(value) for value in container]
+    if isinstance(container, list):
+        return [keep(value) for value in container]
+    return {key: keep(value) for key, value in container.items()}
+
+
+def _class_settings(cls: type) -> Iterator[Any]:
+    """The namespaces of a user's classes that hold settings."""
+    for base in cls.__mro__:
+        settings = (value for key, value in vars(base).items() if not key.startswith("__"))
+        if not base.__module__.startswith("toolkit.") and any(map(_is_plain, settings)):
+            yield vars(base)
+
+
+def containers(root: Any) -> Iterator[tuple[str, Any]]:
+    """The lists and dicts, attribute dicts included, that hold all that an object holds."""
+    for path, member in walk(getattr(root, "__dict__", None), type(root).__name__, (id(root),)):
+        if isinstance(member, Parameter):
+            yield path, member.flags
+        elif not isinstance(member, State | tuple):
+            yield path, member if isinstance(member, dict | list) else vars(member)
 
 
 class Watch:
@@ -103,22 +155,23 @@ class Watch:
 
     def __init__(self, roots: Iterable[Any]) -> None:
         found: dict[int, tuple[str, Any]] = {}
+        roots = list(roots)
         for root in roots:
-            if id(getattr(root, "__dict__", None)) in found:
-                continue
-            for path, member in walk(
-                getattr(root, "__dict__", None), type(root).__name__, (id(root),)
-            ):
-                if isinstance(member, Parameter):
-                    member = member.flags
-                elif isinstance(member, State | tuple):
-                    continue
-                elif not isinstance(member, dict | list):
-                    member = vars(member)
-                found.setdefault(id(member), (path, member))
+            if id(getattr(root, "__dict__", None)) not in found:
+                found.update((id(item), (path, item)) for path, item in containers(root))
         self._paths = [path for path, _ in found.values()]
         self._live = [container for _, container in found.values()]
+        for cls in dict.fromkeys(type(root) for root in roots if isinstance(root, Holder)):
+            for namespace in _class_settings(cls):
+                self._paths.append(cls.__name__)
+                self._live.append(namespace)
         self._then = [_snapshot(container) for container in self._live]
+        # A loop over a dict of modules depends on its order. Attribute dicts are not looped over.
+        own = {id(getattr(root, "__dict__", None)) for root in roots}
+        dicts = [d for d in self._live if isinstance(d, dict) and "training_mode" not in d]
+        ordered = [d for d in dicts if id(d) not in own]
+        self._live += ordered
+        self._then += map(_Order, ordered)
 
     def is_current(self) -> bool:
         try:
@@ -129,7 +182,7 @@ class Watch:
     def changed_values(self) -> list[str]:
         """The names of attributes that now hold other numbers or arrays."""
         names = []
-        for path, then, live in zip(self._paths, self._then, self._live, strict=True):
+        for path, then, live in zip(self._paths, self._then, self._live, strict=False):
             for key, old in then.items() if isinstance(then, dict) else ():
                 new = live.get(key)
                 is_value = type(new) in (int, float) or hasattr(new, "__array__")

@@ -16,7 +16,7 @@ from toolkit.calling import traced
 from toolkit.gradients import gradients
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.members import Holder, Watch, children, named, walk
-from toolkit.objective import LossFunction, loss_key, reached, total_cost
+from toolkit.objective import LossFunction, loss_key, total_cost, trained_by
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Parameter, State
@@ -146,7 +146,7 @@ class Module(Holder):
         output = self._symbolic(data_in)
         cost = total_cost(trace, loss, output, data_tgt)
         parameters = self.parameters()
-        trained = reached(cost, parameters)
+        trained = trained_by(cost, loss, parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
             trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)
@@ -269,7 +269,13 @@ class Module(Holder):
 
         Unless `strict`, missing and unexpected keys are returned instead of refused.
         """
-        return weights.load(self, state, strict)
+        result = weights.load(self, state, strict)
+        for module in self.modules():
+            module._after_loading()
+        return result
+
+    def _after_loading(self) -> None:
+        pass
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(vars(self))

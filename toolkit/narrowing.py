@@ -1,18 +1,29 @@
 """Keeps float32 graphs float32.
 
 NumPy's promotion rules make ``x / np.sqrt(2)`` or ``x / x.shape[0]`` float64. This pass undoes that
-before differentiation. Only a cast from float32, or state declared float64, starts a wide part.
+before differentiation. Only a cast of data, or state declared float64, starts a wide part.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Container, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import Cast
 from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.shape import Shape, Shape_i
 
-from toolkit.ops.graph import Promotion, Symbol, is_float, is_tensor, reapply, rebuild, typed_like
+from toolkit.ops.graph import (
+    Promotion,
+    Symbol,
+    is_float,
+    is_tensor,
+    leaves_of,
+    nodes_of,
+    reapply,
+    rebuild,
+    typed_like,
+)
 
 
 def _is_double(x: Symbol) -> bool:
@@ -39,10 +50,14 @@ def _is_cast(node: Apply) -> bool:
     return isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Cast)
 
 
-def _widens_on_purpose(node: Apply) -> bool:
+def _widens_on_purpose(node: Apply, from_data: Container[Symbol]) -> bool:
     source = node.inputs[0]
+    if source not in from_data or not _is_double(node.outputs[0]) or _is_double(source):
+        return False
+    if isinstance(node.op, CAReduce):
+        return is_float(source)
     is_promotion = source.owner and isinstance(source.owner.op, Promotion)
-    return _is_cast(node) and _is_double(node.outputs[0]) and is_float(source) and not is_promotion
+    return _is_cast(node) and source.dtype != "bool" and not is_promotion
 
 
 def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
@@ -69,11 +84,16 @@ def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
 def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[Symbol]:
     """`outputs`, computed in float32 except where they derive from something wide on purpose."""
     wide = set(wide_leaves)
+    # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.
+    from_data = {x for x in leaves_of(outputs) if is_float(x) or not isinstance(x, Constant)}
+    for node in nodes_of(outputs):
+        if not isinstance(node.op, Shape | Shape_i) and not from_data.isdisjoint(node.inputs):
+            from_data.update(node.outputs)
 
     def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
         if not any(map(_is_double, (*node.inputs, *node.outputs))):
             return None
-        if _widens_on_purpose(node) or not wide.isdisjoint(node.inputs):
+        if _widens_on_purpose(node, from_data) or not wide.isdisjoint(node.inputs):
             wide.update(filter(_is_double, node.outputs))
             return _as_traced(node, inputs)
         return [

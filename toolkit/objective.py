@@ -7,10 +7,11 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
-from toolkit import tracing
-from toolkit.members import Holder
+from toolkit import arguments, tracing, tree
+from toolkit.gradients import influences
+from toolkit.members import Holder, named
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_symbol, leaves_of, nodes_of
+from toolkit.ops.graph import Symbol, is_symbol, nodes_of
 from toolkit.tracing import Trace
 from toolkit.variables import Parameter
 
@@ -47,8 +48,39 @@ def _refuse_outer_broadcast(cost: Symbol, output: Symbol, target: Symbol) -> Non
             sources.update(dict.fromkeys(node.outputs, set().union(*(s for _, s in found))))
 
 
+def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
+    """What a loss returns, checked to come from as many targets as outputs."""
+    is_pair = is_symbol(output) and is_symbol(target) and output.ndim and target.ndim
+    if is_pair:
+        same = checks.equal([checks.length(output, 0)], [checks.length(target, 0)])
+        message = "expected as many targets as outputs, got output {0} and target {1}"
+        output = checks.require(output, same, message, target)
+    cost = loss(output, target)
+    if not is_symbol(cost):
+        raise TypeError(
+            f"expected a symbolic cost, got {type(cost).__name__}; is a return missing?"
+        )
+    if is_pair:
+        _refuse_outer_broadcast(cost, output, target)
+    return cost
+
+
+def scalar_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
+    cost = checked_cost(loss, output, target)
+    if cost.ndim and getattr(loss, "reduction", None) == "none":
+        raise ValueError("gradients and sums need a scalar cost; use reduction='mean' or 'sum'")
+    return cost.mean()
+
+
+def _not_empty(path: tree.Path, output: Any) -> Any:
+    if not is_symbol(output) or not output.ndim:
+        return output
+    message = "the batch is empty: the output has shape {0}"
+    return checks.require(output, checks.length(output, 0) > 0, message)
+
+
 def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Symbol:
-    """The scalar to minimise, checked to come from a batch that has as many targets as outputs."""
+    """The scalar to minimise: the loss, and every term that a module added."""
     trace.watch(loss)
     trace.watch(getattr(loss, "__self__", None))
     name = (
@@ -56,29 +88,30 @@ def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Sy
         if isinstance(loss, Holder)
         else f"loss {getattr(loss, '__name__', loss)}"
     )
-    is_pair = is_symbol(output) and is_symbol(target) and output.ndim and target.ndim
     with tracing.located(name, trace):
-        if is_symbol(output) and output.ndim:
-            output = checks.require(
-                output, checks.length(output, 0) > 0, "the batch is empty: the output has shape {0}"
-            )
-        if is_pair:
-            same = checks.equal([checks.length(output, 0)], [checks.length(target, 0)])
-            message = "expected as many targets as outputs, got output {0} and target {1}"
-            output = checks.require(output, same, message, target)
-        cost = loss(output, target)
-        if not is_symbol(cost):
-            raise TypeError(
-                f"expected a symbolic cost, got {type(cost).__name__}; is a return missing?"
-            )
-        if is_pair:
-            _refuse_outer_broadcast(cost, output, target)
-        if cost.ndim and getattr(loss, "reduction", None) == "none":
-            raise ValueError("gradients need a scalar cost; use reduction='mean' or 'sum'")
-    return pt.add(*(term.mean() for term in (cost, *trace.extra_losses)))
+        cost = scalar_cost(loss, tree.map_with_paths(_not_empty, output), target)
+    return pt.add(cost, *(term.mean() for term in trace.extra_losses))
 
 
 def reached(cost: Symbol, parameters: Sequence[Parameter]) -> list[Parameter]:
-    """Those trainable `parameters` on which `cost` depends."""
-    used = {id(internals.storage_of(x)) for x in leaves_of([cost]) if isinstance(x, SharedVariable)}
+    """Those trainable `parameters` that the gradient of `cost` reaches."""
+    if not parameters:
+        return []
+    used = {
+        id(internals.storage_of(x)) for x in influences([cost]) if isinstance(x, SharedVariable)
+    }
     return [p for p in parameters if p.trainable and id(internals.storage_of(p)) in used]
+
+
+def trained_by(
+    cost: Symbol, loss: LossFunction, parameters: Sequence[Parameter]
+) -> list[Parameter]:
+    """Those of a model's `parameters` that `cost` trains."""
+    own = set(parameters)
+    if strays := reached(cost, [p for _, p in named(loss, Parameter) if p not in own]):
+        arguments.warn(
+            f"{type(loss).__name__} holds {len(strays)} parameters that are not the model's, so "
+            "they "
+            "are not trained; make the loss an attribute of the model, or freeze() them"
+        )
+    return reached(cost, parameters)

@@ -23,3 +23,13 @@ def floating(*values: Any) -> list[Symbol]:
     if trace and not any(map(is_float, symbols)):
         symbols[0] = symbols[0].astype(trace.dtype)
     return promote(*symbols)
+
+
+def on_axis(vector: Symbol, axis: int, rank: int) -> Symbol:
+    """A vector, shaped to broadcast along one axis of an array of that rank."""
+    return vector.dimshuffle([0 if i == axis % rank else "x" for i in range(rank)])
+
+
+def double(x: Any) -> Symbol:
+    """A number as a float64 that stays so in a float32 model, for exact positions."""
+    return pt.as_tensor_variable(x) * pt.ones((), "float32").astype("float64")

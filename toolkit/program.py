@@ -11,8 +11,8 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType, random_generator_type
 
-from toolkit import random
-from toolkit.gradients import stabilize_and_differentiate
+from toolkit import random, safety
+from toolkit.gradients import differentiate, room_to_recurse
 from toolkit.narrowing import narrow
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
@@ -114,7 +114,12 @@ class TracedGraph:
                 roots,
                 [new for new, old in pairs if isinstance(old, State) and old.dtype == "float64"],
             )
-        roots = stabilize_and_differentiate(roots, len(self.outputs))
+        is_fragile = safety.needs_stabilising(roots)
+        with room_to_recurse(roots):
+            roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))
+            if is_fragile:
+                roots = safety.stabilise(roots, [*roots[: len(self.outputs)], *model])
+        roots = rebuild(roots, safety.check_indices)
         values = zip(self.updates, roots[len(self.outputs) :], strict=True)
         updates = {given[x]: value.astype(x.dtype) for x, value in values}
         shapes = {

@@ -3,22 +3,27 @@
 Every draw is fresh on each call and at each use, and is the same on every backend.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import arguments, tracing
+from toolkit.ops import internals
 from toolkit.ops.checks import lengths
 from toolkit.ops.graph import Symbol, is_symbol
-from toolkit.ops.random import Uniform
+from toolkit.ops.random import Uniform, derived_stream
 from toolkit.variables import Buffer
 
 __all__ = ["bernoulli", "categorical", "normal", "uniform"]
 
 # The seed, and the number of calls that have drawn from it. Compiled functions count themselves.
 STREAM = Buffer(np.zeros(2, "uint64"), name="random stream")
+
+_steps: ContextVar[tuple[Symbol, ...]] = ContextVar("steps", default=())
 
 _host = np.random.default_rng()
 
@@ -59,11 +64,26 @@ def uniform_like(like: Symbol) -> Symbol:
             "cannot draw random numbers outside the toolkit's own compiled calls, where they would "
             "never change; call eval() to switch dropout off"
         )
-    tracing.refuse_inside_scan(
-        "draw random numbers", "draw them all before it and pass them in as a sequence"
-    )
+    if internals.scan_depth() > len(_steps.get()):
+        raise ValueError(
+            "cannot draw random numbers inside a scan, where they would repeat; use "
+            "layers.Recurrent, or draw them all before it and pass them in as a sequence"
+        )
+    stream: Symbol = STREAM
+    for step in _steps.get():
+        stream = derived_stream(stream, step)
     trace.draws += 1
-    return Uniform(trace.draws)(like, STREAM)
+    return Uniform(trace.draws)(like, stream)
+
+
+@contextmanager
+def at_step(step: Symbol) -> Iterator[None]:
+    """Inside a scan's step function, makes draws differ with the symbolic number of the step."""
+    token = _steps.set((*_steps.get(), step))
+    try:
+        yield
+    finally:
+        _steps.reset(token)
 
 
 def _unit(shape: Any) -> Symbol:

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
 from toolkit.module import Module
-from toolkit.objective import LossFunction, loss_key, reached, total_cost
+from toolkit.objective import LossFunction, loss_key, total_cost, trained_by
 from toolkit.ops.graph import Symbol
 from toolkit.tracing import Purpose, Trace
 
@@ -43,7 +43,7 @@ class TrainStep:
 
     def _build(self, trace: Trace, data_in: Any, data_tgt: Any) -> Symbol:
         cost = total_cost(trace, self.loss, self.model(data_in), data_tgt)
-        trained = reached(cost, self.model.parameters())
+        trained = trained_by(cost, self.loss, self.model.parameters())
         grads = gradients(cost, pt.constant(1, dtype=trace.dtype), trained)
         self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)))
         return cost

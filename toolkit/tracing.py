@@ -1,5 +1,6 @@
 """The context in which `symb_forward` runs. It collects all that is not a return value."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -11,8 +12,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
 from toolkit import arguments, diagnosis, tree
-from toolkit.members import Holder, named
-from toolkit.ops import internals
+from toolkit.members import Holder, containers, named
+from toolkit.ops import checks, internals
 from toolkit.ops.checks import UnmetRequirementError
 from toolkit.ops.graph import Symbol, is_symbol, nodes_of
 
@@ -40,10 +41,10 @@ class Trace:
         self._root = root
         self._paths = {id(module): path for path, module in named(root, Holder)}
         self._stack: list[Any] = []
+        self._offered: dict[Symbol, Symbol] = {}
         self._conflicts: set[Symbol] = set()
-        self._attributes = {
-            id(module): (module, dict(vars(module))) for _, module in named(root, Holder)
-        }
+        self._before: dict[int, tuple[Any, Any]] = {}
+        self._remember(root)
 
     def name_of(self, module: object) -> str:
         path = self._paths.get(id(module))
@@ -77,14 +78,13 @@ class Trace:
             variable, value = pair[0], pt.as_tensor_variable(pair[1])
             names = [path for path, member in named(module, SharedVariable) if member is variable]
             label = names[0] if names else str(variable)
-            if value.ndim != variable.ndim:
-                raise ValueError(
-                    f"expected an update of rank {variable.ndim} for {label}, got rank {value.ndim}"
-                )
-            if variable not in self.updates:
-                self.update(variable, value)
+            if variable not in self._offered:
+                self._offered[variable] = value
+                same = checks.equal(checks.lengths(value), checks.lengths(variable))
+                message = f"expected an update of shape {{1}} for {label}, got {{0}}"
+                self.update(variable, checks.require(value, same, message, variable))
             elif variable not in self._conflicts and not equal_computations(
-                [value], [self.updates[variable]]
+                [value], [self._offered[variable]]
             ):
                 self._conflicts.add(variable)
                 arguments.warn(
@@ -107,10 +107,8 @@ class Trace:
         keywords: dict[str, Any],
     ) -> Any:
         """Calls a symbolic method of `module`, and keeps track of what belongs to whom."""
-        if self._stack and self._stack[-1] is module:  # a call of super()'s
-            return method(module, *inputs, **keywords)
         self.watch(module)
-        self._attributes.setdefault(id(module), (module, dict(vars(module))))
+        self._remember(module)
         self._attribute((inputs, keywords))
         self._stack.append(module)
         try:
@@ -124,10 +122,18 @@ class Trace:
             self._stack.pop()
         return result
 
+    def _remember(self, module: Any) -> None:
+        if id(vars(module)) not in self._before:
+            for _, container in containers(module):
+                self._before.setdefault(id(container), (container, container.copy()))
+
     def forget_stashed_symbols(self) -> None:
         """Undoes ``self.x = symbol``, which would look like a change and would not pickle."""
-        for module, before in self._attributes.values():
-            now = vars(module)
+        for now, before in reversed(self._before.values()):
+            if isinstance(now, list):
+                if _is_stash(now):
+                    now[:] = before
+                continue
             for key, value in list(now.items()):
                 if value is not before.get(key) and _is_stash(value):
                     if key in before:
@@ -162,8 +168,28 @@ def active(trace: Trace) -> Iterator[None]:
 
 
 def refuse_inside_scan(action: str, remedy: str) -> None:
-    if internals.inside_scan():
+    if internals.scan_depth():
         raise ValueError(f"cannot {action} inside a scan; {remedy}")
+
+
+# What to do about some of PyTensor's own errors.
+_ADVICE = (
+    (
+        r"Variable.*(?i:boolean)",
+        "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use "
+        "pt.switch, & and |.",
+    ),
+    (
+        r"Variable cannot be converted to Python (integer|float)",
+        "Numbers among the inputs become symbolic arrays; keep one that shapes the graph in an "
+        "attribute.",
+    ),
+    (
+        r"(?s)float32.*float64|float64.*float32",
+        "A constant has made an expression float64 where the dtype is fixed, as in scan and "
+        "ifelse; add .astype(x.dtype) to it.",
+    ),
+)
 
 
 @contextmanager
@@ -179,11 +205,9 @@ def located(name: str, trace: Trace | None) -> Iterator[None]:
             values = diagnosis.evaluate(error.shown, trace.inputs, trace.origins, name)
             if all(x in values for x in error.shown):
                 text = error.restate([values[x].shape for x in error.shown])
-        if "boolean" in text.lower() and isinstance(error, TypeError) and "Variable" in text:
-            text = (
-                "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use "
-                "pt.switch, & and |"
-            )
+        text = next(
+            (f"{text}\n{advice}" for sign, advice in _ADVICE if re.search(sign, text)), text
+        )
         if type(error) in (ValueError, UnmetRequirementError, IndexError):
             raise diagnosis.LocatedValueError(f"{name}: {text}") from error
         if type(error) is TypeError:

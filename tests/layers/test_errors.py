@@ -18,7 +18,7 @@ from toolkit.layers import BatchNorm, Conv2d, Dropout, Flatten, Linear, MaxPool2
         ("Conv2d", (3, 4, 3), {"groups": 2}, "groups to divide"),
         ("Conv2d", (3, 4, (3, 3, 3)), {}, "one integer or 2 for kernel_size"),
         ("Conv2d", (3, 4, 3), {"padding": -1}, "padding of at least 0"),
-        ("Conv2d", (3, 4, 3), {"padding": "Same"}, "one of 'valid', 'same'"),
+        ("Conv2d", (3, 4, 3), {"padding": "Same"}, "one of 'valid', 'same', 'full'"),
         ("Conv2d", (3, 4, 3), {"padding": "same", "stride": 2}, "needs stride 1"),
         ("MaxPool2d", (2,), {"padding": 2}, "at most half"),
         ("AvgPool2d", (2, 0), {}, "stride of at least 1"),

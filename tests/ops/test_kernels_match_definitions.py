@@ -7,12 +7,14 @@ from support import Apply, assert_close, gradients, inner_product
 
 import toolkit as tk
 from toolkit.kernels import plan
-from toolkit.ops.conv import Conv
+from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
-from toolkit.ops.norm import BatchNorm
+from toolkit.ops.norm import BatchNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
-from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
-from toolkit.ops.window import Sweep, Window
+from toolkit.ops.recurrent import KINDS, Recurrence
+from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
+from toolkit.ops.take import Take
+from toolkit.ops.window import AdaptiveSweep, Sweep, Window
 
 # Around the widths of vectors and tiles.
 SIZES = [1, 2, 3, 5, 7, 15, 16, 17, 31, 33, 50, 65]
@@ -46,7 +48,7 @@ def conv(rng):
     window = Window(tuple(sweeps))
     shapes = [
         image_shape(rng, sweeps, inputs * groups),
-        (outputs * groups, inputs, *window.size),
+        (outputs * groups, inputs, *(sweep.size for sweep in sweeps)),
         (outputs * groups,),
     ]
     return Conv(window, groups), shapes[: rng.integers(2, 4)]
@@ -116,6 +118,66 @@ def rearranging(rng):
     return function, [shape, shape]
 
 
+def conv_transpose(rng):
+    op, (x, weight, *_) = conv(rng)
+    (y,) = op.shapes(x, weight)
+    while min(ConvTranspose(op).shapes(y, weight)[0]) < 1:
+        y = (*y[:2], *(n + 1 for n in y[2:]))
+    return ConvTranspose(op), [y, weight]
+
+
+def adaptive_pool(rng):
+    sweeps = [AdaptiveSweep(int(n)) for n in rng.integers(1, 7, rng.integers(1, 4))]
+    op = (MaxPool, AveragePool)[rng.integers(2)](Window(tuple(sweeps)))
+    return lambda x: op(x, return_list=True)[0], [image_shape(rng, sweeps, *sizes(rng, 1))]
+
+
+def standardize(rng):
+    op = Standardize(1e-3, bool(rng.integers(2)))
+    return lambda x: op(x)[0], [(*sizes(rng, rng.integers(3)), *sizes(rng, 1, [*SIZES[2:], 1100]))]
+
+
+def softmax(rng):
+    shape = tuple(sizes(rng, rng.integers(1, 4)))
+    mask = np.where(rng.random(shape) < 0.5, -np.inf, 0).astype("float32")
+    return lambda x: Softmax(may_be_empty=True)(x + mask), [shape]
+
+
+def take(rng):
+    shape = tuple(sizes(rng, rng.integers(1, 4)))
+    axis = int(rng.integers(len(shape)))
+    indices = rng.integers(shape[axis], size=sizes(rng, 1))
+    return lambda x: Take(axis)(x, indices), [shape]
+
+
+def maximum(rng):
+    shape = tuple(sizes(rng, rng.integers(1, 4)))
+    axes = tuple(axis for axis in range(len(shape)) if rng.random() < 0.5) or None
+    return lambda x: x.max(axes), [shape]
+
+
+def recurrence(rng):
+    kind, (batch, hidden), steps = (
+        str(rng.choice(list(KINDS))),
+        sizes(rng, 2),
+        int(rng.integers(1, 6)),
+    )
+    op, wide = Recurrence(kind, bool(rng.integers(2))), KINDS[kind].gates * hidden
+    lengths = rng.integers(steps + 1, size=batch)
+
+    def function(x, h, c, weight, bias):
+        outputs = op(x, h, c, weight / np.float32(hidden**0.5), bias, lengths)
+        return pt.concatenate([y.ravel() for y in outputs[:3]])
+
+    return function, [
+        (batch, steps, wide),
+        (batch, hidden),
+        (batch, hidden),
+        (wide, hidden),
+        (wide,),
+    ]
+
+
 def scrambled(rng, shape):
     """An array, and how to view it in `shape` with permuted, stepped or reversed strides."""
     if rng.random() < 0.3:
@@ -127,6 +189,7 @@ def scrambled(rng, shape):
 
 
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
+CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum, recurrence]
 CASES += [matmul, total, broadcasting, rearranging]
 
 

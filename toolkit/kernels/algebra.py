@@ -1,4 +1,4 @@
-"""Plans the two kernels that everything linear is made of: sums and contractions."""
+"""Plans reductions, and the contraction that everything linear is made of."""
 
 import ctypes
 from collections.abc import Collection
@@ -19,7 +19,17 @@ FEW_RESULTS = 256
 
 
 def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
-    """``x.sum(axes)``, in the order in which `x` lies in memory where that is possible."""
+    return _reduce(plan, "sum", x, axes)
+
+
+def maximum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
+    if any(x.shape[axis] == 0 for axis in axes):
+        raise ValueError(f"an empty axis of shape {x.shape} has no maximum")
+    return _reduce(plan, "maximum", x, axes)
+
+
+def _reduce(plan: Plan, name: str, x: Array, axes: Collection[int]) -> Array:
+    """Reduces in the order in which `x` lies in memory, where that is possible."""
     kept_shape = [length for axis, length in enumerate(x.shape) if axis not in axes]
     count = prod(x.shape[axis] for axis in axes)
     if count == 1:
@@ -32,9 +42,9 @@ def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
     terms = plan.dense(x.transpose(*ones, *outer, *summed, *inner))
     sizes = prod(x.shape[axis] for axis in outer), count, prod(x.shape[axis] for axis in inner)
 
-    function, tasks = build.kernel("reduce", "sum", x.dtype), plan.tasks(x.size)
+    function, tasks = build.kernel("reduce", name, x.dtype), plan.tasks(x.size)
     out = plan.empty([x.shape[axis] for axis in outer + inner], x.dtype)
-    if tasks > 1 and out.size <= FEW_RESULTS:
+    if 1 < tasks <= count and out.size <= FEW_RESULTS:
         parts = plan.empty((tasks, out.size), x.dtype)
         plan.call(function, [parts], [terms], [*sizes, True], tasks)
         plan.call(function, [out], [parts], [1, tasks, out.size, False])
@@ -45,16 +55,33 @@ def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
 
 
 @cache
-def _tile_shape(dtype: str) -> tuple[int, int]:
+def _tile_shape(dtype: str) -> tuple[int, ...]:
+    """A tile's rows and columns, and the lanes of a vector."""
     library = build.load(build.source_of("contract", dtype))
-    rows, columns = (ctypes.c_int64 * 2).in_dll(library, "tile_shape")
-    return rows, columns
+    return tuple((ctypes.c_int64 * 3).in_dll(library, "tile_shape"))
+
+
+def packed(plan: Plan, b: Array) -> Array:
+    """A matrix in the panels of tiles.h, for a kernel that multiplies by it many times."""
+    (depth, width), (_, panel, lanes) = b.shape, _tile_shape(b.dtype)
+    whole, rest = divmod(width, panel)
+    last_width = -(-rest // lanes) * lanes
+    out = plan.empty((depth * (whole * panel + last_width),), b.dtype)
+    if whole:
+        panels = b.take(slice(None), slice(whole * panel)).split(1, whole)
+        plan.assign(out.view(panels.shape, (panel, depth * panel, 1)), panels)
+    last = out.view((depth, last_width), (last_width, 1), depth * whole * panel)
+    plan.fill(last, 0)
+    plan.assign(
+        last.take(slice(None), slice(rest)), b.take(slice(None), slice(whole * panel, None))
+    )
+    return out
 
 
 def _divide(tasks: int, sizes: tuple[int, int, int, int], dtype: str) -> tuple[int, int, int, int]:
     """The parts of batch, m, k and n that leave the busiest of at most `tasks` the least work."""
     batch, m, k, n = sizes
-    rows, columns = _tile_shape(dtype)
+    rows, columns, _ = _tile_shape(dtype)
 
     def cost(parts: tuple[int, int, int, int]) -> float:
         grains = (1, rows, 1, columns)
@@ -106,6 +133,10 @@ def contract(
         plan.assign(c, start.view(c.shape, strides))
         return
 
+    if sizes[3] == 1 and batch_axes == 1 and sizes[0] > 1 and a.strides[0] == 1:
+        _contract_lanes(plan, c, a, b, k_axes, bias)
+        return
+
     parts = _divide(plan.tasks(prod(sizes) * MULTIPLY_COST), sizes, c.dtype)
     is_direct = parts[2] == 1 and merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
     out = c if is_direct else plan.empty((parts[2], *c.shape), c.dtype)
@@ -123,6 +154,26 @@ def contract(
     plan.call(build.kernel("contract", "contract", c.dtype), [out], reads, args, prod(parts))
     if not is_direct:
         plan.assign(c, sum_over(plan, out, [0]))
+
+
+def _contract_lanes(
+    plan: Plan, c: Array, a: Array, b: Array, k_axes: int, bias: Array | None
+) -> None:
+    """`contract` for one column and a dense batch axis: a depthwise convolution."""
+    m, k = slice(1, a.ndim - k_axes), slice(a.ndim - k_axes, None)
+    sizes = [a.shape[0], prod(a.shape[m]), prod(a.shape[k])]
+    b = plan.dense(b.moveaxis(0, -1))
+    tasks = plan.tasks(prod(sizes) / 4, max(sizes[1:]))
+    k_parts = tasks if sizes[2] > sizes[1] else 1
+    is_direct = k_parts == 1 and c.strides[0] == 1
+    out = c if is_direct else plan.empty((k_parts, *c.shape[1:], sizes[0]), c.dtype)
+    c_strides = c.strides[m] if is_direct else out.strides[m]
+    args = [*sizes, k_parts, bias is not None, *layouts(a.shape[m], a.strides[m])]
+    args += layouts(a.shape[k], a.strides[k]) + layouts(a.shape[m], c_strides)
+    reads = [a, b] if bias is None else [a, b, bias]
+    plan.call(build.kernel("depthwise", "contract_lanes", c.dtype), [out], reads, args, tasks)
+    if not is_direct:
+        plan.assign(c, sum_over(plan, out, [0]).moveaxis(-1, 0))
 
 
 def matmul(plan: Plan, a: Array, b: Array, bias: Array | None = None) -> Array:

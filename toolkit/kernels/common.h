@@ -18,6 +18,13 @@ typedef int64_t whole;
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* Before a loop: its iterations are independent, though an output may replace an input. */
+#ifdef __clang__
+#define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
 /* A kernel is a serial function. The runtime calls it once for each `task` below `tasks`, on as
  * many threads. `args` is a struct of 8-byte fields, filled in order by the Python side, which has
  * checked every shape. The result is 0, unless the kernel's job is to test values. */
@@ -105,6 +112,23 @@ INLINE real sum_lanes(vec v) {
     return total;
 }
 
+/* Runs of this many terms are summed in `real`, and the runs in double, so that the error does not
+ * grow with the count. */
+enum { RUN = 64 };
+
+/* The sum of x, or of x times y if there is a y. */
+INLINE real dot(const real *x, const real *y, i64 count) {
+    double total = 0;
+    for (i64 start = 0; start < count; start += RUN * LANES) {
+        vec run = {0};
+        for (i64 i = start; i < min(count, start + RUN * LANES); i += LANES)
+            run += load_some(x + i, count - i) * (y ? load_some(y + i, count - i) : splat(1));
+        total += sum_lanes(run);
+    }
+    return total;
+}
+INLINE real sum_row(const real *x, i64 count) { return dot(x, NULL, count); }
+
 /* ---- Strided layouts ---- */
 
 enum { MAX_RANK = 8 };
@@ -143,5 +167,17 @@ INLINE void advance(cursor *at, const layout *axes, i64 count) {
         at->offset += axes->stride[axis - 1] - axes->shape[axis] * axes->stride[axis];
         at->index[axis] = 0;
         at->index[axis - 1]++;
+    }
+}
+
+/* Writes the offsets of `left` elements from position `start` on. */
+static inline void tabulate(i64 *offsets, const layout *axes, i64 start, i64 left) {
+    cursor at;
+    seek(&at, axes, start);
+    i64 stride = axes->stride[axes->rank - 1];
+    for (i64 count; left > 0; left -= count, offsets += count) {
+        count = min(left, run_length(&at, axes));
+        for (i64 i = 0; i < count; i++) offsets[i] = at.offset + i * stride;
+        advance(&at, axes, count);
     }
 }

@@ -2,27 +2,16 @@
  *
  * Each of batch, m, k and n stands for several axes with any strides, so this one kernel is the
  * matrix product and, given a sliding-window view as `a`, every convolution and its gradients.
- * `a` is read where it lies, one broadcast element at a time, through tables of offsets. `b` is
- * packed, a block at a time, into panels of [depth][PANEL]. `c` and `bias` are dense along n. */
-#include "common.h"
-
-/* A tile of c lives in registers: 6 x 4 vectors where there are 32 registers, 6 x 2 where 16. */
-#if defined(__AVX512F__) || defined(__aarch64__)
-#define TILE_VECTORS 4
-#else
-#define TILE_VECTORS 2
-#endif
+ * `a` is read through tables of offsets, and `b` is packed a block at a time. `c` and `bias` are
+ * dense along n. */
+#include "tiles.h"
 
 enum {
-    TILE_ROWS = 6,
-    PANEL = TILE_VECTORS * LANES,
     ROW_BLOCK = 32 * TILE_ROWS,                 /* rows whose offsets are tabled at a time */
     MAX_DEPTH = 1024,                           /* a tile's rows of `a` then stay in L1 */
     MAX_WIDTH = 256,                            /* columns in a packed block */
     PACKED_SIZE = (384 << 10) / sizeof(real),   /* a packed block stays in L2 */
 };
-
-const i64 tile_shape[2] = {TILE_ROWS, PANEL}; /* for dividing the work */
 
 typedef struct {
     i64 batch, m, k, n;
@@ -33,17 +22,6 @@ typedef struct {
 } contract_args;
 
 static _Thread_local _Alignas(64) real packed_block[PACKED_SIZE];
-
-static void tabulate(i64 *offsets, const layout *axes, i64 start, i64 left) {
-    cursor at;
-    seek(&at, axes, start);
-    i64 stride = axes->stride[axes->rank - 1];
-    for (i64 count; left > 0; left -= count, offsets += count) {
-        count = min(left, run_length(&at, axes));
-        for (i64 i = 0; i < count; i++) offsets[i] = at.offset + i * stride;
-        advance(&at, axes, count);
-    }
-}
 
 static i64 offset_at(const layout *axes, i64 position) {
     cursor at;
@@ -126,9 +104,6 @@ static void pack_columns(real *to, i64 row, const block *from, i64 n) {
     pack_scattered(to, row, from, n, k);
 }
 
-/* The last panel is only as many vectors wide as it needs. */
-INLINE i64 panel_vectors(i64 columns) { return min(TILE_VECTORS, ceil_div(columns, LANES)); }
-
 static void pack(real *packed, const block *from, const contract_args *args) {
     for (i64 n = 0; n < from->width; n += LANES) {
         i64 panel = n / PANEL * PANEL, row = panel_vectors(from->width - panel) * LANES;
@@ -140,56 +115,6 @@ static void pack(real *packed, const block *from, const contract_args *args) {
 }
 
 /* ---- Multiplying ---- */
-
-typedef struct {
-    const real *a, *panel, *bias; /* bias may be NULL */
-    real *c;
-    const i64 *a_rows, *c_rows, *a_depths; /* offsets */
-    i64 rows, columns, depth, accumulate;
-} tile;
-
-INLINE void multiply(const tile *t, const int vectors) {
-    const real *a[TILE_ROWS], *b = t->panel;
-    vec sums[TILE_ROWS][TILE_VECTORS];
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        a[i] = t->a + t->a_rows[min(i, t->rows - 1)]; /* spare rows repeat the last */
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
-    }
-    for (const i64 *k = t->a_depths, *end = k + t->depth; k < end; k++, b += vectors * LANES) {
-#pragma GCC unroll 6
-        for (int i = 0; i < TILE_ROWS; i++) {
-            vec element = splat(a[i][*k]);
-#pragma GCC unroll 4
-            for (int j = 0; j < vectors; j++) sums[i][j] += element * load(b + j * LANES);
-        }
-    }
-    const i64 rows = t->rows, columns = t->columns;
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        if (i == rows) break;
-        real *c = t->c + t->c_rows[i];
-        const real *addend = t->accumulate ? c : t->bias;
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) {
-            i64 left = j < vectors - 1 ? LANES : columns - j * LANES;
-            if (addend) sums[i][j] += load_some(addend + j * LANES, left);
-            store_some(c + j * LANES, sums[i][j], left);
-        }
-    }
-}
-
-static __attribute__((noinline)) void multiply_tile(const tile *t) {
-    switch (panel_vectors(t->columns)) {
-    case 1: multiply(t, 1); break;
-#if TILE_VECTORS == 4
-    case 2: multiply(t, 2); break;
-    case 3: multiply(t, 3); break;
-#endif
-    default: multiply(t, TILE_VECTORS);
-    }
-}
 
 /* Multiplies the rows `m` by a packed block; `whole_block` is a tile as wide as that block. */
 static void multiply_block(const tile *whole_block, range m, const contract_args *args) {

@@ -75,6 +75,37 @@ INLINE float log1p_float32(float x) {
     return ((u == 1) | (u == __builtin_inff())) ? x : corrected;
 }
 
+INLINE float polynomial(float x, const float *coefficients, int count) {
+    float result = coefficients[count - 1];
+#pragma GCC unroll 16
+    for (int i = count - 2; i >= 0; i--) result = result * x + coefficients[i];
+    return result;
+}
+
+INLINE float erfc_float32(float x) {
+    /* The Chebyshev interpolant of exp(a^2) erfc(a) (a + 2) in (a - 2) / (a + 2), for a < 10.5. */
+    static const float scaled[] = {
+        1.0215827f, -0.687160965f, 0.279472539f, -0.0364350826f, -0.0215122431f,
+        0.00642893504f, 0.00307095855f, -0.000706247843f, -0.000555535732f, -6.82099549e-05f};
+    static const float exp_series[] = {1, 1, 1.f / 2, 1.f / 6, 1.f / 24};
+    float a = clamp(__builtin_fabsf(x), 0, 10.5f), inverse = 1 / (a + 2);
+    float high = from_bits(bits_of(a) & 0xfffff000); /* whose square is exact */
+    float gaussian = exp_float32(-high * high) * polynomial((high - a) * (high + a), exp_series, 5);
+    float tail = gaussian * (polynomial((a - 2) * inverse, scaled, 10) * inverse);
+    return x < 0 ? 2 - tail : tail;
+}
+
+INLINE float erf_float32(float x) {
+    /* The Chebyshev interpolant of erf(x) / x in x^2, for |x| < 1. */
+    static const float near_zero[] = {
+        1.12837917f, -0.376126267f, 0.112835947f, -0.026854212f, 0.00518908742f,
+        -0.00080168643f, 7.87587509e-05f};
+    float a = __builtin_fabsf(x), far = __builtin_copysignf(1 - erfc_float32(a), x);
+    return a < 1 ? x * polynomial(x * x, near_zero, 7) : far;
+}
+
+#define erf_float64 __builtin_erf
+#define erfc_float64 __builtin_erfc
 #define exp_float64 __builtin_exp
 #define expm1_float64 __builtin_expm1
 #define tanh_float64 __builtin_tanh
@@ -84,9 +115,11 @@ INLINE float log1p_float32(float x) {
 #if REAL_BYTES == 4
 #define exp_real exp_float32
 #define log_real log_float32
+#define tanh_real tanh_float32
 #else
 #define exp_real exp_float64
 #define log_real log_float64
+#define tanh_real tanh_float64
 #endif
 
 INLINE vec exp_vec(vec x) {

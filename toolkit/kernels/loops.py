@@ -19,18 +19,12 @@ C_TYPES = {
     **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
 }
 
-# The pragmas promise only that iterations are independent: an output may replace an input.
 _TEMPLATE = """\
 #include "functions.h"
 
 void loop(i64 count, void **operands) {{
     {setup}
-#ifdef __clang__
-#pragma clang loop vectorize(assume_safety)
-#else
-#pragma GCC ivdep
-#endif
-    for (i64 i = 0; i < count; i++) {{
+    INDEPENDENT for (i64 i = 0; i < count; i++) {{
         {body}
     }}
 }}

@@ -9,6 +9,7 @@ typedef struct {
     i64 images, channels;
     i64 in[AXES], out[AXES], size[AXES], stride[AXES], padding[AXES], dilation[AXES];
     i64 count_padding; /* whether an average's divisor includes the padding */
+    i64 adaptive;      /* whether the windows divide the input evenly; `size` is then a bound */
 } pool_args;
 
 /* One output position's window along one axis. */
@@ -19,6 +20,11 @@ typedef struct {
 } span;
 
 INLINE span span_at(const pool_args *p, int axis, i64 position) {
+    if (p->adaptive) {
+        i64 start = position * p->in[axis] / p->out[axis];
+        i64 taps = ceil_div((position + 1) * p->in[axis], p->out[axis]) - start;
+        return (span){start, 0, taps, taps};
+    }
     i64 origin = position * p->stride[axis] - p->padding[axis], step = p->dilation[axis];
     span s = {origin, 0, p->size[axis], p->size[axis]};
     while (origin + s.first * step < 0) s.first++;

@@ -34,6 +34,9 @@ class KernelOp(Op):
     # Inputs of which only the shape is read.
     shape_only: ClassVar[slice] = slice(0)
 
+    # How many outputs, from the first on, `backward` gets a cotangent for.
+    cotangents = 1
+
     def definition(self, *inputs: Any) -> list[Symbol]:
         """The outputs as a plain PyTensor graph."""
         raise NotImplementedError
@@ -51,9 +54,9 @@ class KernelOp(Op):
         raise NotImplementedError
 
     def backward(
-        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], *douts: Any
     ) -> list[Array]:
-        """Plans the floating inputs' gradients from the first output's. Optional."""
+        """Plans the floating inputs' gradients. Optional."""
         raise NotImplementedError
 
     def has_kernel(self, node: Apply) -> bool:
@@ -97,9 +100,14 @@ class KernelOp(Op):
             for i, dout in enumerate(cotangents)
             if is_float(outputs[i]) and not isinstance(dout.type, DisconnectedType)
         }
-        if list(given) == [0] and type(self).backward is not KernelOp.backward:
-            op = Gradient(self, len(inputs), tuple(wrt))
-            grads = op.make_node(*inputs, *outputs, given[0].astype(outputs[0].dtype)).outputs
+        if given and max(given) < self.cotangents and type(self).backward is not KernelOp.backward:
+            douts = [
+                given[i].astype(y.dtype) if i in given else pt.zeros_like(y)
+                for i, y in enumerate(outputs[: self.cotangents])
+            ]
+            grads = (
+                Gradient(self, len(inputs), tuple(wrt)).make_node(*inputs, *outputs, *douts).outputs
+            )
         else:
             grads = self.defined_gradients(inputs, wrt, given)
         found = dict(zip(wrt, grads, strict=True))
@@ -130,14 +138,15 @@ class KernelOp(Op):
 
 @dataclass(frozen=True)
 class Gradient(KernelOp):
-    """The backward pass of `op`. Its inputs are the op's inputs, its outputs and one cotangent."""
+    """The backward pass of `op`. Its inputs are the op's inputs, its outputs and the cotangents."""
 
     op: KernelOp
     arity: int
     wrt: tuple[int, ...]
 
     def definition(self, *inputs: Symbol) -> list[Symbol]:
-        return self.op.defined_gradients(inputs[: self.arity], self.wrt, {0: inputs[-1]})
+        douts = dict(enumerate(inputs[-self.op.cotangents :]))
+        return self.op.defined_gradients(inputs[: self.arity], self.wrt, douts)
 
     def shapes(self, *shapes: Lengths) -> list[Lengths]:
         return [shapes[i] for i in self.wrt]
@@ -146,13 +155,15 @@ class Gradient(KernelOp):
         return [dtypes[i] for i in self.wrt]
 
     def differentiable(self, inputs: Sequence[Symbol]) -> list[int]:
-        return [*self.wrt, len(inputs) - 1]  # the definition recomputes the saved outputs
+        # Not the saved outputs, which the definition recomputes.
+        return [*self.wrt, *range(len(inputs))[-self.op.cotangents :]]
 
     def forward(self, plan: Plan, *inputs: Array) -> list[Array]:
-        outputs, dout = inputs[self.arity : -1], inputs[-1]
-        if dout.shape != outputs[0].shape:
-            raise ValueError(f"a gradient of shape {dout.shape} for shape {outputs[0].shape}")
-        return self.op.backward(plan, inputs[: self.arity], outputs, dout)
+        outputs, douts = inputs[self.arity : -self.op.cotangents], inputs[-self.op.cotangents :]
+        for y, dout in zip(outputs, douts, strict=False):
+            if dout.shape != y.shape:
+                raise ValueError(f"a gradient of shape {dout.shape} for shape {y.shape}")
+        return self.op.backward(plan, inputs[: self.arity], outputs, *douts)
 
     def __str__(self) -> str:
         return f"{self.op}Gradient"

@@ -98,9 +98,41 @@ class Conv(KernelOp):
 
     def _patches(self, plan: Plan, x: Array) -> Array:
         size, stride, before, after, dilation, _ = zip(*self.window.sweeps, strict=True)
-        padded = self._grouped(_pad(plan, x, before, after))
+        padded = self._grouped(_pad(plan, x, before, [max(0, n) for n in after]))
         outputs = self.window.output_lengths(x.shape)
         return _slide(padded, outputs, stride, size, dilation, [0] * len(size))
+
+
+@dataclass(frozen=True)
+class ConvTranspose(KernelOp):
+    """The gradient of `conv` with respect to its input, as a function of a cotangent and the weight.
+
+    The output is the shortest input for which `conv` gives the cotangent's shape, so the padding
+    after an axis may be negative, to lengthen it.
+    """
+
+    conv: Conv
+
+    def definition(self, x: Symbol, weight: Symbol) -> list[Symbol]:
+        origin = pt.zeros(self.shapes(lengths(x), lengths(weight))[0], x.dtype)
+        return self.conv.defined_gradients([origin, weight], [0], {0: x})
+
+    def shapes(self, x: Lengths, weight: Lengths) -> list[Lengths]:
+        axes = zip(self.conv.window.sweeps, x[2:], strict=True)
+        spatial = [(n - 1) * s.stride + s.extent - s.before - s.after for s, n in axes]
+        return [(x[0], weight[1] * self.conv.groups, *spatial)]
+
+    def forward(self, plan: Plan, x: Array, weight: Array) -> list[Array]:
+        return [self.conv.input_gradient(plan, x, weight, self.shapes(x.shape, weight.shape)[0])]
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        x, weight = inputs
+        return [
+            *self.conv.forward(plan, dout, weight),
+            self.conv.weight_gradient(plan, dout, x, weight.shape),
+        ]
 
 
 def _phase_taps(sweep: Sweep, phase: int, padding: int) -> tuple[slice, int, int]:

@@ -32,7 +32,7 @@ _ANY_DTYPE = {
     "IsNan": "{0} != {0}",
 }
 _LIBRARY = {
-    **{name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Trunc", "Erf", "Erfc", "Exp2")},
+    **{name: name.lower() for name in ("Sqrt", "Floor", "Ceil", "Trunc", "Exp2")},
     **{name: name.lower() for name in ("Log2", "Log10", "Sin", "Cos", "Tan", "Sinh", "Cosh")},
     **{f"Arc{name}": f"a{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
     "RoundHalfToEven": "rint",
@@ -40,7 +40,10 @@ _LIBRARY = {
 }
 _FLOATING = {
     **{name: f"__builtin_{function}{{f}}({{0}})" for name, function in _LIBRARY.items()},
-    **{name: f"{name.lower()}_{{t}}({{0}})" for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh")},
+    **{
+        name: f"{name.lower()}_{{t}}({{0}})"
+        for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Erfc")
+    },
     "TrueDiv": "{0} / {1}",
     "Reciprocal": "1 / {0}",
     "Pow": "__builtin_pow{f}({0}, {1})",
@@ -48,6 +51,7 @@ _FLOATING = {
     "Sigmoid": "1 / (1 + exp_{t}(-{0}))",
     "Softplus": "({0} > 0 ? {0} : 0) + log1p_{t}(exp_{t}(-__builtin_fabs{f}({0})))",
 }
+_ROOTS = {0.5: "{}", -0.5: "1 / {}"}
 _TESTS = {*_COMPARISONS, "IsNan", "IsInf"}  # they work in their inputs' dtype, not their result's
 
 
@@ -93,6 +97,9 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
         name == "Pow" and _is_literal(node.inputs[1]) and node.inputs[1].data.item() in (1, 2, 3, 4)
     ):
         text = " * ".join(operands[:1] * int(node.inputs[1].data.item()))
+    elif name == "Pow" and _is_literal(node.inputs[1]) and node.inputs[1].data.item() in _ROOTS:
+        root = _FLOATING["Sqrt"].format(operands[0], f="f" if dtype == "float32" else "")
+        text = _ROOTS[node.inputs[1].data.item()].format(root)
     elif template := _ANY_DTYPE.get(name) or (dtype.startswith("float") and _FLOATING.get(name)):
         text = template.format(*operands, t=dtype, f="f" if dtype == "float32" else "")
     else:

@@ -3,7 +3,9 @@
 import copy
 import inspect
 import traceback
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -46,7 +48,8 @@ def retype(shared: Symbol, value: np.ndarray) -> None:
 def evaluator(node: Apply) -> Callable[..., list[Any]]:
     """A function that runs one node in Python."""
     inputs = [x.type() for x in node.inputs]
-    own = reapply(node, inputs)[0].owner  # preparing a node writes on it
+    # A node of its own, because preparing one writes on it.
+    own = (interpret_scans(node, inputs) or reapply(node, inputs))[0].owner
     own.op.prepare_node(own, None, None, "py")
 
     def evaluate(*values: Any) -> list[Any]:
@@ -116,9 +119,9 @@ def numba_cache_directory() -> Path:
     return Path(NUMBA_CACHE_PATH)
 
 
-def inside_scan() -> bool:
-    """Whether the caller runs inside a step function that `pytensor.scan` is tracing."""
-    return any(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))
+def scan_depth() -> int:
+    """Inside how many step functions that `pytensor.scan` is tracing the caller runs."""
+    return sum(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))
 
 
 def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
@@ -128,3 +131,26 @@ def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     op = copy.copy(node.op)
     op.mode = "FAST_COMPILE"
     return list(Apply(op, inputs, [y.type() for y in node.outputs]).outputs)
+
+
+def index_arrays(node: Apply) -> list[tuple[int, int]]:
+    """For advanced indexing, each input that holds integer indices, and the axis that it indexes."""
+    name = type(node.op).__name__
+    if not name.startswith(("AdvancedSubtensor", "AdvancedIncSubtensor")):
+        return []
+    first, axis, found = 2 if "Inc" in name else 1, 0, []
+    for entry in [0] if name.endswith("1") else node.op.idx_list:
+        index = None if isinstance(entry, slice) else node.inputs[first + entry]
+        if index is not None and index.dtype != "bool":
+            found.append((first + entry, axis))
+        axis += index.ndim if index is not None and index.dtype == "bool" else 1
+    return found
+
+
+@contextmanager
+def without_blas_advice() -> Iterator[None]:
+    """Hides warnings on the speed of products, which users can do nothing about here."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
+        warnings.filterwarnings("ignore", ".*is faster on contiguous arrays")
+        yield

@@ -12,11 +12,11 @@ from pytensor.scalar.basic import Second
 from pytensor.tensor.basic import Alloc, Join, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from toolkit.kernels.algebra import contract, sum_over
+from toolkit.kernels.algebra import contract, maximum_over, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
@@ -114,10 +114,11 @@ def _split(plan: Plan, node: Apply, x: Array, *settings: Any) -> list[Array]:
 
 def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     axis, parts = internals.axis_and_rest(node.op, inputs)
+    largest = max(parts, key=lambda part: (0 not in part.strides, part.size))
     lengths, shape, order = (
         [x.shape[axis] for x in parts],
         [*parts[0].shape],
-        parts[0].memory_order(),
+        largest.memory_order(),
     )
     shape[axis] = sum(lengths)
     result = plan.empty([shape[i] for i in order], parts[0].dtype).transpose(*np.argsort(order))
@@ -128,8 +129,9 @@ def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     return [result]
 
 
-def _sum(plan: Plan, node: Apply, x: Array) -> list[Array]:
-    return [sum_over(plan, x, range(x.ndim) if node.op.axis is None else node.op.axis)]
+def _reduce(plan: Plan, node: Apply, x: Array) -> list[Array]:
+    reduce = sum_over if isinstance(node.op, Sum) else maximum_over
+    return [reduce(plan, x, range(x.ndim) if node.op.axis is None else node.op.axis)]
 
 
 def _matmul(plan: Plan, node: Apply, a: Array, b: Array) -> list[Array]:
@@ -185,8 +187,8 @@ def _choose(node: Apply) -> Native | None:
         settings = slice(0 if hasattr(op, "axis") else 1)
         return Native(_join, settings) if has_one_dtype(node.inputs[settings.stop :]) else None
     if dtype in REAL_DTYPES and has_one_dtype(node.inputs):
-        if isinstance(op, Sum):
-            return Native(_sum)
+        if isinstance(op, Sum | Max):
+            return Native(_reduce)
         if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
             return Native(_matmul)
     return next((_VIEWS[cls] for cls in type(op).__mro__ if cls in _VIEWS), None)

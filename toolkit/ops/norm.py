@@ -1,4 +1,4 @@
-"""Normalisation by a batch's own statistics."""
+"""Normalisation by an array's own statistics."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -77,3 +77,41 @@ class BatchNorm(KernelOp):
         function = kernel("batchnorm", "input_gradient", x.dtype)
         plan.call(function, [dx], [x, dout, mean, factors], args, tasks, [dout])
         return [dx, dweight, dbias]
+
+
+@dataclass(frozen=True)
+class Standardize(KernelOp):
+    """Scales the last axis to a root mean square of 1, after taking out its mean if `centre`.
+
+    Also returns each row's scale.
+    """
+
+    eps: float
+    centre: bool = True
+
+    def definition(self, x: Symbol) -> list[Symbol]:
+        x = x - x.mean(axis=-1, keepdims=True) if self.centre else x
+        scale = 1 / pt.sqrt(pt.square(x).mean(axis=-1) + np.array(self.eps, x.dtype))
+        return [x * scale[..., None], scale]
+
+    def shapes(self, x: Lengths) -> list[Lengths]:
+        return [x, x[:-1]]
+
+    def _call(self, plan: Plan, name: str, writes: list[Array], *reads: Array) -> list[Array]:
+        like = writes[0]
+        args = [prod(like.shape[:-1]), like.shape[-1], self.centre, float(self.eps)]
+        function, tasks = kernel("standardize", name, like.dtype), plan.tasks(2 * like.size)
+        plan.call(function, writes, [plan.dense(array) for array in reads], args, tasks)
+        return writes
+
+    def forward(self, plan: Plan, x: Array) -> list[Array]:
+        return self._call(
+            plan, "standardize", [plan.empty(s, x.dtype) for s in self.shapes(x.shape)], x
+        )
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        return self._call(
+            plan, "standardize_gradient", [plan.empty(dout.shape, dout.dtype)], dout, *outputs
+        )

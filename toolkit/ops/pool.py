@@ -13,7 +13,7 @@ from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import lengths
 from toolkit.ops.graph import Symbol
-from toolkit.ops.window import Sweep, Window
+from toolkit.ops.window import AdaptiveSweep, Sweep, Window
 
 AXES = 3  # as in pooling.c
 
@@ -31,14 +31,14 @@ class _Pool(KernelOp):
     ) -> list[Array]:
         """Plans a kernel of pooling.c for input `x`. `results` are their shapes and dtypes."""
         extra = AXES - len(self.window.sweeps)
-        size, stride, padding, _, dilation, _ = zip(
-            *[Sweep(1)] * extra, *self.window.sweeps, strict=True
-        )
+        is_adaptive = isinstance(self.window.sweeps[0], AdaptiveSweep)
+        sweeps = map(Sweep, self.window.taps(x.shape)) if is_adaptive else self.window.sweeps
+        size, stride, padding, _, dilation, _ = zip(*[Sweep(1)] * extra, *sweeps, strict=True)
         outputs = self.window.output_lengths(x.shape)
-        if min(outputs) < 1:
+        if min(*outputs, *x.shape[2:]) < 1:
             raise ValueError(f"the window does not fit in shape {x.shape}")
         args = [*x.shape[:2], *[1] * extra, *x.shape[2:], *[1] * extra, *outputs]
-        args += [*size, *stride, *padding, *dilation, self.count_padding]
+        args += [*size, *stride, *padding, *dilation, self.count_padding, is_adaptive]
         writes = [plan.empty((s[0], *s[2:], s[1]), dtype) for s, dtype in results]
         dense = [plan.dense(array.moveaxis(1, -1)) for array in reads]
         plan.call(
@@ -54,7 +54,7 @@ class MaxPool(_Pool):
     def definition(self, x: Symbol) -> list[Symbol]:
         patches = self.window.patches(x, -np.inf)
         winner = patches.argmax(axis=1)
-        taps = pt.arange(prod(self.window.size))[:, None, None]
+        taps = pt.arange(prod(self.window.taps(lengths(x))))[:, None, None]
         best = pt.switch(pt.eq(taps, winner[:, None]), patches, 0).sum(axis=1)
         return [self.window.unflatten(best, x), self.window.unflatten(winner, x)]
 
@@ -86,7 +86,9 @@ class AveragePool(_Pool):
         ):
             margin = sweep.before if self.count_padding else 0
             counted = (position >= -margin) & (position < length + margin) & counted
-        divisor = counted.reshape((-1, prod(self.window.size))).sum(axis=1).astype(x.dtype)
+        divisor = (
+            counted.reshape((-1, prod(self.window.taps(lengths(x))))).sum(axis=1).astype(x.dtype)
+        )
         totals = self.window.patches(x, 0).sum(axis=1)
         return [self.window.unflatten(totals / divisor[:, None, None], x)]
 

@@ -32,6 +32,11 @@ def _mix(z: Symbol) -> Symbol:
     return z ^ (z // _word(2**31))
 
 
+def derived_stream(stream: Symbol, number: Symbol) -> Symbol:
+    """An independent stream for each value of an integer."""
+    return _mix(stream ^ _times((number + 1).astype("uint64"), GOLDEN))
+
+
 @dataclass(frozen=True)
 class Uniform(KernelOp):
     """Numbers in [0, 1), with the shape and dtype of the first input.

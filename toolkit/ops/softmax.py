@@ -1,10 +1,11 @@
-"""Log-softmax and softmax cross-entropy over the last axis."""
+"""Softmax, log-softmax and softmax cross-entropy over the last axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
@@ -18,11 +19,46 @@ from toolkit.ops.graph import Symbol
 EXP_COST = 4  # in streamed elements
 
 
-def _over_rows(plan: Plan, name: str, x: Array, writes: Sequence[Array], *reads: Array) -> None:
+def _over_rows(
+    plan: Plan,
+    name: str,
+    x: Array,
+    writes: Sequence[Array],
+    *reads: Array,
+    may_be_empty: bool = False,
+) -> None:
     rows, classes = prod(x.shape[:-1]), x.shape[-1]
     dense = [plan.dense(array) for array in reads]
     tasks = plan.tasks(x.size * EXP_COST, rows)
-    plan.call(kernel("softmax", name, x.dtype), writes, dense, [rows, classes], tasks)
+    plan.call(kernel("softmax", name, x.dtype), writes, dense, [rows, classes, may_be_empty], tasks)
+
+
+@dataclass(frozen=True)
+class Softmax(KernelOp):
+    """``exp(x) / sum(exp(x))``. If `may_be_empty`, a row of minus infinities gives zeros."""
+
+    may_be_empty: bool = False
+
+    def definition(self, x: Symbol) -> list[Symbol]:
+        top = disconnected_grad(x.max(axis=-1, keepdims=True))
+        is_empty = pt.eq(top, -np.inf) & np.array(self.may_be_empty)
+        weights = pt.exp(x - pt.switch(is_empty, 0, top))
+        return [weights / (weights.sum(axis=-1, keepdims=True) + is_empty)]
+
+    def shapes(self, x: Lengths) -> list[Lengths]:
+        return [x]
+
+    def forward(self, plan: Plan, x: Array) -> list[Array]:
+        p = plan.empty(x.shape, x.dtype)
+        _over_rows(plan, "softmax", x, [p], x, may_be_empty=self.may_be_empty)
+        return [p]
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        dx = plan.empty(dout.shape, dout.dtype)
+        _over_rows(plan, "softmax_gradient", dx, [dx], dout, *outputs)
+        return [dx]
 
 
 @dataclass(frozen=True)
@@ -54,7 +90,7 @@ class SoftmaxCrossEntropy(KernelOp):
     """
 
     def definition(self, x: Symbol, labels: Symbol) -> list[Symbol]:
-        (log_p,) = LogSoftmax().definition(x)
+        log_p = LogSoftmax()(x)
         is_label = pt.eq(pt.arange(length(x, -1)), labels[..., None])
         return [pt.switch(is_label, -log_p, 0).sum(axis=-1), log_p]
 

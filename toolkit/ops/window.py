@@ -38,16 +38,47 @@ class Sweep(NamedTuple):
     def shortest_input(self) -> int:
         return max(1, -self._slack)
 
+    def taps(self, length: Any) -> int:
+        return self.size
+
+    def positions(self, length: Any) -> Symbol:
+        """Where in the input each tap of each output lies."""
+        starts = pt.arange(self.outputs(length), dtype="int64") * self.stride - self.before
+        return starts[:, None] + pt.arange(self.size, dtype="int64") * self.dilation
+
+
+class AdaptiveSweep(NamedTuple):
+    """`parts` windows that cover an axis as evenly as they can; None for one at each position."""
+
+    parts: int | None
+
+    @property
+    def shortest_input(self) -> int:
+        return 1
+
+    def outputs(self, length: Any) -> Any:
+        return self.parts or length
+
+    def taps(self, length: Any) -> Any:
+        """A bound on the windows' sizes."""
+        return (length + self.parts - 1) // self.parts + (self.parts > 1) if self.parts else 1
+
+    def positions(self, length: Any) -> Symbol:
+        """As for `Sweep`. Taps past a window's end are put outside the input."""
+        count = self.outputs(length)
+        windows = pt.arange(count, dtype="int64")[:, None]
+        grid = windows * length // count + pt.arange(self.taps(length), dtype="int64")
+        return pt.switch(grid * count < (windows + 1) * length, grid, -1)
+
 
 @dataclass(frozen=True)
 class Window:
     """A sweep for each spatial axis of a ``(batch, channels, *spatial)`` array."""
 
-    sweeps: tuple[Sweep, ...]
+    sweeps: tuple[Any, ...]  # all Sweep, or all AdaptiveSweep
 
-    @property
-    def size(self) -> tuple[int, ...]:
-        return tuple(sweep.size for sweep in self.sweeps)
+    def taps(self, shape: Lengths) -> list[Any]:
+        return [sweep.taps(n) for sweep, n in zip(self.sweeps, shape[2:], strict=True)]
 
     def output_lengths(self, shape: Lengths) -> list[Any]:
         return [sweep.outputs(n) for sweep, n in zip(self.sweeps, shape[2:], strict=True)]
@@ -76,14 +107,12 @@ class Window:
     def positions(self, x: Symbol) -> list[Symbol]:
         """For each axis, the input position of each tap, broadcastable to ``(*outputs, *taps)``."""
         rank, positions = len(self.sweeps), []
-        for axis, (sweep, count) in enumerate(
-            zip(self.sweeps, self.output_lengths(checks.lengths(x)), strict=True)
+        for axis, (sweep, length) in enumerate(
+            zip(self.sweeps, checks.lengths(x)[2:], strict=True)
         ):
-            starts = pt.arange(count, dtype="int64") * sweep.stride - sweep.before
-            grid = starts[:, None] + pt.arange(sweep.size, dtype="int64") * sweep.dilation
             pattern: list[int | str] = ["x"] * (2 * rank)
             pattern[axis], pattern[rank + axis] = 0, 1
-            positions.append(grid.dimshuffle(pattern))
+            positions.append(sweep.positions(length).dimshuffle(pattern))
         return positions
 
     def patches(self, x: Symbol, fill: float) -> Symbol:
@@ -98,7 +127,9 @@ class Window:
         rows = x.reshape((batch * channels, prod(spatial))).T
         rows = pt.concatenate([rows, pt.full((1, batch * channels), fill, dtype=x.dtype)])
         taken = rows[pt.switch(inside, index, prod(spatial)).ravel()]
-        return taken.reshape((prod(self.output_lengths(shape)), prod(self.size), batch, channels))
+        return taken.reshape(
+            (prod(self.output_lengths(shape)), prod(self.taps(shape)), batch, channels)
+        )
 
     def unflatten(self, y: Symbol, x: Symbol) -> Symbol:
         """From ``(outputs, batch, channels)`` to ``(batch, channels, *outputs)``, for input `x`."""

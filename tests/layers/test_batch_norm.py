@@ -95,3 +95,11 @@ def test_a_layer_in_eval_mode_keeps_its_statistics_while_the_rest_trains():
     model.accumulate_statistics(normal(8, 4))
     assert_same(model[0].running_mean.get_value(), np.ones(4))
     assert_statistics(model[1], model[0].forward(normal(8, 4)))
+
+
+def test_statistics_restart_after_loading():
+    layer, x = layers.BatchNorm(3), normal(9, 3)
+    layer.accumulate_statistics(x + 100)
+    layer.load_state_dict(layers.BatchNorm(3).state_dict())
+    layer.accumulate_statistics(x)
+    assert_statistics(layer, x)

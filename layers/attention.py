@@ -1,0 +1,208 @@
+"""Multi-head attention."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import arguments, init
+from toolkit.layers._common import Init, initial_value, require_module
+from toolkit.layers._sequences import require_batch_first, require_sequences
+from toolkit.layers.dropout import drop
+from toolkit.layers.linear import Linear
+from toolkit.module import Module
+from toolkit.operands import floating, tensor
+from toolkit.ops import checks
+from toolkit.ops.dense import Dense
+from toolkit.ops.graph import Symbol, is_float
+from toolkit.ops.softmax import Softmax
+from toolkit.variables import Parameter
+
+
+def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
+    mask = tensor(mask)
+    if mask.dtype != "bool" and not is_float(mask):
+        raise TypeError(
+            f"expected booleans for {name}, with True for what to ignore, got {mask.dtype}; "
+            "for a mask in which 1 means keep, pass mask == 0"
+        )
+    message = f"expected {name} of shape ({axes}), here {{1}}, got {{0}}"
+    return checks.require_same_shape(mask, pt.zeros(shape, "bool"), message)[0]
+
+
+def _masked(scores: Symbol, mask: Symbol) -> Symbol:
+    return (
+        scores + mask
+        if is_float(mask)
+        else pt.switch(mask, np.array(-np.inf, scores.dtype), scores)
+    )
+
+
+class MultiheadAttention(Module):
+    """Scaled dot-product attention: ``output, weights = layer(query, key, value, ...)``.
+
+    All three inputs are ``(batch, time, features)``. `key` defaults to `query`, and `value` to
+    `key`. The call takes these masks, in which True means ignore, and floats are added to the
+    scores:
+
+    key_padding_mask : (batch, keys)
+    attn_mask : (queries, keys), (batch * heads, queries, keys) or (batch, heads, queries, keys)
+    is_causal : bool
+        Query i ignores the keys after i. No `attn_mask` is needed with it.
+
+    A query with every key masked attends to nothing: its weights and its values are zeros. The
+    weights are averaged over the heads unless ``average_attn_weights=False``; unused, they cost
+    nothing.
+
+    Parameters
+    ----------
+    embed_dim, num_heads : int
+    dropout : float
+        Applied to the weights.
+    bias : bool
+    kdim, vdim : int, default `embed_dim`
+        The features of keys and of values.
+    rotary : Module
+        Such as `RotaryPositions`; applied to each head's queries and keys.
+    weight_init, bias_init : initialiser or number
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> output, weights = MultiheadAttention(8, 2).forward(np.ones((1, 2, 8)), is_causal=True)
+    >>> weights[0]
+    array([[1. , 0. ],
+           [0.5, 0.5]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        embed_dim: int,
+        num_heads: int,
+        dropout: float = 0.0,
+        bias: bool = True,
+        *,
+        kdim: int | None = None,
+        vdim: int | None = None,
+        batch_first: bool = True,
+        rotary: Module | None = None,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        super().__init__()
+        require_batch_first(self, batch_first)
+        self.embed_dim = size = arguments.whole(self, "embed_dim", embed_dim)
+        self.num_heads = arguments.whole(self, "num_heads", num_heads)
+        if size % num_heads:
+            raise ValueError(
+                f"{type(self).__name__}: expected num_heads to divide embed_dim, got {num_heads} "
+                f"and {size}"
+            )
+        self.dropout = arguments.number(self, "dropout", dropout, 0, 1)
+        self.kdim = size if kdim is None else arguments.whole(self, "kdim", kdim)
+        self.vdim = size if vdim is None else arguments.whole(self, "vdim", vdim)
+
+        def weight(*shape: int) -> Parameter:
+            return Parameter(initial_value(self, shape, weight_init, init.glorot_uniform()))
+
+        if self.kdim == self.vdim == size:
+            self.in_proj_weight: Parameter | None = weight(3 * size, size)
+        else:
+            self.in_proj_weight = None
+            self.q_proj_weight = weight(size, size)
+            self.k_proj_weight, self.v_proj_weight = (
+                weight(size, self.kdim),
+                weight(size, self.vdim),
+            )
+        bias_init = 0 if bias_init is None else bias_init
+        self.in_proj_bias = Parameter(initial_value(self, (3 * size,), bias_init)) if bias else None
+        self.out_proj = Linear(size, size, bias, weight_init=weight_init, bias_init=bias_init)
+        self.rotary = None if rotary is None else require_module(self, "for rotary", rotary)
+
+    def _project(self, query: Symbol, key: Symbol, value: Symbol) -> list[Symbol]:
+        size, packed, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
+        thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
+        if query is key is value and packed is not None:
+            projected = Dense()(*floating(require_sequences(query, size, "a query"), packed, bias))
+            return pt.split(projected, [size] * 3, n_splits=3, axis=2)  # type: ignore[no-any-return]
+        query = require_sequences(query, size, "a query")
+        key, value = (
+            require_sequences(key, self.kdim, "a key"),
+            require_sequences(value, self.vdim, "a value"),
+        )
+        same = checks.equal(
+            [checks.length(query, 0), *checks.lengths(key)[:2]],
+            [checks.length(key, 0), *checks.lengths(value)[:2]],
+        )
+        message = (
+            "expected one batch size, and as many keys as values, got query {1}, key {0} and "
+            "value {2}"
+        )
+        inputs = query, checks.require(key, same, message, query, value), value
+        if packed is None:
+            weights = [self.q_proj_weight, self.k_proj_weight, self.v_proj_weight]
+        else:
+            weights = [packed[third] for third in thirds]
+        biases = [None if bias is None else bias[third] for third in thirds]
+        return [
+            Dense()(*floating(*operands)) for operands in zip(inputs, weights, biases, strict=True)
+        ]
+
+    def _apply_masks(
+        self, scores: Symbol, key_padding_mask: Any, attn_mask: Any, is_causal: bool
+    ) -> Symbol:
+        batch, heads, queries, keys = shape = checks.lengths(scores)
+        if attn_mask is not None:
+            forms = {
+                3: ([batch * heads, queries, keys], "batch * heads, queries, keys"),
+                4: (shape, "batch, heads, queries, keys"),
+            }
+            mask = _checked_mask(
+                "attn_mask",
+                attn_mask,
+                *forms.get(tensor(attn_mask).ndim, (shape[2:], "queries, keys")),
+            )
+            scores = _masked(scores, mask.reshape(shape) if mask.ndim == 3 else mask)
+        if key_padding_mask is not None:
+            mask = _checked_mask("key_padding_mask", key_padding_mask, [batch, keys], "batch, keys")
+            if is_float(mask):
+                message = (
+                    "a floating key_padding_mask is added to the scores, but this one holds "
+                    "{value}; pass booleans, with True for padding"
+                )
+                mask = checks.require(mask, mask <= 0, message)
+            scores = _masked(scores, mask[:, None, None])
+        if is_causal:
+            scores = _masked(scores, pt.arange(queries)[:, None] < pt.arange(keys))
+        return scores
+
+    def symb_forward(
+        self,
+        query: Symbol,
+        key: Symbol = None,
+        value: Symbol = None,
+        key_padding_mask: Symbol = None,
+        need_weights: bool = True,
+        attn_mask: Symbol = None,
+        average_attn_weights: bool = True,
+        is_causal: bool = False,
+    ) -> tuple[Symbol, Symbol]:
+        key = query if key is None else key
+        head_size = self.embed_dim // self.num_heads
+        q, k, v = (
+            x.reshape((*checks.lengths(x)[:2], self.num_heads, head_size)).swapaxes(1, 2)
+            for x in self._project(query, key, key if value is None else value)
+        )
+        if self.rotary is not None:
+            q, k = self.rotary(q), self.rotary(k)
+        scores = (q @ k.mT) * np.array(head_size**-0.5, q.dtype)
+        scores = self._apply_masks(scores, key_padding_mask, attn_mask, is_causal)
+        weights = drop(self, Softmax(may_be_empty=True)(scores), self.dropout)
+        mixed = (weights @ v).swapaxes(1, 2)
+        output = self.out_proj(mixed.reshape((*checks.lengths(mixed)[:2], self.embed_dim)))
+        if not need_weights:
+            return output, None
+        return output, weights.mean(axis=1) if average_attn_weights else weights
+
+    def extra_repr(self) -> str:
+        return f"{self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"

@@ -1,0 +1,169 @@
+"""Batch normalisation, and its statistics."""
+
+from math import prod
+from typing import Any
+from weakref import WeakSet
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import arguments, tracing
+from toolkit.layers._common import Init, initial_value
+from toolkit.module import Module
+from toolkit.operands import floating
+from toolkit.ops import checks, internals, norm
+from toolkit.ops.graph import Symbol
+from toolkit.tracing import Purpose, Trace
+from toolkit.variables import Buffer, Parameter
+
+_warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
+
+
+class BatchNorm(Module):
+    """Standardises each feature over all other axes, then scales and shifts it.
+
+    Train mode uses the batch's statistics, and gradient calls fold them into `running_mean` and
+    `running_var`, which eval mode uses. `Module.accumulate_statistics` makes those exact.
+
+    Parameters
+    ----------
+    num_features : int
+        The length of `axis`. The input may have any rank from 2 up.
+    eps : float
+        Added to the variance.
+    momentum : float
+        The weight of a new batch in the running averages.
+    affine : bool
+        Whether there are a learnt `weight` and `bias`.
+    axis : int
+        1 suits tables and images; use -1 for ``(batch, time, features)``.
+    weight_init, bias_init : initialiser, number or array
+
+    Examples
+    --------
+    >>> layer = BatchNorm(1)
+    >>> layer.accumulate_statistics([[1.0], [2.0]])
+    >>> layer.accumulate_statistics([[6.0]])
+    >>> layer.running_mean.get_value(), layer.running_var.get_value()
+    (array([3.], dtype=float32), array([7.], dtype=float32))
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        *,
+        axis: int = 1,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        super().__init__()
+        self.num_features = arguments.whole(self, "num_features", num_features)
+        self.eps = arguments.number(self, "eps", eps, 0)
+        self.momentum = arguments.number(self, "momentum", momentum, 0, 1)
+        self.axis = arguments.integer(self, "axis", axis)
+        zeros, ones = np.zeros(num_features), np.ones(num_features)
+        self.weight = Parameter(initial_value(self, ones.shape, weight_init, 1)) if affine else None
+        self.bias = Parameter(initial_value(self, ones.shape, bias_init, 0)) if affine else None
+        self.running_mean, self.running_var = Buffer(zeros), Buffer(ones)
+        # What accumulate_statistics has seen: a count, the mean and the sum of squared deviations.
+        self._pooled = tuple(
+            Buffer(x, dtype="float64", persistent=False) for x in (0, zeros, zeros)
+        )
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        size = self.num_features
+        weight = np.ones(size, "float32") if self.weight is None else self.weight
+        bias = np.zeros(size, "float32") if self.bias is None else self.bias
+        x, weight, bias = floating(x, weight, bias)
+        message = f"expected a batch with {size} features on axis {self.axis}, got shape {{0}}"
+        x = checks.require_length(checks.require(x, x.ndim > 1, message), self.axis, size, message)
+        x = pt.moveaxis(x, self.axis, -1)
+        trace = tracing.current()
+        if trace and trace.purpose is Purpose.GRADIENTS and not internals.scan_depth():
+            trace.update(self._pooled[0], 0)
+        if not self.training_mode:
+            self._warn_if_unset(trace)
+            y = self._standardise(x, self.running_mean, self.running_var, weight, bias)
+        elif trace and trace.purpose is Purpose.STATISTICS:
+            y = self._pool(trace, x, weight, bias)
+        else:
+            y = self._train(trace, x, weight, bias)
+        return pt.moveaxis(y, -1, self.axis)
+
+    def _standardise(
+        self, x: Symbol, mean: Symbol, variance: Symbol, weight: Symbol, bias: Symbol
+    ) -> Symbol:
+        return (x - mean) * (weight / pt.sqrt(variance + np.array(self.eps, variance.dtype))) + bias
+
+    def _normalise(self, x: Symbol, enough: Any, weight: Symbol, bias: Symbol) -> list[Symbol]:
+        message = (
+            "expected more than one value per feature in train mode, got shape {1}; use a "
+            "larger batch, or call eval()"
+        )
+        x = checks.require(x, enough, message, pt.moveaxis(x, -1, self.axis))
+        return list(norm.BatchNorm(self.eps)(x, weight, bias))
+
+    def _train(self, trace: Trace | None, x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+        count = prod(checks.lengths(x)[:-1])
+        y, mean, variance = self._normalise(x, count > 1, weight, bias)
+        if trace and trace.purpose is Purpose.GRADIENTS:
+            unbiased = variance * (count / (count - 1))
+            for running, new in ((self.running_mean, mean), (self.running_var, unbiased)):
+                old = trace.latest(running)
+                trace.update(running, old + np.array(self.momentum, old.dtype) * (new - old))
+        return y
+
+    def _pool(self, trace: Trace, x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+        """Merges a batch into the pooled statistics, by the update of Chan, Golub and LeVeque."""
+        count = prod(checks.lengths(x)[:-1])
+        seen, old_mean, old_squares = map(trace.latest, self._pooled)
+        old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
+        total = seen + count
+        x = checks.require(
+            x, count > 0, "the batch is empty: got shape {1}", pt.moveaxis(x, -1, self.axis)
+        )
+        _, mean, variance = self._normalise(x, total > 1, weight, bias)
+        shift = mean - old_mean
+        pooled_mean = old_mean + shift * count / total
+        squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total
+        targets = (*self._pooled, self.running_mean, self.running_var)
+        for target, new in zip(
+            targets, (total, pooled_mean, squares, pooled_mean, squares / (total - 1)), strict=True
+        ):
+            trace.update(target, new)
+        # A batch of one value has no spread of its own, so later layers get it by the pooled one.
+        has_spread = pt.gt(count, 1)
+        mean = pt.switch(has_spread, mean, pooled_mean.astype(mean.dtype))
+        variance = pt.switch(has_spread, variance, (squares / total).astype(variance.dtype))
+        return self._standardise(x, mean, variance, weight, bias)
+
+    def _warn_if_unset(self, trace: Trace | None) -> None:
+        mean, variance = self.running_mean, self.running_var
+        is_set = mean.was_assigned or mean.array.any() or (variance.array != 1).any()
+        if not is_set and mean not in _warned:
+            _warned.add(mean)
+            arguments.warn(
+                f"{trace.name_of(self) if trace else type(self).__name__} is in eval mode but "
+                "has no statistics; "
+                "train it, call accumulate_statistics in train mode, or load weights"
+            )
+
+    def _collects_statistics(self) -> bool:
+        return True
+
+    def reset_statistics(self) -> None:
+        self._pooled[0].set_value(0)
+
+    def _after_loading(self) -> None:
+        self.reset_statistics()  # what was pooled came from other weights
+
+    def extra_repr(self) -> str:
+        text = f"{self.num_features}, eps={self.eps}, momentum={self.momentum}"
+        return (
+            text
+            + ", affine=False" * (self.weight is None)
+            + f", axis={self.axis}" * (self.axis != 1)
+        )

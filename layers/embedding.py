@@ -1,0 +1,123 @@
+"""Tables of vectors: for tokens, and for positions in a sequence."""
+
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from toolkit import arguments, init
+from toolkit.layers._common import Init, initial_value
+from toolkit.module import Module
+from toolkit.operands import double, floating, tensor
+from toolkit.ops import checks
+from toolkit.ops.graph import Symbol
+from toolkit.ops.take import Take
+from toolkit.variables import Parameter
+
+
+class Embedding(Module):
+    """Looks up rows of `weight`, from indices of any shape to ``(..., embedding_dim)``.
+
+    The row `padding_idx` starts as zeros, unless `weight_init` is an array, and gets no gradient.
+
+    Examples
+    --------
+    >>> Embedding(5, 2, padding_idx=0).forward([[0, 3]])[0, 0]
+    array([0., 0.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        padding_idx: int | None = None,
+        *,
+        weight_init: Init = None,
+    ) -> None:
+        super().__init__()
+        self.num_embeddings = count = arguments.whole(self, "num_embeddings", num_embeddings)
+        self.embedding_dim = arguments.whole(self, "embedding_dim", embedding_dim)
+        self.padding_idx = padding_idx
+        weight = initial_value(self, (count, embedding_dim), weight_init, init.normal()).copy()
+        if padding_idx is not None:
+            if arguments.whole(self, "padding_idx", padding_idx, -count) >= count:
+                raise ValueError(
+                    f"{type(self).__name__}: expected padding_idx below {count}, got {padding_idx}"
+                )
+            self.padding_idx = padding_idx % count
+            if np.ndim(weight_init) == 0:  # type: ignore[arg-type]
+                weight[padding_idx] = 0
+        self.weight = Parameter(weight)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        count, size = checks.lengths(self.weight)
+        indices = checks.require_indices(
+            tensor(x), count, "expected whole indices from 0 to {1.last}, got {value}"
+        )
+        rows = Take(0)(self.weight, indices.ravel()).reshape((*checks.lengths(indices), size))
+        if self.padding_idx is None:
+            return rows
+        return pt.switch(pt.eq(indices, self.padding_idx)[..., None], disconnected_grad(rows), rows)
+
+    def extra_repr(self) -> str:
+        padding = f", padding_idx={self.padding_idx}" * (self.padding_idx is not None)
+        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+
+
+class _Positions(Module):
+    def __init__(self, dim: int, base: float = 10000.0) -> None:
+        super().__init__()
+        self.dim, self.base = (
+            arguments.whole(self, "dim", dim, 2),
+            arguments.number(self, "base", base, 1),
+        )
+        if dim % 2:
+            raise ValueError(f"{type(self).__name__}: expected an even dim, got {dim}")
+
+    def _prepare(self, x: Symbol, offset: Any) -> tuple[Symbol, Symbol, Symbol]:
+        """The checked input, and the sines and cosines as ``(time, dim / 2)``."""
+        (x,), offset = floating(x), tensor(offset)
+        message = f"expected input of shape (..., time, {self.dim}), got {{0}}"
+        x = checks.require_length(checks.require(x, x.ndim > 1, message), -1, self.dim, message)
+        checks.require(offset, offset.ndim == 0, "expected one number for offset, got shape {0}")
+        rates = self.base ** -(np.arange(0, self.dim, 2) / self.dim)
+        angles = double(pt.arange(checks.length(x, -2), dtype="int64") + offset)[:, None] * rates
+        return x, pt.sin(angles).astype(x.dtype), pt.cos(angles).astype(x.dtype)
+
+    def _interleave(self, even: Symbol, odd: Symbol) -> Symbol:
+        return pt.stack([even, odd], axis=-1).reshape((*checks.lengths(even)[:-1], self.dim))
+
+    def extra_repr(self) -> str:
+        return f"{self.dim}, base={self.base}"
+
+
+class SinusoidalPositions(_Positions):
+    """Adds the sine and cosine of ``t / base^(2i / dim)`` to features 2i and 2i + 1 at time t.
+
+    The input is ``(..., time, dim)``, of any length. t starts at `offset`.
+    """
+
+    def symb_forward(self, x: Symbol, offset: Any = 0) -> Symbol:
+        x, sines, cosines = self._prepare(x, offset)
+        return x + self._interleave(sines, cosines)
+
+
+class RotaryPositions(_Positions):
+    """Rotates pair i of the features at time t by the angle ``t / base^(2i / dim)``.
+
+    The input is ``(..., time, dim)``, and t starts at `offset`. Pair i is features i and
+    ``i + dim / 2``, or 2i and 2i + 1 if `interleaved`. Attention layers take one as `rotary`, with
+    `dim` the size of a head.
+    """
+
+    def __init__(self, dim: int, base: float = 10000.0, interleaved: bool = False) -> None:
+        super().__init__(dim, base)
+        self.interleaved = bool(interleaved)
+
+    def symb_forward(self, x: Symbol, offset: Any = 0) -> Symbol:
+        x, sines, cosines = self._prepare(x, offset)
+        half = self.dim // 2
+        a, b = (x[..., ::2], x[..., 1::2]) if self.interleaved else (x[..., :half], x[..., half:])
+        a, b = a * cosines - b * sines, a * sines + b * cosines
+        return self._interleave(a, b) if self.interleaved else pt.concatenate([a, b], axis=-1)

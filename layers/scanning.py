@@ -1,0 +1,123 @@
+"""Running a user's own cell over time."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytensor
+import pytensor.tensor as pt
+
+from toolkit import random, tracing, tree
+from toolkit.layers._common import require_module
+from toolkit.layers._sequences import checked_lengths, live_steps, require_steps
+from toolkit.module import Module
+from toolkit.narrowing import narrow
+from toolkit.operands import floating, tensor
+from toolkit.ops import checks
+from toolkit.ops.graph import Symbol, typed_like
+
+
+def _where_live(is_live: Symbol, new: Symbol, old: Any) -> Symbol:
+    return pt.switch(pt.shape_padright(is_live, new.ndim - is_live.ndim), new, old)
+
+
+class Recurrent(Module):
+    """Scans a cell over time: ``output, state = layer(x, hx=None, lengths=None)``.
+
+    ``cell(x_t, state)`` returns the next state: an array with the batch first, or a nest of such.
+    The first array is the step's output. Without `hx`, the first state is
+    ``cell.initial_state(x_0)`` or, lacking that method, zeros of shape ``(batch,
+    cell.hidden_size)``. `lengths` is as for `LSTM`.
+
+    The loop is a PyTensor scan, so it takes some seconds to compile. Dropout in the cell draws a
+    new mask at every step.
+
+    Examples
+    --------
+    >>> class Total(Module):
+    ...     hidden_size = 1
+    ...
+    ...     def symb_forward(self, x, state):
+    ...         return state + x
+    >>> Recurrent(Total()).forward([[[1.0], [2.0], [3.0]]])[0].ravel()
+    array([1., 3., 6.], dtype=float32)
+    """
+
+    def __init__(self, cell: Module, reverse: bool = False) -> None:
+        super().__init__()
+        self.cell, self.reverse = require_module(self, "as the cell", cell), bool(reverse)
+
+    def _first_state(self, x: Symbol) -> Any:
+        if hasattr(self.cell, "initial_state"):
+            return self.cell.initial_state(x)
+        if hasattr(self.cell, "hidden_size"):
+            return pt.zeros((checks.length(x, 0), self.cell.hidden_size), floating(x)[0].dtype)
+        raise TypeError(
+            "cannot tell the first state: pass hx, or give the cell an initial_state(x) method "
+            "or a hidden_size"
+        )
+
+    def _step(self, x: Symbol, structure: tree.Structure, state: Sequence[Symbol]) -> list[Symbol]:
+        new: list[Symbol] = []
+        result = self.cell(x, tree.unflatten(structure, iter(state)))
+        tree.flatten(result, new)
+        if len(new) != len(state):
+            raise TypeError(
+                f"expected the cell to return a state of {len(state)} arrays, got {len(new)}"
+            )
+        return new
+
+    def symb_forward(self, x: Symbol, hx: Any = None, lengths: Symbol = None) -> tuple[Symbol, Any]:
+        x = tensor(x)
+        x = require_steps(
+            checks.require(x, x.ndim > 1, "expected input of shape (batch, time, ...), got {0}")
+        )
+        is_live = live_steps(x, checked_lengths(x, lengths))
+        x = x if lengths is None else _where_live(is_live, x, pt.zeros((), x.dtype))
+        first: list[Symbol] = []
+        structure = tree.flatten(self._first_state(x[:, 0]) if hx is None else hx, first)
+        first = _settled(first, first)
+
+        # A step outside the scan finds wrong shapes where they can be named, and is never computed.
+        message = "expected the cell to keep the state's shape {0}, got {1}"
+        trial = self._step(x[:, 0], structure, first)
+        first = [
+            checks.require_same_shape(old, new, message)[0]
+            for old, new in zip(first, trial, strict=True)
+        ]
+
+        def step(x: Symbol, is_live: Symbol, time: Symbol, *state: Symbol) -> list[Symbol]:
+            with random.at_step(time):
+                new = _settled(self._step(x, structure, state), state)
+            if lengths is not None:
+                new = [_where_live(is_live, *pair) for pair in zip(new, state, strict=True)]
+            return [
+                old.type.filter_variable(typed_like(y, old))
+                for y, old in zip(new, state, strict=True)
+            ]
+
+        order = slice(None, None, -1 if self.reverse else None)
+        sequences = [
+            x.swapaxes(0, 1)[order],
+            is_live.T[order],
+            pt.arange(checks.length(x, 1), dtype="int64"),
+        ]
+        states = pytensor.scan(step, sequences, first, return_updates=False)
+        states = states if isinstance(states, list) else [states]
+        output = states[0][order].swapaxes(0, 1)
+        output = output if lengths is None else _where_live(is_live, output, 0)
+        return output, tree.unflatten(structure, (history[-1] for history in states))
+
+    def extra_repr(self) -> str:
+        return "reverse=True" * self.reverse
+
+
+def _settled(values: Sequence[Any], like: Sequence[Any]) -> list[Symbol]:
+    """A scan fixes its body's dtypes while tracing, so the body is narrowed beforehand."""
+    symbols, trace = [tensor(value) for value in values], tracing.current()
+    if trace and trace.dtype == "float32":
+        symbols = narrow(symbols, ())
+    return (
+        symbols
+        if values is like
+        else [y.astype(old.dtype) for y, old in zip(symbols, like, strict=True)]
+    )

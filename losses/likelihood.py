@@ -1,0 +1,104 @@
+"""Losses that are negative log-likelihoods or divergences of distributions."""
+
+from math import log, pi
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from toolkit import arguments
+from toolkit.loss import Loss
+from toolkit.losses._common import paired, probabilities, unpacked, weighted_log
+from toolkit.ops import checks
+from toolkit.ops.graph import Symbol
+
+
+class KLDiv(Loss):
+    """``target * (log(target) - output)``, for an output of log-probabilities.
+
+    ``reduction="batchmean"`` gives the divergence proper: the sum over the batch size. With
+    `log_target`, the target holds log-probabilities too.
+    """
+
+    reductions = (*Loss.reductions, "batchmean")
+
+    def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
+        super().__init__(reduction)
+        self.log_target = bool(log_target)
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        output, target = paired(output, target)
+        if self.log_target:
+            target, log_target = pt.exp(target), target
+        else:
+            target = probabilities(
+                target, "a target", "; for log-probabilities pass log_target=True"
+            )
+            log_target = pt.log(pt.switch(target > 0, target, 1))
+        return weighted_log(target, log_target) - weighted_log(target, output)
+
+
+class GaussianNLL(Loss):
+    """``(log(var) + (mean - target)^2 / var) / 2``, for an output of ``(mean, var)``.
+
+    The variance has the mean's shape, or one value for its whole last axis, and is raised to `eps`.
+    `full` adds the constant. It can also be called as ``loss(mean, target, var)``.
+    """
+
+    def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.full, self.eps = bool(full), arguments.number(self, "eps", eps, 0)
+
+    def symb_forward(self, output: Any, target: Symbol, var: Symbol = None) -> Symbol:
+        mean, var = unpacked(output if var is None else (output, var), "mean, var")
+        mean, target = paired(mean, target, "mean and target")
+        var = var[..., None] if var.ndim == mean.ndim - 1 else var
+        if var.ndim:
+            like = mean[..., 0, None] if var.type.shape[-1] == 1 and mean.ndim else mean
+            fits = checks.equal(checks.lengths(var), checks.lengths(like))
+            var = checks.require(
+                var, fits, "expected a variance that fits the mean {1}, got shape {0}", mean
+            )
+        var = checks.require(
+            var, ~(var < 0), "expected a variance that is not negative, got {value}"
+        )
+        var = var + disconnected_grad(pt.maximum(self.eps - var, 0))
+        return (pt.log(var) + pt.square(mean - target) / var + self.full * log(2 * pi)) / 2
+
+
+class PoissonNLL(Loss):
+    """``exp(output) - target * output`` for log-rates, or else ``output - target * log(output + eps)``.
+
+    `full` adds Stirling's approximation of ``log(target!)``.
+    """
+
+    def __init__(
+        self,
+        log_input: bool = True,
+        full: bool = False,
+        *,
+        eps: float = 1e-8,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction)
+        self.log_input, self.full = bool(log_input), bool(full)
+        self.eps = arguments.number(self, "eps", eps, 0)
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        output, target = paired(output, target)
+        target = checks.require(
+            target, target >= 0, "expected counts that are not negative, got {value}"
+        )
+        if self.log_input:
+            values = pt.exp(output) - target * output
+        else:
+            message = (
+                "expected rates that are not negative, got {value}; for log-rates pass "
+                "log_input=True"
+            )
+            output = checks.require(output, ~(output < 0), message)
+            values = output - target * pt.log(output + self.eps)
+        if not self.full:
+            return values
+        count = pt.switch(target > 1, target, 1)
+        return values + (target > 1) * (count * pt.log(count) - count + pt.log(2 * pi * count) / 2)

@@ -1,0 +1,88 @@
+"""Losses that compare embeddings, whose features lie on the last axis."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+
+from toolkit import arguments
+from toolkit.loss import Loss
+from toolkit.losses._common import paired, unpacked
+from toolkit.operands import tensor
+from toolkit.ops import checks
+from toolkit.ops.graph import Symbol
+
+TINY_SQUARE = 1e-12  # keeps the cosine of a zero vector finite
+
+
+def _vectors(x: Symbol) -> Symbol:
+    return checks.require(
+        x, x.ndim > 0, "expected embeddings with a last axis of features, got shape {0}"
+    )
+
+
+class CosineEmbedding(Loss):
+    """For an output ``(a, b)``: ``1 - cos(a, b)`` for a target of 1, ``max(0, cos - margin)`` for -1.
+
+    It can also be called as ``loss(a, b, target)``.
+    """
+
+    _harmless_target = 1
+
+    def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = arguments.number(self, "margin", margin, -1, 1)
+
+    def symb_forward(self, output: Any, target: Symbol, third: Symbol = None, /) -> Symbol:
+        output, target = (output, target) if third is None else ((output, target), third)
+        a, b = unpacked(output, "a, b")
+        a, b = paired(_vectors(a), b, "embeddings")
+        lengths = ((a * a).sum(axis=-1) + TINY_SQUARE) * ((b * b).sum(axis=-1) + TINY_SQUARE)
+        cosine = (a * b).sum(axis=-1) / pt.sqrt(lengths)
+        cosine, target = checks.require_same_shape(
+            cosine, tensor(target), "expected a target of shape {0}, got {1}"
+        )
+        target = checks.require(
+            target, pt.eq(abs(target), 1), "expected a target of 1 or -1, got {value}"
+        )
+        return pt.switch(
+            target > 0, 1 - cosine, pt.switch(cosine <= self.margin, 0, cosine - self.margin)
+        )
+
+
+class TripletMargin(Loss):
+    """``max(0, d(anchor, positive) - d(anchor, negative) + margin)``, for an output of those three.
+
+    The target is ignored; pass None. d is the `p`-norm of the difference plus `eps`. With `swap`,
+    the negative's distance is to the nearer of the other two. It can also be called as
+    ``loss(anchor, positive, negative)``.
+    """
+
+    def __init__(
+        self,
+        margin: float = 1.0,
+        p: float = 2.0,
+        eps: float = 1e-6,
+        swap: bool = False,
+        *,
+        reduction: str = "mean",
+    ) -> None:
+        super().__init__(reduction)
+        self.margin, self.p = (
+            arguments.number(self, "margin", margin, 0),
+            arguments.number(self, "p", p, 1),
+        )
+        self.eps, self.swap = arguments.number(self, "eps", eps, 0), bool(swap)
+
+    def _distance(self, a: Symbol, b: Symbol) -> Symbol:
+        total = (abs(pt.sub(*paired(_vectors(a), b, "embeddings")) + self.eps) ** self.p).sum(
+            axis=-1
+        )
+        return pt.switch(total <= 0, 0, pt.switch(total <= 0, 1, total) ** (1 / self.p))
+
+    def symb_forward(self, output: Any, target: Symbol = None, third: Symbol = None, /) -> Symbol:
+        parts = output if third is None else (output, target, third)
+        anchor, positive, negative = unpacked(parts, "anchor, positive, negative")
+        far = self._distance(anchor, negative)
+        far = pt.minimum(far, self._distance(positive, negative)) if self.swap else far
+        shortfall = self._distance(anchor, positive) - far + self.margin
+        return pt.switch(shortfall <= 0, 0, shortfall)

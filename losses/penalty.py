@@ -1,0 +1,57 @@
+"""Penalties on parameters. They ignore the output and target, so they add to any other loss."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+
+from toolkit.loss import Loss
+from toolkit.module import Module
+from toolkit.ops.graph import Symbol
+from toolkit.variables import Parameter
+
+
+class _Penalty(Loss):
+    def __init__(self, *sources: Module | Parameter, weights_only: bool = False) -> None:
+        super().__init__()
+        if not sources or not all(isinstance(source, Module | Parameter) for source in sources):
+            raise TypeError(
+                f"{type(self).__name__}: expected modules or parameters to penalise, got {sources}"
+            )
+        self.sources, self.weights_only = sources, bool(weights_only)
+
+    def _size(self, parameter: Symbol) -> Symbol:
+        raise NotImplementedError
+
+    def symb_forward(self, output: Any = None, target: Any = None) -> Symbol:
+        groups = (
+            source.parameters() if isinstance(source, Module) else [source]
+            for source in self.sources
+        )
+        parameters = dict.fromkeys(p for group in groups for p in group if p.trainable)
+        sizes = [self._size(p).sum() for p in parameters if p.ndim > 1 or not self.weights_only]
+        return pt.add(pt.zeros((), "float32"), *sizes)
+
+
+class L1Penalty(_Penalty):
+    """The sum of the absolute values of trainable parameters. See `L2Penalty`."""
+
+    def _size(self, parameter: Symbol) -> Symbol:
+        return abs(parameter)
+
+
+class L2Penalty(_Penalty):
+    """The sum of the squares of the trainable parameters of some modules, or of given parameters.
+
+    `weights_only` leaves out those of rank 0 and 1, such as biases and gains.
+
+    Examples
+    --------
+    >>> from toolkit import layers, losses
+    >>> model = layers.Linear(1, 1, weight_init=3, bias_init=0)
+    >>> loss = losses.MSE() + 0.5 * L2Penalty(model)
+    >>> float(model.accumulate_gradients([[1.0]], [[1.0]], loss))
+    8.5
+    """
+
+    def _size(self, parameter: Symbol) -> Symbol:
+        return pt.square(parameter)

@@ -1,0 +1,141 @@
+"""Initialisers. Each function here returns one: a function from a shape to an array.
+
+Weights are ``(out, in, *kernel)``, so the fan-in is ``in * prod(kernel)`` and the fan-out
+``out * prod(kernel)``. Random ones follow `toolkit.seed`.
+
+Examples
+--------
+>>> from toolkit import init, layers
+>>> layers.Linear(2, 2, weight_init=init.identity(3), bias_init=0).weight.get_value()
+array([[3., 0.],
+       [0., 3.]], dtype=float32)
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from toolkit import arguments
+from toolkit.random import host_generator
+
+__all__ = [
+    "constant",
+    "glorot_normal",
+    "glorot_uniform",
+    "he_normal",
+    "he_uniform",
+    "identity",
+    "normal",
+    "orthogonal",
+    "truncated_normal",
+    "uniform",
+]
+
+Initializer = Callable[[tuple[int, ...]], np.ndarray]
+
+
+def constant(value: float) -> Initializer:
+    value = arguments.number("constant", "value", value)
+    return lambda shape: np.full(shape, value)
+
+
+def uniform(low: float = 0.0, high: float = 1.0) -> Initializer:
+    low = arguments.number("uniform", "low", low)
+    high = arguments.number("uniform", "high", high, low)
+    return lambda shape: host_generator().uniform(low, high, shape)
+
+
+def normal(mean: float = 0.0, std: float = 1.0) -> Initializer:
+    mean, std = arguments.number("normal", "mean", mean), arguments.number("normal", "std", std, 0)
+    return lambda shape: host_generator().normal(mean, std, shape)
+
+
+def truncated_normal(
+    mean: float = 0.0, std: float = 1.0, a: float | None = None, b: float | None = None
+) -> Initializer:
+    """A normal distribution cut to ``[a, b]``; by default, to two deviations about the mean."""
+    from scipy.stats import truncnorm  # slow to import
+
+    name = "truncated_normal"
+    mean, std = arguments.number(name, "mean", mean), arguments.number(name, "std", std, 0)
+    low = mean - 2 * std if a is None else arguments.number(name, "a", a)
+    high = mean + 2 * std if b is None else arguments.number(name, "b", b)
+    if not (std > 0 and low < high):
+        raise ValueError(f"{name}: expected std > 0 and a < b, got std {std} and [{low}, {high}]")
+    distribution = truncnorm((low - mean) / std, (high - mean) / std, mean, std)
+    return lambda shape: np.asarray(distribution.rvs(shape, random_state=host_generator()))
+
+
+def _fans(name: str, shape: tuple[int, ...]) -> dict[str, int]:
+    if len(shape) < 2:
+        raise ValueError(f"{name} needs a weight of rank 2 or more, got shape {shape}")
+    return {"fan_in": math.prod(shape[1:]), "fan_out": shape[0] * math.prod(shape[2:])}
+
+
+def _with_variance(name: str, variance: Callable[[dict[str, int]], float]) -> Initializer:
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        std = math.sqrt(variance(_fans(name, shape)))
+        bound = math.sqrt(3) * std
+        return (uniform(-bound, bound) if name.endswith("uniform") else normal(0, std))(shape)
+
+    return draw
+
+
+def _glorot(name: str, gain: float) -> Initializer:
+    gain = arguments.number(name, "gain", gain, 0)
+    return _with_variance(name, lambda fans: 2 * gain**2 / sum(fans.values()))
+
+
+def _he(name: str, a: float, mode: str) -> Initializer:
+    a, mode = (
+        arguments.number(name, "a", a),
+        arguments.one_of(name, "mode", mode, ("fan_in", "fan_out")),
+    )
+    return _with_variance(name, lambda fans: 2 / ((1 + a**2) * fans[mode]))
+
+
+def glorot_uniform(gain: float = 1.0) -> Initializer:
+    """Uniform, with variance ``2 gain^2 / (fan_in + fan_out)``. Also known as Xavier's."""
+    return _glorot("glorot_uniform", gain)
+
+
+def glorot_normal(gain: float = 1.0) -> Initializer:
+    """Normal, with the variance of `glorot_uniform`."""
+    return _glorot("glorot_normal", gain)
+
+
+def he_uniform(a: float = 0.0, mode: str = "fan_in") -> Initializer:
+    """Uniform, with variance ``2 / ((1 + a^2) fan)``, for a ReLU of negative slope `a`."""
+    return _he("he_uniform", a, mode)
+
+
+def he_normal(a: float = 0.0, mode: str = "fan_in") -> Initializer:
+    """Normal, with the variance of `he_uniform`. Also known as Kaiming's."""
+    return _he("he_normal", a, mode)
+
+
+def orthogonal(gain: float = 1.0) -> Initializer:
+    """Orthonormal rows or columns, whichever are fewer, of the weight as an ``(out, fan_in)`` matrix."""
+    gain = arguments.number("orthogonal", "gain", gain)
+
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        columns = _fans("orthogonal", shape)["fan_in"]
+        q, r = np.linalg.qr(normal()((max(shape[0], columns), min(shape[0], columns))))
+        q *= gain * np.sign(np.diag(r))  # the signs make the distribution uniform
+        return np.reshape(q if shape[0] >= columns else q.T, shape)
+
+    return draw
+
+
+def identity(gain: float = 1.0) -> Initializer:
+    """The identity matrix; for a convolution, at the kernel's centre."""
+    gain = arguments.number("identity", "gain", gain)
+
+    def make(shape: tuple[int, ...]) -> np.ndarray:
+        _fans("identity", shape)
+        weight = np.zeros(shape)
+        weight[(..., *((size - 1) // 2 for size in shape[2:]))] = gain * np.eye(*shape[:2])
+        return weight
+
+    return make

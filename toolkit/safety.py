@@ -1,0 +1,72 @@
+"""Passes that make a user's own PyTensor expressions safe: from overflow, and from bad indices."""
+
+from collections.abc import Sequence
+
+import pytensor.tensor as pt
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.basic import Apply
+from pytensor.graph.fg import FunctionGraph
+from pytensor.scalar.basic import Exp, Log, Log1p
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.math import Sum
+
+from toolkit.ops import checks, internals
+from toolkit.ops.graph import Symbol, nodes_of, reapply, rebuild, typed_like
+
+
+def _is(node: Apply | None, scalar_op: type | tuple[type, ...]) -> bool:
+    return node is not None and isinstance(getattr(node.op, "scalar_op", None), scalar_op)
+
+
+def shift_logsumexp(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild`. PyTensor 3.0 stabilises ``log(sum(exp(x)))``, but not its gradient."""
+    if not _is(node, Log):
+        return None
+    total, reshape = inputs[0], None
+    if total.owner and isinstance(total.owner.op, DimShuffle):
+        total, reshape = total.owner.inputs[0], total.owner.op
+    if not (
+        total.owner and isinstance(total.owner.op, Sum) and _is(total.owner.inputs[0].owner, Exp)
+    ):
+        return None
+    x, axis = total.owner.inputs[0].owner.inputs[0].astype(total.dtype), total.owner.op.axis
+    top = disconnected_grad(x.max(axis, keepdims=True))
+    top = pt.switch(pt.isinf(top), 0, top)
+    result = pt.log(pt.exp(x - top).sum(axis)) + top.sum(axis)
+    return [reshape(result) if reshape else result]
+
+
+def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild`. Numba follows arrays of indices without looking at them."""
+    checked = list(inputs)
+    for position, axis in internals.index_arrays(node):
+        index, length = inputs[position], checks.length(inputs[0], axis)
+        is_inside = (index.astype("int64") >= -length) & (index < length)
+        checked[position] = checks.require(index, is_inside, "index {value} is out of range")
+    return reapply(node, checked)
+
+
+def needs_stabilising(roots: Sequence[Symbol]) -> bool:
+    """Whether a graph has anything for `stabilise` to mend. The built-in layers are stable as written."""
+    return any(_is(n, (Log, Log1p, Exp)) or isinstance(n.op, OpFromGraph) for n in nodes_of(roots))
+
+
+def stabilise(roots: Sequence[Symbol], model: Sequence[Symbol]) -> list[Symbol]:
+    """Applies PyTensor's rewrites for formulas like ``log(sigmoid(x))`` to what computes `model`.
+
+    They follow differentiation, since they keep values but not gradients: they drop a
+    stop-gradient. The rest, an optimizer's arithmetic above all, is spared them, as their time
+    grows faster than the graph.
+    """
+    inside = {y for node in nodes_of(model) for y in node.outputs}
+    outside = [node for node in nodes_of(roots) if node.outputs[0] not in inside]
+    edge = [
+        x for x in dict.fromkeys([*roots, *(x for n in outside for x in n.inputs)]) if x in inside
+    ]
+    graph = FunctionGraph(outputs=edge, clone=True, copy_inputs=False, copy_orphans=False)
+    internals.stabilizer().rewrite(graph)
+    return rebuild(
+        roots,
+        given={old: typed_like(new, old) for new, old in zip(graph.outputs, edge, strict=True)},
+    )
