@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import pkgutil
+import re
 
 import pytest
 from support import ROOT, examples_in
@@ -32,5 +33,5 @@ def test_docstrings():
 
 def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
-    names = [name for package in (*PACKAGES, tk.random) for name in package.__all__]
-    assert [name for name in names if name not in manual] == []
+    names = [name for package in (*PACKAGES, tk.random, tk.init) for name in package.__all__]
+    assert [name for name in names if name not in manual and re.sub("[123]d$", "{1,2,3}d", name) not in manual] == []

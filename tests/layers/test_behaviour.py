@@ -1,5 +1,7 @@
 """What a comparison on random inputs does not reach: ties, NaN, masks, empty batches, indexing."""
 
+import pickle
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -93,3 +95,56 @@ def test_sequential_works_like_a_list():
     assert_close(model.forward(x), 1 / (1 + np.exp(-np.tanh(x))))
     with pytest.raises(IndexError):
         model[3] = first
+
+
+def test_channel_dropout_drops_whole_channels():
+    output = layers.Dropout2d(0.25).forward(np.ones((40, 50, 2, 3)))
+    assert_same(output.min((2, 3)), output.max((2, 3)))
+    assert_close(np.mean(output == 0), 0.25, 0.03)
+
+
+@pytest.mark.parametrize("name", ["LeakyReLU", "PReLU", "ELU", "GELU", "SiLU", "Softplus", "Hardtanh", "Softmax"])
+def test_activations_are_finite_at_extremes_and_keep_nan(name, backend):
+    layer = getattr(layers, name)()
+    assert np.isfinite(input_gradient(layer, [-1e4, -100, 0, 100, 1e4], np.ones(5))).all()
+    assert np.isnan(layer.forward([np.nan, 1.0])[0])
+
+
+@pytest.mark.parametrize("rms", [False, True])
+def test_weight_norm_starts_as_the_layer_and_scales_each_output_channel(rms):
+    layer, x = layers.ConvTranspose1d(4, 6, 3, groups=2, bias=False), normal(2, 4, 5)
+    wrapped, expected = layers.WeightNorm(layer, rms=rms), layer.forward(x)
+    assert_close(wrapped.forward(x), expected)
+    factors = np.arange(6.0)[None, :, None]
+    wrapped.weight_g.set_value(wrapped.weight_g.get_value() * factors)
+    assert_close(wrapped.forward(x), expected * factors)
+
+
+def test_spectral_norm_converges_in_gradient_calls_alone():
+    layer = layers.SpectralNorm(layers.Linear(6, 5, bias=False))
+    layer.weight_orig.set_value(normal(5, 6))
+    before = layer.state_dict()
+    layer.forward(np.eye(6))
+    assert_same(layer.state_dict(), before)
+    for _ in range(100):
+        layer.accumulate_gradients(np.eye(6), normal(6, 5), inner_product)
+    assert_close(np.linalg.norm(layer.eval().forward(np.eye(6)), 2), 1.0)
+
+
+def test_capture_reads_nested_and_repeated_layers_from_the_same_pass():
+    dropout = layers.Dropout()
+    model = layers.Sequential(layers.Sequential(dropout, dropout), layers.Tanh())
+    output, inner = layers.Capture(model, "0", "0.1").forward(np.ones(50))
+    assert_close(output, np.tanh(inner["0"]))
+    assert [y.max() for y in inner["0.1"]] == [2, 4]
+    with pytest.raises(ValueError, match=r"no layer 'tanh', only 0, 0\.0"):
+        layers.Capture(model, "tanh")
+
+
+def test_wrappers_copy_and_show_as_other_modules_do():
+    model = layers.Sequential(layers.WeightNorm(layers.Linear(3, 2)), layers.Concat(layers.ReLU(), layers.Tanh()))
+    twin = pickle.loads(pickle.dumps(model))
+    assert_same(twin.forward(normal(4, 3)), model.forward(normal(4, 3)))
+    assert "(0): WeightNorm(Linear(3, 2))" in repr(twin)
+    assert not twin.eval()[0].layer.training_mode
+    assert layers.Concat(axis=0).forward(([1.0], [2.0, 3.0])).tolist() == [1, 2, 3]

@@ -120,3 +120,45 @@ def test_a_users_loss_is_reduced(reduction, reduce):
 def test_unusable_losses(loss, message):
     with pytest.raises((TypeError, ValueError), match=message):
         mlp().accumulate_gradients(normal(8, 4), normal(8, 3), loss)
+
+
+@pytest.mark.parametrize(("loss", "garbage"), [(losses.CrossEntropy(axis=-1), -1), (losses.MSE(), np.nan), (Absolute(), np.inf)])
+def test_masked_targets_may_hold_anything(loss, garbage, backend):
+    x, mask = normal(2, 3, 4), np.array([[1, 1, 0], [1, 0, 0]], bool)
+    target = np.ones((2, 3), int) if garbage == -1 else normal(2, 3, 4, seed=1)
+    target[~mask] = garbage
+    model = Apply(lambda _, x: x, x)
+    cost = model.accumulate_gradients(None, (target, mask), losses.Masked(loss))
+    assert_close(cost, loss.forward(x[mask], target[mask]))
+    assert_same(model.weights[0].grad.get_value()[~mask], np.zeros((3, 4)))
+    assert losses.Masked(loss).forward(x, (target, 0 * mask)) == 0
+
+
+def test_a_mask_leaves_out_the_class_axis_of_probabilities():
+    x, p = normal(2, 4, 3), special.softmax(normal(2, 4, 3, seed=1), axis=1)
+    mask = np.array([[1, 1, 0], [1, 0, 0]], bool)
+    expected = -(p * special.log_softmax(x, axis=1)).sum(1)[mask].mean()
+    assert_close(losses.Masked(losses.CrossEntropy(axis=1)).forward(x, (p, mask)), expected)
+
+
+def test_saturated_binary_losses_stay_finite(backend):
+    for loss, outputs, expected in [(losses.BCEWithLogits(), [1e4, -1e4], 5e3), (losses.BCE(), [1.0, 0.0], 50)]:
+        model = Apply(lambda _, x: x, outputs)
+        assert model.accumulate_gradients(None, [1, 1], loss) == expected
+        assert np.isfinite(model.weights[0].grad.get_value()).all()
+
+
+def test_losses_add_up_with_weights_that_change_without_a_compile():
+    model, weight = layers.Linear(1, 1, weight_init=3, bias_init=-1), tk.Buffer(1.0)
+    penalty = losses.L1Penalty(model, weights_only=True)
+    loss = sum([losses.MSE(), np.float64(0.5) * losses.L1(), penalty * weight])
+    assert model.accumulate_gradients([[1.0]], [[0.0]], loss) == 4 + 1 + 3
+    weight.set_value(2)
+    assert model.accumulate_gradients([[1.0]], [[0.0]], loss) == 4 + 1 + 6
+    assert model.cache_info().compiles == 1
+
+
+def test_parameters_that_only_the_loss_holds_get_a_warning():
+    loss = losses.MSE() * tk.Parameter(1.0)
+    with pytest.warns(UserWarning, match="not trained; make the loss an attribute of the model"):
+        layers.Identity().accumulate_gradients([1.0], [0.0], loss)
