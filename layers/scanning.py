@@ -28,8 +28,7 @@ class Recurrent(Module):
     ``cell.initial_state(x_0)`` or, lacking that method, zeros of shape ``(batch,
     cell.hidden_size)``. `lengths` is as for `LSTM`.
 
-    The loop is a PyTensor scan, so it takes some seconds to compile. Dropout in the cell draws a
-    new mask at every step.
+    Dropout in the cell draws a new mask at every step.
 
     Examples
     --------

@@ -86,7 +86,10 @@ def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[S
     wide = set(wide_leaves)
     # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.
     from_data = {x for x in leaves_of(outputs) if is_float(x) or not isinstance(x, Constant)}
+    varying = {x for x in from_data if not isinstance(x, Constant)}  # wide parts keep the others exact
     for node in nodes_of(outputs):
+        if not varying.isdisjoint(node.inputs):
+            varying.update(node.outputs)
         if not isinstance(node.op, Shape | Shape_i) and not from_data.isdisjoint(node.inputs):
             from_data.update(node.outputs)
 
@@ -95,7 +98,8 @@ def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[S
             return None
         if _widens_on_purpose(node, from_data) or not wide.isdisjoint(node.inputs):
             wide.update(filter(_is_double, node.outputs))
-            return _as_traced(node, inputs)
+            pairs = zip(inputs, node.inputs, strict=True)
+            return _as_traced(node, [new if old in varying else old for new, old in pairs])
         return [
             typed_like(_single(y), old)
             for y, old in zip(_narrowed(node, inputs), node.outputs, strict=True)

@@ -25,7 +25,7 @@ class Block:
     nbytes: int
     slot: int | None = None
     offset: int = 0
-    owner: np.ndarray | None = None  # keeps a constant's memory alive
+    owner: np.ndarray | None = None  # the value, if it is a constant
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -141,6 +141,19 @@ class Array(NamedTuple):
                 high += (length - 1) * stride
         if self.size and (low < 0 or (high + 1) * itemsize(self.dtype) > self.block.nbytes):
             raise ValueError(f"a view of shape {self.shape} reaches outside its array")
+
+
+def external(
+    slot: int, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None
+) -> Array:
+    """An array from outside a plan, whose first element's address is in `slot`."""
+    strides = dense_strides(shape) if strides is None else strides
+    reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
+    start, span = (
+        (-sum(min(0, r) for r in reach), sum(map(abs, reach)) + 1) if prod(shape) else (0, 0)
+    )
+    block = Block(span * itemsize(dtype), slot, -start * itemsize(dtype))
+    return Array(block, dtype, tuple(shape), tuple(strides), start)
 
 
 def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int], list[list[int]]]:

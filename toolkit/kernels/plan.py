@@ -28,10 +28,7 @@ class Step:
     args: Sequence[int | float]
     tasks: int
     replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
-
-    @property
-    def is_check(self) -> bool:
-        return not self.writes
+    may_fail: bool
 
 
 class Plan:
@@ -40,6 +37,7 @@ class Plan:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.steps: list[Step] = []
+        self.constants: list[np.ndarray] = []  # which must live as long as the code
 
     def tasks(self, elements: float, limit: int | None = None) -> int:
         """How many threads to give work that costs as much as streaming so many elements."""
@@ -53,8 +51,9 @@ class Plan:
         args: Sequence[int | float],
         tasks: int = 1,
         in_step: Collection[Array] = (),
+        may_fail: bool = False,
     ) -> None:
-        """Adds a kernel call. A kernel that writes nothing is a check, which may fail the call.
+        """Adds a kernel call. One that `may_fail` is never dropped, and precedes all writes of state.
 
         `in_step` are the reads of which element i is used only to write element i of the results.
         """
@@ -63,7 +62,7 @@ class Plan:
         if any(array.size for array in writes or reads):
             tied = {a.block for a in reads if a not in in_step or not a.is_whole}
             replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
-            self.steps.append(Step(function, writes, reads, args, tasks, replaceable))
+            self.steps.append(Step(function, writes, reads, args, tasks, replaceable, may_fail))
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         if min(shape, default=0) < 0:
@@ -73,6 +72,7 @@ class Plan:
 
     def constant(self, value: object, dtype: str) -> Array:
         data = np.asarray(value, dtype=dtype, order="C")
+        self.constants.append(data)
         block = Block(data.nbytes, ABSOLUTE, data.ctypes.data, data)
         return Array(block, dtype, data.shape, dense_strides(data.shape))
 
@@ -106,7 +106,7 @@ class Plan:
     def check(self, condition: Array) -> None:
         """Fails the call, before any state is written, unless all of `condition` holds."""
         condition = self.dense(condition.transpose(*condition.memory_order()))
-        self.call(kernel("strided", "check"), [], [condition], [condition.size])
+        self.call(kernel("strided", "check"), [], [condition], [condition.size], may_fail=True)
 
     def finish(
         self, deliveries: Iterable[tuple[Array, Array]], kept: Collection[Block]
@@ -128,7 +128,7 @@ class Plan:
     def _drop_unused(self, needed: set[Block]) -> None:
         used = []
         for step in reversed(self.steps):
-            if step.is_check or any(array.block in needed for array in step.writes):
+            if step.may_fail or any(array.block in needed for array in step.writes):
                 needed.update(array.block for array in step.reads)
                 used.append(step)
         self.steps = used[::-1]
@@ -145,7 +145,7 @@ class Plan:
                 first_write.setdefault(array.block, now)
             for array in step.reads:
                 free_from[array.block] = now if array.block in step.replaceable else now + 1
-            if step.is_check:
+            if step.may_fail:
                 checked_from = now + 1
         left = []
         for target, value in pairs:

@@ -6,7 +6,8 @@
 
 #include "threads.h"
 
-enum { MAX_OPERANDS = 64, HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
+enum { ARENA, ABSOLUTE, FIRST_FREE_SLOT }; /* slots of a table of bases */
+enum { HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
 enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
 
 /* The plans of one stage are siblings; those of the next stage, which build on it, its children. */
@@ -30,7 +31,7 @@ typedef struct frame {
     i64 (*run)(struct frame *);
     void (*make_plan)(void);
     plan *root, *current;
-    char **bases; /* where offsets count from; slot 0 is the arena */
+    char **bases; /* where offsets count from */
     arena arena;
     i64 status;
 } frame;
@@ -73,12 +74,11 @@ static plan *find(plan *candidate, const i64 *key, i64 words) {
     return candidate;
 }
 
-static int run_steps(const plan *steps, char *const *bases) {
-    const i64 *code = steps->code;
-    for (i64 step = 0; step < steps->steps; step++) {
+static int run_steps(const i64 *code, i64 steps, char *const *bases) {
+    for (i64 step = 0; step < steps; step++) {
         kernel function = (kernel)code[0];
         i64 tasks = code[1], operands = code[2], words = code[3];
-        void *arrays[MAX_OPERANDS];
+        void *arrays[operands];
         code += 4;
         for (i64 i = 0; i < operands; i++, code += 2)
             arrays[i] = (void *)((intptr_t)bases[code[0]] + code[1]);
@@ -86,6 +86,24 @@ static int run_steps(const plan *steps, char *const *bases) {
         code += words;
     }
     return OK;
+}
+
+typedef struct {
+    i64 count, arena, operands, steps; /* the arena is arrays[arena], and the operands follow it */
+    i64 words[];                       /* the bytes that each operand moves a turn, then the code */
+} repeat_args;
+
+/* Runs an inner plan `count` times. It is always one task, so the inner steps may use the pool. */
+KERNEL(repeat, repeat_args) {
+    (void)task, (void)tasks;
+    char *bases[FIRST_FREE_SLOT + args->operands], **moving = bases + FIRST_FREE_SLOT;
+    bases[ARENA] = arrays[args->arena], bases[ABSOLUTE] = NULL;
+    memcpy(moving, arrays + args->arena + 1, args->operands * sizeof *moving);
+    for (i64 turn = 0; turn < args->count; turn++) {
+        if (run_steps(args->words + args->operands, args->steps, bases)) return 1;
+        for (i64 i = 0; i < args->operands; i++) moving[i] += args->words[i];
+    }
+    return 0;
 }
 
 /* Picks the plan for the arrays in the port. Returns the shapes to allocate, or NULL. */
@@ -114,8 +132,8 @@ i64 run(frame *call) {
     if (reserve(&call->arena, now->arena_bytes)) {
         uint64_t mode = float_mode();
         set_float_mode(mode | FLUSH_TO_ZERO);
-        call->bases[0] = call->arena.memory;
-        call->status = run_steps(now, call->bases);
+        call->bases[ARENA] = call->arena.memory;
+        call->status = run_steps(now->code, now->steps, call->bases);
         set_float_mode(mode);
     } else {
         call->status = OUT_OF_MEMORY;

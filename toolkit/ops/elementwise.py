@@ -51,6 +51,7 @@ _FLOATING = {
     "Sigmoid": "1 / (1 + exp_{t}(-{0}))",
     "Softplus": "({0} > 0 ? {0} : 0) + log1p_{t}(exp_{t}(-__builtin_fabs{f}({0})))",
 }
+_DIVISIONS = {"IntDiv": "{0} / {1} - ({0} % {1} < 0)", "Mod": "{0} % {1} + ({0} % {1} < 0) * {1}"}
 _ROOTS = {0.5: "{}", -0.5: "1 / {}"}
 _TESTS = {*_COMPARISONS, "IsNan", "IsInf"}  # they work in their inputs' dtype, not their result's
 
@@ -91,6 +92,8 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
         operands[0] = names[0]
     if name in _OPERATORS:
         text = _OPERATORS[name].join(operands)
+    elif name in _DIVISIONS and "int" in dtype and _is_literal(node.inputs[1]) and node.inputs[1].data.item() > 0:
+        text = _DIVISIONS[name].format(*operands)
     elif name == "Invert":
         text = ("!" if dtype == "bool" else "~") + operands[0]
     elif (

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.compile.mode import optdb
@@ -20,7 +20,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.ops.graph import Symbol, reapply
+from toolkit.ops.graph import Symbol, is_tensor, reapply
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -122,6 +122,31 @@ def numba_cache_directory() -> Path:
 def scan_depth() -> int:
     """Inside how many step functions that `pytensor.scan` is tracing the caller runs."""
     return sum(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))
+
+
+class ScanLayout(NamedTuple):
+    """A scan's inputs are its length, sequences, recurrent buffers, collected lengths and the rest."""
+
+    sequences: int
+    # The taps that each buffer is read at, and written at unless that is just the next step.
+    recurrent: list[tuple[tuple[int, ...], tuple[int, ...] | None]]
+    collected: int
+
+
+def scan_layout(op: Any) -> ScanLayout:
+    info = op.info
+    recurrent: list[Any] = list(zip(map(tuple, info.mit_mot_in_slices), map(tuple, info.mit_mot_out_slices), strict=True))
+    recurrent += [(tuple(taps), None) for taps in (*info.mit_sot_in_slices, *info.sit_sot_in_slices)]
+    return ScanLayout(info.n_seqs, recurrent, info.n_nit_sot)
+
+
+def is_plain_scan(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
+    """Whether a node is a scan over arrays, whose length does not depend on their values."""
+    op = node.op
+    if not isinstance(op, Scan) or op.info.as_while or op.outer_untraced_sit_sot(node.inputs):
+        return False
+    lengths = [node.inputs[0], *op.outer_nitsot(node.inputs)]
+    return all(map(is_known, lengths)) and all(map(is_tensor, node.inputs))
 
 
 def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:

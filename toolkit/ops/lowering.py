@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant
 from pytensor.scalar.basic import Add, Mul
+from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
@@ -18,6 +19,13 @@ from toolkit.ops.native import is_broadcast
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
 
 
+def _starts_a_history(room: Symbol, first: Symbol) -> bool:
+    """Whether this is how scan puts a first state into an empty array: a broadcast does as well."""
+    is_empty = room.owner and isinstance(room.owner.op, AllocEmpty)
+    same_rest = (first.dtype, first.type.broadcastable) == (room.dtype, (True, *room.type.broadcastable[1:]))
+    return bool(is_empty and same_rest)
+
+
 def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     """The node in terms of simpler ones, if it has no native form of its own."""
     op = node.op
@@ -27,6 +35,9 @@ def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
         inner_inputs, inner_outputs = internals.inner_graph(op)
         results = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
         return list(map(typed_like, results, node.outputs))
+    is_set = isinstance(op, IncSubtensor) and op.set_instead_of_inc
+    if is_set and len(op.idx_list) == 1 and _starts_a_history(*inputs[:2]):
+        return [typed_like(pt.alloc(inputs[1], *inputs[0].owner.inputs), node.outputs[0])]
     if isinstance(op, IncSubtensor) and not op.set_instead_of_inc:
         x, part, *indices = inputs
         total = (Subtensor(op.idx_list)(x, *indices) + part).astype(x.dtype)

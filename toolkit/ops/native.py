@@ -9,7 +9,7 @@ from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Second
-from pytensor.tensor.basic import Alloc, Join, Split
+from pytensor.tensor.basic import Alloc, AllocEmpty, Join, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot, Max, Sum
@@ -81,6 +81,10 @@ def _broadcast(symbol: Symbol, x: Array, shape: Collection[int]) -> Array:
 
 def _alloc(plan: Plan, node: Apply, x: Array, *shape: Any) -> list[Array]:
     return [_broadcast(node.inputs[0], x, [int(n) for n in shape])]
+
+
+def _empty(plan: Plan, node: Apply, *shape: Any) -> list[Array]:
+    return [plan.constant(0, node.op.dtype).broadcast_to([int(n) for n in shape])]
 
 
 def _fill(plan: Plan, node: Apply, like: Array, x: Array) -> list[Array]:
@@ -160,6 +164,7 @@ _VIEWS: dict[type, Native] = {
     SpecifyShape: Native(_specify_shape, _AFTER_FIRST),
     Reshape: Native(_reshape, _AFTER_FIRST),
     Alloc: Native(_alloc, _AFTER_FIRST),
+    AllocEmpty: Native(_empty, ALL),
     Subtensor: Native(_subtensor, _AFTER_FIRST),
     Split: Native(_split, _AFTER_FIRST),
 }

@@ -22,10 +22,10 @@ from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, Block, dense_strides, itemsize
+from toolkit.kernels.array import Array, external, itemsize
 from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Plan
 from toolkit.kernels.runtime import Frame, PlanNode
-from toolkit.ops import internals
+from toolkit.ops import internals, scan
 from toolkit.ops.base import KernelOp
 from toolkit.ops.elementwise import Fusion, fuse, is_fusible
 from toolkit.ops.graph import Symbol, is_tensor, nodes_of, rebuild
@@ -99,12 +99,12 @@ class Schedule:
         for node in nodes:
             for x in node.inputs:
                 self._clients[x].append(node)
-        self._classify(nodes)
+        self._classify(nodes, set(lowered))
         self._stages = self._divide(nodes, lowered[: len(outputs)])
         self.frame = FRAME_TYPE("frame")
         self.results = self._residual_graph()
 
-    def _classify(self, nodes: Sequence[Apply]) -> None:
+    def _classify(self, nodes: Sequence[Apply], results: set[Symbol]) -> None:
         known: set[Symbol] = set()
 
         def is_known(x: Symbol) -> bool:
@@ -122,6 +122,27 @@ class Schedule:
                     known.update(node.outputs)
             elif is_fusible(node):
                 self._fusible.add(node)
+            elif body := self._scan_body(node, is_known):
+                only_last = scan.last_only(node, self._clients, results)
+                self._native[node] = Native(partial(scan.launch, body, only_last), slice(1))
+
+    def _scan_body(self, node: Apply, is_known: Callable[[Symbol], bool]) -> scan.Body | None:
+        """How to plan a scan's body, if its length is known and all of it runs natively."""
+        if not internals.is_plain_scan(node, is_known):
+            return None
+        inner_inputs, inner_outputs = internals.inner_graph(node.op)
+        inputs = [x.type() for x in inner_inputs]
+        outputs = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
+        inner = Schedule(inputs, {}, outputs, {})
+        stage, *others = inner._stages
+        if others or not inner._data.issuperset(stage.imports):
+            return None
+        self._loops += inner._loops
+
+        def body(plan: Plan, arrays: Sequence[Array]) -> list[Array]:
+            return list(map(_run(plan, stage.tasks, dict(zip(inputs, arrays, strict=True))), stage.exports))
+
+        return body
 
     def _divide(self, nodes: Sequence[Apply], outputs: list[Symbol]) -> list[_Stage]:
         # Depth counts hand-overs from the end: even in a stage, odd in the backend.
@@ -210,7 +231,7 @@ class Schedule:
         if threads not in self._roots:
             build.prebuild(self._loops, threads)
             places = {
-                x: _external(FIRST_FREE_SLOT + i, x.dtype, shape)
+                x: external(FIRST_FREE_SLOT + i, x.dtype, shape)
                 for i, (x, shape) in enumerate(self._state.items())
             }
             self._roots[threads] = PlanNode(_Progress(0, threads, places))
@@ -230,19 +251,13 @@ class Schedule:
         for slot, x in enumerate(stage.imports, stage.first_slot):
             shape, strides = port[at : at + x.ndim], port[at + x.ndim : at + 2 * x.ndim]
             at += 2 * x.ndim
-            array = _external(slot, x.dtype, shape, [step // itemsize(x.dtype) for step in strides])
+            array = external(slot, x.dtype, shape, [step // itemsize(x.dtype) for step in strides])
             # The backend's own arrays die with this stage, and may be views of the state.
             values[x] = array if x in self._data else _own_copy(plan, array)
 
-        value, array_of = partial(_value, values), partial(_array, plan, values)
-        for task in stage.tasks:
-            inputs = (
-                value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs)
-            )
-            values.update(zip(task.outputs, task.launch(plan, *inputs), strict=True))
-
+        array_of = _run(plan, stage.tasks, values)
         exports = enumerate(map(array_of, stage.exports), stage.first_slot + len(stage.imports))
-        deliveries = [(_external(slot, y.dtype, y.shape), y) for slot, y in exports]
+        deliveries = [(external(slot, y.dtype, y.shape), y) for slot, y in exports]
         shapes = [length for target, _ in deliveries for length in target.shape]
         if is_last:
             deliveries += [(values[x], array_of(new)) for x, new in self._updates.items()]
@@ -253,12 +268,7 @@ class Schedule:
             key=port[len(stage.imports) : at],
             shapes=shapes,
             code=code,
-            owners=[
-                a.block.owner
-                for step in plan.steps
-                for a in step.reads
-                if a.block.owner is not None
-            ],
+            owners=plan.constants,
             steps=len(plan.steps),
             first_slot=stage.first_slot,
             imports=len(stage.imports),
@@ -268,6 +278,15 @@ class Schedule:
         )
 
 
+def _run(plan: Plan, tasks: Sequence[_Task], values: dict[Symbol, Any]) -> Callable[[Symbol], Array]:
+    """Plans the tasks, adding their results to `values`. Returns how to find a variable's array."""
+    value, array_of = partial(_value, values), partial(_array, plan, values)
+    for task in tasks:
+        inputs = (value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs))
+        values.update(zip(task.outputs, task.launch(plan, *inputs), strict=True))
+    return array_of
+
+
 def _value(values: Mapping[Symbol, Any], x: Symbol) -> Any:
     return x.data if isinstance(x, Constant) else values[x]
 
@@ -275,19 +294,6 @@ def _value(values: Mapping[Symbol, Any], x: Symbol) -> Any:
 def _array(plan: Plan, values: Mapping[Symbol, Any], x: Symbol) -> Array:
     value = _value(values, x)
     return value if isinstance(value, Array) else plan.constant(value, x.dtype)
-
-
-def _external(
-    slot: int, dtype: str, shape: Sequence[int], strides: Sequence[int] | None = None
-) -> Array:
-    """An array of the caller's or the backend's, whose first element's address is in `slot`."""
-    strides = dense_strides(shape) if strides is None else strides
-    reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
-    start, span = (
-        (-sum(min(0, r) for r in reach), sum(map(abs, reach)) + 1) if prod(shape) else (0, 0)
-    )
-    block = Block(span * itemsize(dtype), slot, -start * itemsize(dtype))
-    return Array(block, dtype, tuple(shape), tuple(strides), start)
 
 
 def _own_copy(plan: Plan, array: Array) -> Array:
