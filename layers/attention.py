@@ -124,7 +124,7 @@ class MultiheadAttention(Module):
         thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
         if query is key is value and packed is not None:
             projected = Dense()(*floating(require_sequences(query, size, "a query"), packed, bias))
-            return pt.split(projected, [size] * 3, n_splits=3, axis=2)  # type: ignore[no-any-return]
+            return list(pt.split(projected, [size] * 3, n_splits=3, axis=2))
         query = require_sequences(query, size, "a query")
         key, value = (
             require_sequences(key, self.kdim, "a key"),

@@ -108,7 +108,7 @@ class RMSNorm(_TrailingNorm):
 
 
 class GroupNorm(_Norm):
-    """Standardises each group of channels of ``(batch, channels, ...)``, then scales each channel."""
+    """Standardises each group of channels of ``(batch, channels, ...)``; scales each channel."""
 
     def __init__(
         self,

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from toolkit import arguments
 from toolkit.layers._common import Sizes
@@ -98,7 +98,7 @@ class _AdaptivePool(Module):
         self._window()
 
     def _window(self) -> Window:
-        given = self.output_size
+        given: Any = self.output_size
         sizes = given if isinstance(given, tuple | list) else [given] * self.axes
         arguments.per_axis(self, "output_size", [1 if n is None else n for n in sizes], self.axes)
         return Window(tuple(AdaptiveSweep(None if n is None else int(n)) for n in sizes))

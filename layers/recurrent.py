@@ -185,7 +185,7 @@ class _Stack(_Gated):
         last_h: list[Symbol] = []
         last_c: list[Symbol] = []
         for layer in range(self.num_layers):
-            x, outputs = drop(self, x, self.dropout if layer else 0), []
+            x, outputs = drop(self, x, self.dropout if layer else 0), list[Symbol]()
             for suffix in self._suffixes(layer):
                 operands = self._operands(suffix, x, first_h[len(last_h)], first_c[len(last_c)])
                 y, h, c, *_ = Recurrence(self._kind, suffix.endswith("reverse"))(*operands, ends)

@@ -1,6 +1,5 @@
 """Losses over classes. Targets are labels or probabilities, told apart by their rank."""
 
-import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
@@ -72,7 +71,7 @@ class NLL(_OverClasses):
         if self.weight is not None and self.weight.ndim != 1:
             raise ValueError(
                 f"{type(self).__name__}: expected one weight for each class, got shape "
-                f"{np.shape(weight)}"
+                f"{self.weight.type.shape}"
             )
 
     def _log_probabilities(self, x: Symbol) -> Symbol:

@@ -78,7 +78,7 @@ class Weighted(Loss):
 
 
 class Masked(Weighted):
-    """`Weighted` by a mask, in which True or 1 marks what counts. Its target is ``(target, mask)``."""
+    """`Weighted` by a mask, where True or 1 marks what counts: ``(target, mask)``."""
 
     def _checked(self, weights: Symbol) -> Symbol:
         return checks.require(
@@ -114,7 +114,9 @@ class WeightedSum(Terms):
             raise TypeError(
                 f"{type(self).__name__}: expected a list or dict of losses, got {losses!r}"
             )
-        self.keys = tuple(losses) if isinstance(losses, Mapping) else tuple(range(len(losses)))
+        self.keys: tuple[Any, ...] = (
+            tuple(losses) if isinstance(losses, Mapping) else tuple(range(len(losses)))
+        )
         with tracing.located(type(self).__name__, None):
             factors = self._items("weights", 1 if weights is None else weights)
         super().__init__(self._items("losses", losses), factors)

@@ -67,7 +67,7 @@ class GaussianNLL(Loss):
 
 
 class PoissonNLL(Loss):
-    """``exp(output) - target * output`` for log-rates, or else ``output - target * log(output + eps)``.
+    """``exp(x) - target * x`` for log-rates x, or ``x - target * log(x + eps)`` for rates.
 
     `full` adds Stirling's approximation of ``log(target!)``.
     """

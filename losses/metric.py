@@ -21,7 +21,7 @@ def _vectors(x: Symbol) -> Symbol:
 
 
 class CosineEmbedding(Loss):
-    """For an output ``(a, b)``: ``1 - cos(a, b)`` for a target of 1, ``max(0, cos - margin)`` for -1.
+    """For an output ``(a, b)``: ``1 - cos`` for a target of 1, ``max(0, cos - margin)`` for -1.
 
     It can also be called as ``loss(a, b, target)``.
     """

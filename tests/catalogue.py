@@ -298,8 +298,8 @@ SEQUENCE_LAYERS = [
         for name in ("RNN", "GRU", "LSTM")
     ),
     same("RNN", 4, 6, 2, "relu", False, inputs=[SEQUENCES, (2, 3, 6)], torch_extra=BATCH_FIRST),
-    with_lengths("GRU", (4, 3, 6))._replace(is_smooth=False),  # too slow to differentiate twice
-    with_lengths("LSTM", [(4, 3, 6), (4, 3, 6)])._replace(is_smooth=False),
+    with_lengths("GRU", (4, 3, 6)),
+    with_lengths("LSTM", [(4, 3, 6), (4, 3, 6)]),
     same("RNNCell", 5, 3, inputs=TABLE),
     same("GRUCell", 5, 3, False, inputs=[*TABLE, (6, 3)]),
     same("LSTMCell", 5, 3, inputs=[*TABLE, [(6, 3), (6, 3)]]),

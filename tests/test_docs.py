@@ -34,4 +34,8 @@ def test_docstrings():
 def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
     names = [name for package in (*PACKAGES, tk.random, tk.init) for name in package.__all__]
-    assert [name for name in names if name not in manual and re.sub("[123]d$", "{1,2,3}d", name) not in manual] == []
+    assert [
+        name
+        for name in names
+        if name not in manual and re.sub("[123]d$", "{1,2,3}d", name) not in manual
+    ] == []

@@ -36,12 +36,16 @@ def test_random_initialisers_have_their_distribution_and_follow_the_seed(initial
 
 @pytest.mark.parametrize("shape", [(3, 8), (8, 3), (4, 2, 2)])
 def test_orthogonal(shape):
-    singular_values = np.linalg.svd(init.orthogonal(2)(shape).reshape(shape[0], -1), compute_uv=False)
+    singular_values = np.linalg.svd(
+        init.orthogonal(2)(shape).reshape(shape[0], -1), compute_uv=False
+    )
     assert_close(singular_values, np.full(len(singular_values), 2))
 
 
 def test_an_identity_convolution_passes_its_input_on():
-    layer = layers.Conv2d(3, 3, (3, 4), padding="same", weight_init=init.identity(), bias_init=init.constant(1))
+    layer = layers.Conv2d(
+        3, 3, (3, 4), padding="same", weight_init=init.identity(), bias_init=init.constant(1)
+    )
     x = np.arange(60.0).reshape(1, 3, 4, 5)
     assert_same(layer.forward(x), x + 1)
 

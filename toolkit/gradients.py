@@ -31,7 +31,7 @@ def gradients(cost: Symbol, scale: Symbol, wrt: Sequence[Symbol]) -> list[Symbol
 
 
 def influences(outputs: Sequence[Symbol]) -> set[Symbol]:
-    """The variables that gradients of `outputs` reach: not those behind a stop, or only measured."""
+    """The variables that gradients of `outputs` reach: none behind a stop or a shape."""
     reached = set(outputs)
     for node in reversed(nodes_of(outputs)):
         wanted = [y in reached for y in node.outputs]
@@ -55,7 +55,7 @@ def room_to_recurse(roots: Sequence[Symbol]) -> Iterator[None]:
 
 
 def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
-    """Expands the placeholders. Returns the new roots, and the costs and gradients among their parts."""
+    """Expands the placeholders. Returns the new roots, and the costs and gradients in them."""
     found: list[Symbol] = []
 
     def expand(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:

@@ -13,6 +13,7 @@ array([[3., 0.],
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -116,7 +117,7 @@ def he_normal(a: float = 0.0, mode: str = "fan_in") -> Initializer:
 
 
 def orthogonal(gain: float = 1.0) -> Initializer:
-    """Orthonormal rows or columns, whichever are fewer, of the weight as an ``(out, fan_in)`` matrix."""
+    """Orthonormal rows or columns, whichever are fewer, in the ``(out, fan_in)`` matrix."""
     gain = arguments.number("orthogonal", "gain", gain)
 
     def draw(shape: tuple[int, ...]) -> np.ndarray:
@@ -135,7 +136,8 @@ def identity(gain: float = 1.0) -> Initializer:
     def make(shape: tuple[int, ...]) -> np.ndarray:
         _fans("identity", shape)
         weight = np.zeros(shape)
-        weight[(..., *((size - 1) // 2 for size in shape[2:]))] = gain * np.eye(*shape[:2])
+        centre: Any = (..., *((size - 1) // 2 for size in shape[2:]))
+        weight[centre] = gain * np.eye(shape[0], shape[1])
         return weight
 
     return make

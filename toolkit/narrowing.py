@@ -86,7 +86,9 @@ def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[S
     wide = set(wide_leaves)
     # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.
     from_data = {x for x in leaves_of(outputs) if is_float(x) or not isinstance(x, Constant)}
-    varying = {x for x in from_data if not isinstance(x, Constant)}  # wide parts keep the others exact
+    varying = {
+        x for x in from_data if not isinstance(x, Constant)
+    }  # wide parts keep the others exact
     for node in nodes_of(outputs):
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)

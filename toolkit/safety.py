@@ -48,7 +48,7 @@ def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
 
 
 def needs_stabilising(roots: Sequence[Symbol]) -> bool:
-    """Whether a graph has anything for `stabilise` to mend. The built-in layers are stable as written."""
+    """Whether `stabilise` could mend anything. The built-in layers are stable as written."""
     return any(_is(n, (Log, Log1p, Exp)) or isinstance(n.op, OpFromGraph) for n in nodes_of(roots))
 
 

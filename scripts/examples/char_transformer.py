@@ -1,6 +1,6 @@
 """A small transformer that learns to predict the next character of a text file, then writes some.
 
-    python scripts/examples/char_transformer.py book.txt
+python scripts/examples/char_transformer.py book.txt
 """
 
 import argparse
@@ -27,7 +27,9 @@ class CharTransformer(tk.Module):
         self.embedding = layers.Embedding(characters, WIDTH)
         rotary = layers.RotaryPositions(WIDTH // HEADS)
         self.blocks = [
-            layers.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, 0.1, "gelu", norm_first=True, rotary=rotary)
+            layers.TransformerEncoderLayer(
+                WIDTH, HEADS, 4 * WIDTH, 0.1, "gelu", norm_first=True, rotary=rotary
+            )
             for _ in range(DEPTH)
         ]
         self.head = layers.Sequential(layers.LayerNorm(WIDTH), layers.Linear(WIDTH, characters))
@@ -68,10 +70,15 @@ def main(argv: Sequence[str] | None = None) -> None:
         parser.error(str(error))
     held_out = int(len(text) * HELD_OUT_SHARE)
     if held_out <= CONTEXT:
-        parser.error(f"{options.file} is too short: it needs {(CONTEXT + 1) / HELD_OUT_SHARE:.0f} characters")
+        parser.error(
+            f"{options.file} is too short: it needs {(CONTEXT + 1) / HELD_OUT_SHARE:.0f} characters"
+        )
 
     codes, tokens = np.unique([ord(character) for character in text], return_inverse=True)
-    train, test = (np.lib.stride_tricks.sliding_window_view(part, CONTEXT + 1) for part in np.split(tokens, [-held_out]))
+    train, test = (
+        np.lib.stride_tricks.sliding_window_view(part, CONTEXT + 1)
+        for part in np.split(tokens, [-held_out])
+    )
     tk.seed(0)
     rng = np.random.default_rng(0)
     model, loss, opt = CharTransformer(len(codes)), losses.CrossEntropy(axis=-1), optim.Adam()
@@ -85,7 +92,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     windows = test[::CONTEXT][: 8 * BATCH]
     bits = loss.forward(model.forward(windows[:, :-1]), windows[:, 1:]) / math.log(2)
     shares = np.bincount(tokens) / len(tokens)
-    print(f"held-out bits per character: {bits:.2f} (from frequencies alone: {-shares @ np.log2(shares):.2f})")
+    print(
+        f"held-out bits per character: {bits:.2f} (from frequencies alone: "
+        f"{-shares @ np.log2(shares):.2f})"
+    )
     print("".join(chr(codes[token]) for token in sample(model, test[0, :-1], 300, rng)))
 
 

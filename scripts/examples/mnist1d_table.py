@@ -1,7 +1,7 @@
 """The four baselines of MNIST-1D (Sam Greydanus, "Scaling down Deep Learning"), beside the paper's.
 
-    pip install mnist1d
-    python scripts/examples/mnist1d_table.py
+pip install mnist1d
+python scripts/examples/mnist1d_table.py
 """
 
 import argparse
@@ -22,7 +22,9 @@ def logistic() -> tk.Module:
 
 def mlp() -> tk.Module:
     hidden = layers.Residual(layers.Sequential(layers.Linear(100, 100), layers.ReLU()))
-    return layers.Sequential(layers.Linear(LENGTH, 100), layers.ReLU(), hidden, layers.Linear(100, CLASSES))
+    return layers.Sequential(
+        layers.Linear(LENGTH, 100), layers.ReLU(), hidden, layers.Linear(100, CLASSES)
+    )
 
 
 def cnn() -> tk.Module:
@@ -51,7 +53,9 @@ MODELS: dict[str, tuple[Callable[[], tk.Module], int]] = {
 }
 
 
-def accuracy(make: Callable[[], tk.Module], data: dict[str, np.ndarray], steps: int, seed: int) -> float:
+def accuracy(
+    make: Callable[[], tk.Module], data: dict[str, np.ndarray], steps: int, seed: int
+) -> float:
     """The test accuracy after the last step; the test set chooses nothing."""
     tk.seed(seed)
     model, rng = make(), np.random.default_rng(seed)
@@ -59,7 +63,9 @@ def accuracy(make: Callable[[], tk.Module], data: dict[str, np.ndarray], steps: 
     for _ in range(steps):
         rows = rng.choice(len(data["y"]), BATCH, replace=False)
         step(data["x"][rows], data["y"][rows])
-    return float(100 * np.mean(model.eval().forward(data["x_test"]).argmax(axis=1) == data["y_test"]))
+    return float(
+        100 * np.mean(model.eval().forward(data["x_test"]).argmax(axis=1) == data["y_test"])
+    )
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -77,7 +83,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     print(f"{'model':10}{'paper':>6}{'ours':>7}  (lowest to highest of {options.seeds} seeds)")
     for name, (make, published) in MODELS.items():
         scores = [accuracy(make, data, options.steps, seed) for seed in range(options.seeds)]
-        print(f"{name:10}{published:6}{np.mean(scores):7.1f}  ({min(scores):.1f} to {max(scores):.1f})")
+        print(
+            f"{name:10}{published:6}{np.mean(scores):7.1f}  ({min(scores):.1f} to "
+            f"{max(scores):.1f})"
+        )
 
 
 if __name__ == "__main__":

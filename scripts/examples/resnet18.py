@@ -1,7 +1,7 @@
 """ResNet-18, loading timm's published ImageNet weights (timm/resnet18.a1_in1k) as they are.
 
-    pip install ".[pretrained]"
-    python scripts/examples/resnet18.py photo.jpg
+pip install ".[pretrained]"
+python scripts/examples/resnet18.py photo.jpg
 """
 
 import argparse
@@ -67,13 +67,17 @@ def read_image(path: Path) -> np.ndarray:
     with Image.open(path) as image:
         upright = ImageOps.exif_transpose(image).convert("RGB")
     centre = ImageOps.fit(upright, (SIDE, SIDE), Image.Resampling.BICUBIC, (1 - CROP_SHARE) / 2)
-    return np.moveaxis((np.asarray(centre) / 255 - MEAN) / DEVIATION, -1, 0)
+    return np.asarray((np.asarray(centre) / 255 - MEAN) / DEVIATION).transpose(2, 0, 1)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(description="Prints the likeliest ImageNet classes of pictures.")
+    parser = argparse.ArgumentParser(
+        description="Prints the likeliest ImageNet classes of pictures."
+    )
     parser.add_argument("images", nargs="+", type=Path)
-    parser.add_argument("--weights", type=Path, help="a safetensors file; default: from huggingface.co")
+    parser.add_argument(
+        "--weights", type=Path, help="a safetensors file; default: from huggingface.co"
+    )
     options = parser.parse_args(argv)
     model = ResNet18().eval()
     try:

@@ -103,7 +103,9 @@ def test_channel_dropout_drops_whole_channels():
     assert_close(np.mean(output == 0), 0.25, 0.03)
 
 
-@pytest.mark.parametrize("name", ["LeakyReLU", "PReLU", "ELU", "GELU", "SiLU", "Softplus", "Hardtanh", "Softmax"])
+@pytest.mark.parametrize(
+    "name", ["LeakyReLU", "PReLU", "ELU", "GELU", "SiLU", "Softplus", "Hardtanh", "Softmax"]
+)
 def test_activations_are_finite_at_extremes_and_keep_nan(name, backend):
     layer = getattr(layers, name)()
     assert np.isfinite(input_gradient(layer, [-1e4, -100, 0, 100, 1e4], np.ones(5))).all()
@@ -142,7 +144,9 @@ def test_capture_reads_nested_and_repeated_layers_from_the_same_pass():
 
 
 def test_wrappers_copy_and_show_as_other_modules_do():
-    model = layers.Sequential(layers.WeightNorm(layers.Linear(3, 2)), layers.Concat(layers.ReLU(), layers.Tanh()))
+    model = layers.Sequential(
+        layers.WeightNorm(layers.Linear(3, 2)), layers.Concat(layers.ReLU(), layers.Tanh())
+    )
     twin = pickle.loads(pickle.dumps(model))
     assert_same(twin.forward(normal(4, 3)), model.forward(normal(4, 3)))
     assert "(0): WeightNorm(Linear(3, 2))" in repr(twin)

@@ -1,4 +1,4 @@
-"""Every layer and loss against PyTorch and finite differences. A new one needs a row in catalogue.py."""
+"""Every layer and loss of catalogue.py against PyTorch and finite differences."""
 
 import numpy as np
 import pytensor
@@ -92,7 +92,8 @@ def test_outputs_gradients_and_state_equal_pytorchs(case, backend, torch):
     "case", [case for case in CASES if case.is_smooth], ids=lambda case: case.name
 )
 def test_first_and_second_derivatives_equal_finite_differences(case):
-    tk.set_backend("python")
+    if not case.name.startswith(("RNN", "GRU", "LSTM", "Recurrent")):
+        tk.set_backend("python")  # Numba would take seconds over each definition's indexing
     model = Harness(case).astype("float64")
     for module in model.modules():
         if isinstance(module, layers.SpectralNorm):

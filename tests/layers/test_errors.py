@@ -118,9 +118,21 @@ def test_a_wrong_feature_count_deep_in_a_model_is_found_on_any_call(backend):
         (lambda: layers.GRU(3, 4), [(2, 5, 3), None, [1, 6]], "lengths from 0 to 5, got 6"),
         (lambda: layers.GRU(3, 4), [(2, 5, 3), None, [1, 2, 3]], "a length for each row"),
         (lambda: layers.LSTMCell(3, 4), [(2, 3), (2, 4)], "a pair (h, c)"),
-        (lambda: layers.MultiheadAttention(4, 2), [(2, 3, 4), (2, 5, 4), (2, 6, 4)], "as many keys as values"),
-        (lambda: layers.MultiheadAttention(4, 2), [(2, 3, 4), None, None, np.ones((3, 2), bool)], "(batch, keys), here (2, 3), got (3, 2)"),
-        (lambda: layers.TransformerDecoderLayer(4, 2, 4), [(2, 3, 4), (2, 3, 5)], "memory of shape (batch, time, 4)"),
+        (
+            lambda: layers.MultiheadAttention(4, 2),
+            [(2, 3, 4), (2, 5, 4), (2, 6, 4)],
+            "as many keys as values",
+        ),
+        (
+            lambda: layers.MultiheadAttention(4, 2),
+            [(2, 3, 4), None, None, np.ones((3, 2), bool)],
+            "(batch, keys), here (2, 3), got (3, 2)",
+        ),
+        (
+            lambda: layers.TransformerDecoderLayer(4, 2, 4),
+            [(2, 3, 4), (2, 3, 5)],
+            "memory of shape (batch, time, 4)",
+        ),
         (lambda: layers.RotaryPositions(4), [(2, 3, 6)], "(..., time, 4), got (2, 3, 6)"),
         (lambda: layers.Reshape(2, -1), [(4, 5)], "each sample of shape (4, 5)"),
         (lambda: layers.Permute(1, 0), [(4, 5, 2)], "rank 2"),
@@ -141,13 +153,27 @@ def test_a_wrong_feature_count_deep_in_a_model_is_found_on_any_call(backend):
         (losses.GaussianNLL, [(2, 3), (2, 3), np.ones(3)], "fits the mean (2, 3)"),
         (losses.PoissonNLL, [[1.0], [-2.0]], "not negative, got -2.0"),
         (lambda: losses.Weighted(losses.L1()), [(2,), (2,)], "(target, weights)"),
-        (lambda: losses.Weighted(losses.L1()), [(2,), [np.ones(2), np.ones(3)]], "leading axes of shape (2,), got shape (3,)"),
-        (lambda: losses.Masked(losses.L1()), [(2,), [np.ones(2), np.full(2, 0.5)]], "booleans, got 0.5"),
-        (lambda: losses.WeightedSum([losses.L1()] * 2), [[np.ones(2)] * 3, (2,)], "items (0, 1), got (0, 1, 2)"),
+        (
+            lambda: losses.Weighted(losses.L1()),
+            [(2,), [np.ones(2), np.ones(3)]],
+            "leading axes of shape (2,), got shape (3,)",
+        ),
+        (
+            lambda: losses.Masked(losses.L1()),
+            [(2,), [np.ones(2), np.full(2, 0.5)]],
+            "booleans, got 0.5",
+        ),
+        (
+            lambda: losses.WeightedSum([losses.L1()] * 2),
+            [[np.ones(2)] * 3, (2,)],
+            "items (0, 1), got (0, 1, 2)",
+        ),
     ],
 )
 @pytest.mark.parametrize("backend", ["numba", "python"], indirect=True)
 def test_bad_inputs(make, inputs, message, backend):
     module = make()
-    with pytest.raises((ValueError, TypeError), match=f"^{type(module).__name__}: .*{re.escape(message)}"):
+    with pytest.raises(
+        (ValueError, TypeError), match=f"^{type(module).__name__}: .*{re.escape(message)}"
+    ):
         module.forward(*(normal(*x) if isinstance(x, tuple) else x for x in inputs))

@@ -18,7 +18,9 @@ def test_padding_affects_nothing(make):
     layer, x, lengths = make(3, 5, 2, bidirectional=True), normal(3, 6, 3), [4, 0, 6]
     expected = layer.forward(x[:1, :4])
     x[0, 4:] = x[1] = np.nan
-    _, (output, state) = layer.accumulate_gradients({"x": x, "lengths": lengths}, None, total, return_output=True)
+    _, (output, state) = layer.accumulate_gradients(
+        {"x": x, "lengths": lengths}, None, total, return_output=True
+    )
     assert_close(output[:1, :4], expected[0])
     assert_close(np.array(state)[..., :1, :], np.array(expected[1]))
     assert not output[0, 4:].any()
@@ -56,16 +58,22 @@ class Forgetful(tk.Module):
 
 def test_dropout_in_a_cell_is_fresh_at_every_step_and_the_same_backwards(backend):
     layer, x = layers.Recurrent(Forgetful()), np.ones((2, 5, 40))
-    _, (first, _) = layer.accumulate_gradients(x, None, lambda out, _: out[0].sum(), return_output=True)
+    _, (first, _) = layer.accumulate_gradients(
+        x, None, lambda out, _: out[0].sum(), return_output=True
+    )
     assert first.dtype == "float32"
     assert_same(layer.cell.gain.grad.get_value(), first.sum((0, 1)))
-    _, (second, _) = layer.accumulate_gradients(x, None, lambda out, _: out[0].sum(), return_output=True)
+    _, (second, _) = layer.accumulate_gradients(
+        x, None, lambda out, _: out[0].sum(), return_output=True
+    )
     assert len(np.unique(np.reshape([first, second], (20, 40)), axis=0)) == 20
 
 
 def test_a_cells_mistakes_are_named():
     tk.set_backend("python")
-    with pytest.raises(ValueError, match=r"Recurrent\.cell \(GRUCell\): .*\(batch, 3\), got \(2, 4\)"):
+    with pytest.raises(
+        ValueError, match=r"Recurrent\.cell \(GRUCell\): .*\(batch, 3\), got \(2, 4\)"
+    ):
         layers.Recurrent(layers.GRUCell(3, 5)).forward(normal(2, 6, 4))
     with pytest.raises(TypeError, match="Recurrent: cannot tell the first state"):
         layers.Recurrent(Apply(pt.add)).forward(normal(2, 6, 4))
@@ -77,7 +85,9 @@ def test_a_cells_mistakes_are_named():
 def test_a_bad_embedding_index_is_named_and_changes_nothing(index, backend):
     layer = layers.Embedding(5, 3)
     before = everything(layer)
-    with pytest.raises(ValueError, match=f"Embedding: expected whole indices from 0 to 4, got {index}"):
+    with pytest.raises(
+        ValueError, match=f"Embedding: expected whole indices from 0 to 4, got {index}"
+    ):
         layer.accumulate_gradients([1, index], None, total)
     assert_same(everything(layer), before)
 
@@ -91,7 +101,10 @@ def test_a_query_with_every_key_masked_gives_zeros(backend):
     assert all(np.isfinite(grad).all() for grad in gradients(layer).values())
 
 
-@pytest.mark.parametrize(("name", "dtype"), [("attn_mask", int), ("key_padding_mask", "uint8"), ("key_padding_mask", float)])
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [("attn_mask", int), ("key_padding_mask", "uint8"), ("key_padding_mask", float)],
+)
 def test_masks_of_ones_and_zeros_are_refused(name, dtype):
     with pytest.raises((TypeError, ValueError), match=r"MultiheadAttention: .*booleans"):
         layers.MultiheadAttention(4, 2).forward(normal(3, 3, 4), **{name: np.ones((3, 3), dtype)})

@@ -122,7 +122,10 @@ def test_unusable_losses(loss, message):
         mlp().accumulate_gradients(normal(8, 4), normal(8, 3), loss)
 
 
-@pytest.mark.parametrize(("loss", "garbage"), [(losses.CrossEntropy(axis=-1), -1), (losses.MSE(), np.nan), (Absolute(), np.inf)])
+@pytest.mark.parametrize(
+    ("loss", "garbage"),
+    [(losses.CrossEntropy(axis=-1), -1), (losses.MSE(), np.nan), (Absolute(), np.inf)],
+)
 def test_masked_targets_may_hold_anything(loss, garbage, backend):
     x, mask = normal(2, 3, 4), np.array([[1, 1, 0], [1, 0, 0]], bool)
     target = np.ones((2, 3), int) if garbage == -1 else normal(2, 3, 4, seed=1)
@@ -142,7 +145,10 @@ def test_a_mask_leaves_out_the_class_axis_of_probabilities():
 
 
 def test_saturated_binary_losses_stay_finite(backend):
-    for loss, outputs, expected in [(losses.BCEWithLogits(), [1e4, -1e4], 5e3), (losses.BCE(), [1.0, 0.0], 50)]:
+    for loss, outputs, expected in [
+        (losses.BCEWithLogits(), [1e4, -1e4], 5e3),
+        (losses.BCE(), [1.0, 0.0], 50),
+    ]:
         model = Apply(lambda _, x: x, outputs)
         assert model.accumulate_gradients(None, [1, 1], loss) == expected
         assert np.isfinite(model.weights[0].grad.get_value()).all()

@@ -23,7 +23,9 @@ def taps(x, w):
 
 
 def swapping(x, w):
-    a, b, c = scan(lambda row, a, b: (b, a @ w + row, a * row), x, [x[0], x[1], None], go_backwards=True)
+    a, b, c = scan(
+        lambda row, a, b: (b, a @ w + row, a * row), x, [x[0], x[1], None], go_backwards=True
+    )
     return a[-1] + b + c
 
 
@@ -37,7 +39,9 @@ def nested(x, w):
 CASES = {
     "last only": lambda x, w: scan(lambda h: pt.tanh(h @ w), outputs_info=x[0], n_steps=7)[-1],
     "no state": lambda x, w: scan(lambda row: row @ w, x),
-    "truncated": lambda x, w: scan(lambda row, h: pt.tanh(h @ w + row), x, x[0], truncate_gradient=2),
+    "truncated": lambda x, w: scan(
+        lambda row, h: pt.tanh(h @ w + row), x, x[0], truncate_gradient=2
+    ),
     "taps": taps,
     "swapping": swapping,
     "nested": nested,
@@ -47,12 +51,16 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_outputs_and_gradients(name, monkeypatch):
     seen, bind = [], schedule.Schedule.bind
-    monkeypatch.setattr(schedule.Schedule, "bind", lambda self, *args: seen.append(self) or bind(self, *args))
+    monkeypatch.setattr(
+        schedule.Schedule, "bind", lambda self, *args: seen.append(self) or bind(self, *args)
+    )
     model, results = Apply(lambda _, x, w: CASES[name](x, w), normal(6, 2, 3), normal(3, 3)), []
     for backend in ("python", "numba", "c"):
         tk.set_backend(backend)
         model.zero_grad_parameters()
-        _, y = model.accumulate_gradients(None, None, lambda y, _: pt.sin(y).sum(), return_output=True)
+        _, y = model.accumulate_gradients(
+            None, None, lambda y, _: pt.sin(y).sum(), return_output=True
+        )
         results.append(gradients(model) | {"output": y})
     assert_close(results[1], results[0])
     assert_close(results[2], results[0])

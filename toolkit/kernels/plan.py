@@ -53,7 +53,7 @@ class Plan:
         in_step: Collection[Array] = (),
         may_fail: bool = False,
     ) -> None:
-        """Adds a kernel call. One that `may_fail` is never dropped, and precedes all writes of state.
+        """Adds a kernel call. One that `may_fail` is never dropped, and precedes state writes.
 
         `in_step` are the reads of which element i is used only to write element i of the results.
         """

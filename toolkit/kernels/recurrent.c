@@ -43,7 +43,7 @@ static void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_stride, ra
 
 #define FOR_UNITS INDEPENDENT for (i64 j = 0; j < n; j++)
 
-/* One row's step. `s` comes holding the state's projection, and leaves with what the gradient needs:
+/* One row's step. `s` comes holding the state's projection, and leaves what the gradient needs:
  * the output (RNN); r, z, the projection for n, and n (GRU); or i, f, g, o and the old c (LSTM). */
 static void cell(i64 kind, i64 n, const real *x, real *s, real *h, real *c) {
     if (kind == TANH) FOR_UNITS s[j] = h[j] = tanh_real(x[j] + s[j]);
@@ -64,7 +64,7 @@ static void cell(i64 kind, i64 n, const real *x, real *s, real *h, real *c) {
 }
 
 /* Writes the gradients of the input's and the state's projections, which differ only for the GRU.
- * `dh` and `dc` come holding the new state's gradient, and leave with the old state's, less the part
+ * `dh` and `dc` come holding the new state's gradient, and leave the old state's, less the part
  * that passes through the projection. */
 static void cell_gradient(i64 kind, i64 n, real *dx, real *ds, real *dh, real *dc, const real *dy,
                           const real *s, const real *old_h) {

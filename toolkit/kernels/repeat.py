@@ -31,7 +31,9 @@ class Repeat:
     def at(self, array: Array, start: int, is_written: bool = False) -> Array:
         """``array[start + turn]``."""
         if not 0 <= start <= array.shape[0] - self._count:
-            raise ValueError(f"an array of shape {array.shape} is too short for {self._count} steps")
+            raise ValueError(
+                f"an array of shape {array.shape} is too short for {self._count} steps"
+            )
         return self._add(array.take(slice(start, start + self._count)), 1, is_written)
 
     def finish(self, deliveries: Iterable[tuple[Array, Array]]) -> None:
@@ -42,5 +44,7 @@ class Repeat:
         header = [self._count, len(writes) - 1, len(self._operands), len(self.plan.steps)]
         may_fail = any(step.may_fail for step in self.plan.steps)
         args = [*header, *self._steps, *code]
-        self._outer.call(kernel("runtime", "repeat"), writes, self._operands, args, may_fail=may_fail)
+        self._outer.call(
+            kernel("runtime", "repeat"), writes, self._operands, args, may_fail=may_fail
+        )
         self._outer.constants += self.plan.constants

@@ -26,9 +26,11 @@ KERNEL(take, take_args) {
 KERNEL(take_gradient, take_args) {
     const i64 inner = args->inner, length = args->length, *indices = arrays[2];
     range mine = share(args->outer * length, 1, task, tasks);
-    memset((real *)arrays[0] + mine.start * inner, 0, (mine.stop - mine.start) * inner * sizeof(real));
+    real *own = (real *)arrays[0] + mine.start * inner;
+    memset(own, 0, (mine.stop - mine.start) * inner * sizeof *own);
     for (i64 outer = mine.start / length; outer * length < mine.stop; outer++) {
-        i64 first = max(0, mine.start - outer * length), stop = min(length, mine.stop - outer * length);
+        i64 first = max(0, mine.start - outer * length);
+        i64 stop = min(length, mine.stop - outer * length);
         for (i64 j = 0; j < args->count; j++) {
             if (indices[j] < first || indices[j] >= stop) continue;
             real *dx = (real *)arrays[0] + (outer * length + indices[j]) * inner;

@@ -105,7 +105,7 @@ class Conv(KernelOp):
 
 @dataclass(frozen=True)
 class ConvTranspose(KernelOp):
-    """The gradient of `conv` with respect to its input, as a function of a cotangent and the weight.
+    """The gradient of `conv` for its input, as a function of a cotangent and the weight.
 
     The output is the shortest input for which `conv` gives the cotangent's shape, so the padding
     after an axis may be negative, to lengthen it.

@@ -92,7 +92,12 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
         operands[0] = names[0]
     if name in _OPERATORS:
         text = _OPERATORS[name].join(operands)
-    elif name in _DIVISIONS and "int" in dtype and _is_literal(node.inputs[1]) and node.inputs[1].data.item() > 0:
+    elif (
+        name in _DIVISIONS
+        and "int" in dtype
+        and _is_literal(node.inputs[1])
+        and node.inputs[1].data.item() > 0
+    ):
         text = _DIVISIONS[name].format(*operands)
     elif name == "Invert":
         text = ("!" if dtype == "bool" else "~") + operands[0]

@@ -125,7 +125,7 @@ def scan_depth() -> int:
 
 
 class ScanLayout(NamedTuple):
-    """A scan's inputs are its length, sequences, recurrent buffers, collected lengths and the rest."""
+    """A scan's inputs: its length, sequences, recurrent buffers, collected lengths, the rest."""
 
     sequences: int
     # The taps that each buffer is read at, and written at unless that is just the next step.
@@ -135,8 +135,12 @@ class ScanLayout(NamedTuple):
 
 def scan_layout(op: Any) -> ScanLayout:
     info = op.info
-    recurrent: list[Any] = list(zip(map(tuple, info.mit_mot_in_slices), map(tuple, info.mit_mot_out_slices), strict=True))
-    recurrent += [(tuple(taps), None) for taps in (*info.mit_sot_in_slices, *info.sit_sot_in_slices)]
+    recurrent: list[Any] = list(
+        zip(map(tuple, info.mit_mot_in_slices), map(tuple, info.mit_mot_out_slices), strict=True)
+    )
+    recurrent += [
+        (tuple(taps), None) for taps in (*info.mit_sot_in_slices, *info.sit_sot_in_slices)
+    ]
     return ScanLayout(info.n_seqs, recurrent, info.n_nit_sot)
 
 
@@ -159,7 +163,7 @@ def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
 
 
 def index_arrays(node: Apply) -> list[tuple[int, int]]:
-    """For advanced indexing, each input that holds integer indices, and the axis that it indexes."""
+    """For advanced indexing, each input of integer indices, and the axis that it indexes."""
     name = type(node.op).__name__
     if not name.startswith(("AdvancedSubtensor", "AdvancedIncSubtensor")):
         return []

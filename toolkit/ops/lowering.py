@@ -22,7 +22,10 @@ MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
 def _starts_a_history(room: Symbol, first: Symbol) -> bool:
     """Whether this is how scan puts a first state into an empty array: a broadcast does as well."""
     is_empty = room.owner and isinstance(room.owner.op, AllocEmpty)
-    same_rest = (first.dtype, first.type.broadcastable) == (room.dtype, (True, *room.type.broadcastable[1:]))
+    same_rest = (first.dtype, first.type.broadcastable) == (
+        room.dtype,
+        (True, *room.type.broadcastable[1:]),
+    )
     return bool(is_empty and same_rest)
 
 

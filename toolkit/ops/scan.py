@@ -28,7 +28,9 @@ def last_only(node: Apply, clients: Mapping[Symbol, Sequence[Apply]], results: A
     return [y not in results and all(map(_takes_last, clients[y])) for y in node.outputs]
 
 
-def launch(body: Body, only_last: list[bool], plan: Plan, node: Apply, count: Any, *arrays: Any) -> list[Array]:
+def launch(
+    body: Body, only_last: list[bool], plan: Plan, node: Apply, count: Any, *arrays: Any
+) -> list[Array]:
     layout, steps = internals.scan_layout(node.op), int(count)
     if steps < 0:
         raise ValueError(f"a scan cannot take {steps} steps")
@@ -44,7 +46,9 @@ def launch(body: Body, only_last: list[bool], plan: Plan, node: Apply, count: An
             views = dict.fromkeys((-1, 0), loop.whole(state, is_written=True))
         else:
             history = plan.copy(first) if writes else _history(plan, first, past, steps)
-            views = {t: loop.at(history, past + t, is_written=True) for t in {*reads, *(writes or [0])}}
+            views = {
+                t: loop.at(history, past + t, is_written=True) for t in {*reads, *(writes or [0])}
+            }
         inputs += [views[tap] for tap in reads]
         targets += [views[tap] for tap in writes or [0]]
         outputs.append(history)

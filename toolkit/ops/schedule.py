@@ -10,7 +10,6 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -140,7 +139,9 @@ class Schedule:
         self._loops += inner._loops
 
         def body(plan: Plan, arrays: Sequence[Array]) -> list[Array]:
-            return list(map(_run(plan, stage.tasks, dict(zip(inputs, arrays, strict=True))), stage.exports))
+            return list(
+                map(_run(plan, stage.tasks, dict(zip(inputs, arrays, strict=True))), stage.exports)
+            )
 
         return body
 
@@ -278,11 +279,15 @@ class Schedule:
         )
 
 
-def _run(plan: Plan, tasks: Sequence[_Task], values: dict[Symbol, Any]) -> Callable[[Symbol], Array]:
+def _run(
+    plan: Plan, tasks: Sequence[_Task], values: dict[Symbol, Any]
+) -> Callable[[Symbol], Array]:
     """Plans the tasks, adding their results to `values`. Returns how to find a variable's array."""
     value, array_of = partial(_value, values), partial(_array, plan, values)
     for task in tasks:
-        inputs = (value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs))
+        inputs = (
+            value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs)
+        )
         values.update(zip(task.outputs, task.launch(plan, *inputs), strict=True))
     return array_of
 
