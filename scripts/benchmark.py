@@ -84,6 +84,8 @@ def main() -> None:
     if missing := [name for name in options.peers if not find_spec(PEERS[name][0])]:
         parser.error(f"not installed: {', '.join(missing)}; run `pip install '.[benchmark]'`")
 
+    from benchmarking.loops import loop_times  # here, so that the workers do not import toolkit
+
     entries = OURS | {name: PEERS[name] for name in options.peers}
     print("Milliseconds a step. Speed-up: the fastest peer's time over TrainStep's.\n")
     header = ["workload", *entries, "speed-up", "cold start", "warm start"]
@@ -95,6 +97,12 @@ def main() -> None:
         ratio = f"{best / times['TrainStep']:.2f}x" if best else "-"
         starts = [f"{seconds:.1f} s" for seconds in start_times(WORKLOADS[name])]
         row(name, *(f"{1e3 * seconds:#.3g}" for seconds in times.values()), ratio, *starts)
+    if not options.workloads:
+        print("\nMilliseconds for 10,000 small steps, in one compiled call and called from Python.\n")
+        row("loop", "compiled", "from Python", "speed-up")
+        row(*["-" * 13] * 4)
+        for name, (compiled, stepwise) in loop_times(options.rounds).items():
+            row(name, f"{1e3 * compiled:#.3g}", f"{1e3 * stepwise:#.3g}", f"{stepwise / compiled:.1f}x")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import toolkit as tk
 PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples_in(path)
 ]
-PACKAGES = [tk, tk.layers, tk.losses, tk.optim]
+PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc]
 MODULES = [f"{p.__name__}.{m.name}" for p in PACKAGES for m in pkgutil.iter_modules(p.__path__)]
 
 
@@ -33,7 +33,7 @@ def test_docstrings():
 
 def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
-    names = [name for package in (*PACKAGES, tk.random, tk.init) for name in package.__all__]
+    names = [name for package in (*PACKAGES, tk.random, tk.init, tk.optim.schedules) for name in package.__all__]
     assert [
         name
         for name in names

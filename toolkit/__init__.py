@@ -1,6 +1,10 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import init, layers, losses, optim, random
+from toolkit import init, layers, losses, mcmc, optim, random
+from toolkit.compiling import function
+from toolkit.functional import functional_call, grad, value_and_grad
+from toolkit.looping import minimize
+from toolkit.nests import tree_map
 from toolkit.loss import Loss
 from toolkit.module import Module
 from toolkit.random import seed
@@ -18,7 +22,7 @@ __all__ = [
     "TrainStep",
     "get_backend",
     "get_num_threads",
-    "init",
+    "init", "function", "functional_call", "grad", "value_and_grad", "minimize", "tree_map", "mcmc",
     "layers",
     "losses",
     "optim",

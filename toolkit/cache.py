@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Sequence
 from operator import is_, itemgetter
 from typing import Any, NamedTuple, NoReturn
@@ -13,7 +13,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, diagnosis, random, settings, tracing, tree
 from toolkit.backends import Executable, compile_program
-from toolkit.members import Holder, Watch, named
+from toolkit.members import Holder, Watch, label, named
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol
 from toolkit.program import TracedGraph
@@ -30,14 +30,16 @@ RECOMPILES_BEFORE_WARNING = 3
 # Neither compiled functions nor PyTensor's compiler are thread-safe. Both hold the GIL and the
 # kernels share one pool, so one lock costs no parallelism. Holding it across a fork leaves the
 # child consistent.
-_lock = threading.RLock()
+LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
     )
 
 # Copies of a model, and models of one architecture, share their compiled code.
 _executables: WeakValueDictionary[Hashable, Executable] = WeakValueDictionary()
+
+_recent: deque[Executable] = deque(maxlen=16)  # so do functions that are made anew in a loop
 
 _first = itemgetter(0)
 
@@ -69,9 +71,10 @@ class Binding:
         name: str,
     ) -> None:
         self.watch = Watch([settings.current, *trace.watched.values()])
-        self._held = list(trace.watched.values())  # keys may hold their ids
+        self._trace = trace  # which also keeps alive the objects whose ids are in keys
+        trace.inputs = {}
         self._graph, self._structure, self._name = graph, structure, name
-        self._origins, self._afterwards = trace.origins, trace.afterwards
+        self._afterwards = trace.afterwards
         self._dtypes = [np.dtype(x.dtype) for x in graph.data]
         self._executable = executable
         self._cells = [internals.storage_of(x) for x in graph.state]
@@ -105,13 +108,9 @@ class Binding:
             results = function(*before, *data, *after)
         except BaseException as error:
             self._explain(error, data)
-        if self._afterwards:
-            self._afterwards()
-        return (
-            results[0]
-            if self._structure[0] is tree.LEAF
-            else tree.unflatten(self._structure, iter(results))
-        )
+        is_bare = self._structure[0] is tree.LEAF
+        result = results[0] if is_bare else tree.unflatten(self._structure, iter(results))
+        return self._afterwards(result) if self._afterwards else result
 
     def _explain(self, error: BaseException, data: Sequence[np.ndarray]) -> NoReturn:
         error = self._runner.abandon() or error
@@ -120,7 +119,7 @@ class Binding:
         if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):
             raise error from None
         inputs = dict(zip(self._graph.data, data, strict=True))
-        diagnosis.evaluate(self._graph.roots, inputs, self._origins, self._name)
+        self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
         raise ValueError(f"{self._name}: {error}") from error
 
 
@@ -165,9 +164,9 @@ class FunctionCache:
         try:
             structures = tuple([tree.flatten(nest, leaves) for nest in inputs])
         except (ValueError, TypeError) as error:
-            raise type(error)(f"{type(root).__name__}: {error}") from None
+            raise type(error)(f"{label(root)}: {error}") from None
         key = (purpose._value_, structures, variant)
-        with _lock:
+        with LOCK:
             for binding in self._bindings.get(key, ()):
                 if binding.is_current():
                     self._bindings.move_to_end(key)
@@ -178,7 +177,7 @@ class FunctionCache:
     def _add(
         self, key: Any, root: Holder, purpose: Purpose, build: Build, leaves: list[Any]
     ) -> Binding:
-        dtype, name = dtype_of(root), type(root).__name__
+        dtype, name = dtype_of(root), label(root)
         with tracing.located(name, None):
             symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
         data = _conform(leaves, [x.dtype for x in symbols])
@@ -208,6 +207,7 @@ class FunctionCache:
                 with tracing.located(name, None):
                     program = graph.program()
                 executable = _executables[fingerprint] = compile_program(program, backend)
+                _recent.append(executable)
             self._compiles += 1
         self._compiled[fingerprint] = executable
         if len(self._compiled) > MOST_EXECUTABLES:

@@ -1,14 +1,16 @@
 """Finding what a module holds, and noticing when any of it has changed."""
 
+import dis
 from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
 from pathlib import PurePath
-from types import SimpleNamespace
+from operator import is_
+from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
-from toolkit.variables import Parameter, State
+from toolkit.variables import Derived, Parameter, State
 
 
 class Holder:
@@ -54,7 +56,7 @@ def walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tu
             f"{path}: modules and parameters are not found in a {type(value).__name__}; use a "
             "list or dict"
         )
-    if isinstance(value, State):
+    if isinstance(value, State | Derived):
         yield path, value
     elif entries is not None and id(value) not in above:
         yield path, value
@@ -64,7 +66,12 @@ def walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tu
                 yield from walk(item, ".".join(filter(None, (path, name))), (*above, id(value)))
 
 
-def named(root: Any, kind: type) -> list[tuple[str, Any]]:
+def label(root: object) -> str:
+    """What errors call the root of a trace."""
+    return str(getattr(root, "_label", type(root).__name__))
+
+
+def named(root: Any, kind: Any) -> list[tuple[str, Any]]:
     """The members of one kind, each once, under its first name."""
     found: dict[int, tuple[str, Any]] = {}
     for path, member in walk(root):
@@ -120,6 +127,38 @@ class _Order:
         return self.keys == list(other)
 
 
+class _Reads:
+    """Equals a function as long as the globals and closure variables that it names are not rebound."""
+
+    __slots__ = ("cells", "names", "values")
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, function: FunctionType) -> None:
+        self.cells = function.__closure__ or ()
+        self.names = list(_global_names(function.__code__))
+        self.values = self._look(function)
+
+    def _look(self, function: FunctionType) -> list[Any]:
+        return [*map(function.__globals__.get, self.names), *map(_content, self.cells)]
+
+    def __eq__(self, other: Any) -> bool:
+        return all(map(is_, self.values, self._look(other)))
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _global_names(inner)
+
+
+def _content(cell: Any) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:  # not bound yet
+        return None
+
+
 def _snapshot(container: Any) -> Any:
     def keep(value: Any) -> Any:
         return value if _compares_safely(value) else _Same(value)
@@ -142,7 +181,7 @@ def containers(root: Any) -> Iterator[tuple[str, Any]]:
     for path, member in walk(getattr(root, "__dict__", None), type(root).__name__, (id(root),)):
         if isinstance(member, Parameter):
             yield path, member.flags
-        elif not isinstance(member, State | tuple):
+        elif not isinstance(member, State | Derived | tuple):
             yield path, member if isinstance(member, dict | list) else vars(member)
 
 
@@ -172,6 +211,9 @@ class Watch:
         ordered = [d for d in dicts if id(d) not in own]
         self._live += ordered
         self._then += map(_Order, ordered)
+        functions = [root for root in roots if isinstance(root, FunctionType)]
+        self._live += functions
+        self._then += map(_Reads, functions)
 
     def is_current(self) -> bool:
         try:

@@ -16,10 +16,10 @@ from toolkit.calling import traced
 from toolkit.gradients import gradients
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.members import Holder, Watch, children, named, walk
-from toolkit.objective import LossFunction, loss_key, total_cost, trained_by
+from toolkit.objective import LossFunction, loss_key, reached, total_cost, warn_of_strays
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Parameter, State
+from toolkit.variables import Buffer, Derived, Parameter, State
 
 
 class _Members(NamedTuple):
@@ -146,15 +146,17 @@ class Module(Holder):
         output = self._symbolic(data_in)
         cost = total_cost(trace, loss, output, data_tgt)
         parameters = self.parameters()
-        trained = trained_by(cost, loss, parameters)
+        warn_of_strays(cost, loss, parameters)
+        trained = reached(cost, parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
             trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)
         misses = [(p.grad, p not in got_one) for p in parameters if p.trainable]
 
-        def note_misses() -> None:
+        def note_misses(result: Any) -> Any:
             for grad, was_missed in misses:
                 grad.was_missed = was_missed
+            return result
 
         trace.afterwards = note_misses
         return (cost, output) if return_output else cost
@@ -200,7 +202,7 @@ class Module(Holder):
         listing = self._listing
         if listing is None or not listing.watch.is_current():
             modules, parameters = (
-                [x for _, x in named(self, kind)] for kind in (Module, Parameter)
+                [x for _, x in named(self, kind)] for kind in (Module, Parameter | Derived)
             )
             listing = self._listing = _Members(Watch([self]), modules[1:], parameters)
         return listing
@@ -217,7 +219,7 @@ class Module(Holder):
         return list(self._members().parameters)
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        return named(self, Parameter)
+        return named(self, Parameter | Derived)
 
     def unique_parameters(self) -> tuple[list[Parameter], list[Buffer]]:
         """The parameters, and their gradients in the same order."""

@@ -4,7 +4,7 @@ NumPy's promotion rules make ``x / np.sqrt(2)`` or ``x / x.shape[0]`` float64. T
 before differentiation. Only a cast of data, or state declared float64, starts a wide part.
 """
 
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
@@ -81,7 +81,7 @@ def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
         return _as_traced(node, inputs)
 
 
-def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[Symbol]:
+def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol], given: Mapping[Symbol, Symbol] | None = None) -> list[Symbol]:
     """`outputs`, computed in float32 except where they derive from something wide on purpose."""
     wide = set(wide_leaves)
     # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.
@@ -107,5 +107,5 @@ def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol]) -> list[S
             for y, old in zip(_narrowed(node, inputs), node.outputs, strict=True)
         ]
 
-    results = rebuild(outputs, rule)
+    results = rebuild(outputs, rule, given)
     return [new if old in wide else _single(new) for new, old in zip(results, outputs, strict=True)]

@@ -103,10 +103,7 @@ def reached(cost: Symbol, parameters: Sequence[Parameter]) -> list[Parameter]:
     return [p for p in parameters if p.trainable and id(internals.storage_of(p)) in used]
 
 
-def trained_by(
-    cost: Symbol, loss: LossFunction, parameters: Sequence[Parameter]
-) -> list[Parameter]:
-    """Those of a model's `parameters` that `cost` trains."""
+def warn_of_strays(cost: Symbol, loss: LossFunction, parameters: Sequence[Parameter]) -> None:
     own = set(parameters)
     if strays := reached(cost, [p for _, p in named(loss, Parameter) if p not in own]):
         arguments.warn(
@@ -114,4 +111,3 @@ def trained_by(
             "they "
             "are not trained; make the loss an attribute of the model, or freeze() them"
         )
-    return reached(cost, parameters)

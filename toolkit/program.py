@@ -1,7 +1,7 @@
 """From a traced graph to a pure one: the passes that every entry point and backend shares."""
 
 import hashlib
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +24,21 @@ def _is_generator(x: Symbol) -> bool:
     return isinstance(x.type, RandomGeneratorType)
 
 
+def is_wide(x: Symbol) -> bool:
+    return isinstance(x, State) and x.dtype == "float64"
+
+
+def prepare(roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol]) -> list[Symbol]:
+    """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
+    roots = narrow(roots, wide) if dtype == "float32" else roots
+    is_fragile = safety.needs_stabilising(roots)
+    with room_to_recurse(roots):
+        roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))
+        if is_fragile:
+            roots = safety.stabilise(roots, [*roots[:returned], *model])
+    return rebuild(roots, safety.check_indices)
+
+
 @dataclass
 class Program:
     """A pure function. `state` maps plain inputs to their shapes, `updates` some to new values."""
@@ -41,8 +56,10 @@ class TracedGraph:
     def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
         self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
         self.updates = dict(trace.updates)
-        self.needs_generator = any(map(_is_generator, leaves_of(self.roots)))
-        if trace.draws or self.needs_generator:
+        leaves = leaves_of(self.roots)
+        self.needs_generator = any(map(_is_generator, leaves))
+        stream = internals.storage_of(random.STREAM)
+        if self.needs_generator or any(isinstance(x, SharedVariable) and internals.storage_of(x) is stream for x in leaves):
             self.updates[random.STREAM] = random.advanced_stream()
         self._leaves = leaves_of([*self.updates, *self.roots])
         # Clones of a shared variable, such as scan makes, are the same state.
@@ -108,18 +125,8 @@ class TracedGraph:
         given |= {x: _frozen(x) for x in self._leaves if isinstance(x, Constant) and is_tensor(x)}
         generators = [random_generator_type()] if self.needs_generator else []
         roots = rebuild(self.roots, _draw_in_turn(*generators) if generators else None, given)
-        if self.dtype == "float32":
-            pairs = zip(state, self.state, strict=True)
-            roots = narrow(
-                roots,
-                [new for new, old in pairs if isinstance(old, State) and old.dtype == "float64"],
-            )
-        is_fragile = safety.needs_stabilising(roots)
-        with room_to_recurse(roots):
-            roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))
-            if is_fragile:
-                roots = safety.stabilise(roots, [*roots[: len(self.outputs)], *model])
-        roots = rebuild(roots, safety.check_indices)
+        wide = [new for new, old in zip(state, self.state, strict=True) if is_wide(old)]
+        roots = prepare(roots, len(self.outputs), self.dtype, wide)
         values = zip(self.updates, roots[len(self.outputs) :], strict=True)
         updates = {given[x]: value.astype(x.dtype) for x, value in values}
         shapes = {

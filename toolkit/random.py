@@ -1,9 +1,10 @@
-"""Seeding, and random draws for use inside `symb_forward`.
+"""Seeding, and random draws for use inside `symb_forward` and other symbolic functions.
 
-Every draw is fresh on each call and at each use, and is the same on every backend.
+Without a key, a draw is fresh on each call and at each use. With ``key=``, it is a pure function of
+the key, and can also be made outside any symbolic function. Either is the same on every backend.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -11,19 +12,21 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing
-from toolkit.ops import internals
-from toolkit.ops.checks import lengths
+from toolkit import arguments, tracing, tree
+from toolkit.ops import checks, internals
 from toolkit.ops.graph import Symbol, is_symbol
-from toolkit.ops.random import Uniform, derived_stream
+from toolkit.ops.random import Uniform, derived_key, derived_stream
 from toolkit.variables import Buffer
 
-__all__ = ["bernoulli", "categorical", "normal", "uniform"]
+__all__ = ["bernoulli", "categorical", "key", "normal", "split", "uniform"]
+
+Shape = int | Sequence[Any] | Symbol
 
 # The seed, and the number of calls that have drawn from it. Compiled functions count themselves.
 STREAM = Buffer(np.zeros(2, "uint64"), name="random stream")
 
-_steps: ContextVar[tuple[Symbol, ...]] = ContextVar("steps", default=())
+# What draws come from, and inside how many scans that stream differs from step to step.
+_source: ContextVar[tuple[Symbol, int]] = ContextVar("source", default=(STREAM, 0))
 
 _host = np.random.default_rng()
 
@@ -38,8 +41,26 @@ _restart(None)
 
 
 def seed(n: int) -> None:
-    """Fixes the initial weights of layers made from now on, and all draws in compiled functions."""
+    """Fixes the initial weights of layers made from now on, and all draws without a key."""
     _restart(arguments.whole("seed", "n", n, least=0))
+
+
+def key(seed: int) -> np.ndarray:
+    """An explicit source of randomness: two uint64, which can be passed in and returned."""
+    return np.random.SeedSequence(arguments.whole("key", "seed", seed, 0)).generate_state(2, np.uint64)
+
+
+def _checked(key: Any) -> Any:
+    if getattr(key, "dtype", None) != "uint64" or key.ndim != 1 or not (is_symbol(key) or len(key) == 2):
+        raise TypeError(f"expected a key from tk.random.key(seed), got {key!r}")
+    return checks.require_length(key, 0, 2, "expected a key, got shape {0}") if is_symbol(key) else key
+
+
+def split(key: Any) -> tuple[Any, Any]:
+    """Two keys that are independent of each other and of `key`."""
+    if is_symbol(key := _checked(key)):
+        return derived_stream(key, pt.constant(0)), derived_stream(key, pt.constant(1))
+    return derived_key(key, 0), derived_key(key, 1)
 
 
 def host_generator() -> np.random.Generator:
@@ -56,63 +77,78 @@ def advanced_stream() -> Symbol:
     return STREAM + np.array([0, 1], "uint64")
 
 
+@contextmanager
+def drawing_from(stream: Symbol) -> Iterator[None]:
+    """Makes draws without a key come from another stream."""
+    token = _source.set((stream, internals.scan_depth()))
+    try:
+        yield
+    finally:
+        _source.reset(token)
+
+
+def at_step(step: Symbol) -> Any:
+    """Inside a loop's body, makes draws differ with the symbolic number of the step."""
+    return drawing_from(derived_stream(_source.get()[0], step))
+
+
 def uniform_like(like: Symbol) -> Symbol:
     """Numbers in [0, 1) with the shape and dtype of a floating symbol."""
-    trace = tracing.current()
+    trace, (stream, depth) = tracing.current(), _source.get()
     if trace is None:
         raise ValueError(
-            "cannot draw random numbers outside the toolkit's own compiled calls, where they would "
-            "never change; call eval() to switch dropout off"
+            "cannot draw random numbers without a key outside the toolkit's own compiled calls, where "
+            "they would never change; call eval() to switch dropout off"
         )
-    if internals.scan_depth() > len(_steps.get()):
+    if internals.scan_depth() > depth:
         raise ValueError(
             "cannot draw random numbers inside a scan, where they would repeat; use "
             "layers.Recurrent, or draw them all before it and pass them in as a sequence"
         )
-    stream: Symbol = STREAM
-    for step in _steps.get():
-        stream = derived_stream(stream, step)
     trace.draws += 1
     return Uniform(trace.draws)(like, stream)
 
 
-@contextmanager
-def at_step(step: Symbol) -> Iterator[None]:
-    """Inside a scan's step function, makes draws differ with the symbolic number of the step."""
-    token = _steps.set((*_steps.get(), step))
-    try:
-        yield
-    finally:
-        _steps.reset(token)
-
-
-def _unit(shape: Any) -> Symbol:
+def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *settings: Any) -> Any:
+    """``formula(*units, *settings)``, for `count` arrays of uniform numbers."""
     trace = tracing.current()
-    return uniform_like(pt.zeros(shape, trace.dtype if trace else "float32"))
+    if key is not None and not trace and not tree.has_symbols((shape, key, settings)):
+        from toolkit.compiling import Function  # which is built on this module
+
+        return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(_checked(key), *settings)
+    like = pt.zeros(shape, trace.dtype if trace else "float32")
+    units = [uniform_like(like) if key is None else Uniform(i)(like, _checked(key)) for i in range(count)]
+    return formula(*units, *settings)
 
 
-def uniform(shape: Sequence[Any] | Symbol = (), low: Any = 0.0, high: Any = 1.0) -> Symbol:
+def uniform(shape: Shape = (), low: Any = 0.0, high: Any = 1.0, *, key: Any = None) -> Any:
     """Uniform numbers between `low` and `high`. `shape` may hold symbols, or be ``x.shape``."""
-    return low + (high - low) * _unit(shape)
+    return _draw(lambda u, low, high: low + (high - low) * u, 1, shape, key, low, high)
 
 
-def normal(shape: Sequence[Any] | Symbol = (), mean: Any = 0.0, std: Any = 1.0) -> Symbol:
+def box_muller(u: Symbol, v: Symbol) -> Symbol:
+    """A standard Gaussian number from two uniform ones."""
+    return pt.sqrt(-2 * pt.log1p(-u)) * pt.cos(np.array(2 * np.pi, v.dtype) * v)
+
+
+def normal(shape: Shape = (), mean: Any = 0.0, std: Any = 1.0, *, key: Any = None) -> Any:
     """Gaussian numbers. Gradients flow to `mean` and `std`."""
-    radius = pt.sqrt(-2 * pt.log1p(-_unit(shape)))
-    return mean + std * radius * pt.cos(np.float64(2 * np.pi) * _unit(shape))
+    return _draw(lambda u, v, mean, std: mean + std * box_muller(u, v), 2, shape, key, mean, std)
 
 
-def bernoulli(shape: Sequence[Any] | Symbol = (), p: Any = 0.5) -> Symbol:
+def bernoulli(shape: Shape = (), p: Any = 0.5, *, key: Any = None) -> Any:
     """1 with probability `p` and otherwise 0, in the model's dtype."""
-    if np.ndim(p) == 0 and not is_symbol(p):
+    if not is_symbol(p) and np.ndim(p) == 0:
         arguments.number("bernoulli", "p", p, 0, 1)
-    numbers = _unit(shape)
-    return (numbers < p).astype(numbers.dtype)
+    return _draw(lambda u, p: (u < p).astype(u.dtype), 1, shape, key, p)
 
 
-def categorical(logits: Any, axis: int = -1) -> Symbol:
+def categorical(logits: Any, axis: int = -1, *, key: Any = None) -> Any:
     """Class indices, drawn with probabilities ``softmax(logits)`` along `axis`."""
-    logits = pt.as_tensor_variable(logits)
-    exponential = -pt.log1p(-_unit(lengths(logits)))
-    noise = -pt.log(pt.maximum(exponential, np.finfo("float32").tiny))
-    return pt.argmax(logits + noise, axis=axis)
+
+    def gumbel_max(u: Symbol, logits: Symbol) -> Symbol:
+        noise = -pt.log(pt.maximum(-pt.log1p(-u), np.finfo("float32").tiny))
+        return pt.argmax(logits + noise, axis=axis)
+
+    shape = checks.lengths(logits) if is_symbol(logits) else np.shape(logits)
+    return _draw(gumbel_max, 1, shape, key, logits if is_symbol(logits) else np.asarray(logits))

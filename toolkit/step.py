@@ -1,18 +1,34 @@
 """A whole training step as one compiled function."""
 
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pytensor.tensor as pt
 
+from toolkit import tracing
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
+from toolkit.members import Holder, named
 from toolkit.module import Module
-from toolkit.objective import LossFunction, loss_key, total_cost, trained_by
-from toolkit.ops.graph import Symbol
+from toolkit.objective import LossFunction, loss_key, reached, total_cost, warn_of_strays
+from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.scaling import DynamicLossScale, LossScale, global_norm
 from toolkit.tracing import Purpose, Trace
+from toolkit.variables import Buffer, Parameter
 
 if TYPE_CHECKING:
     from toolkit.optim import Optimizer
+
+
+class _Group(Holder):
+    """Several modules or parameters that one step trains."""
+
+    _unnamed = "members"
+    _label = "parameters"
+
+    def __init__(self, members: Sequence[Any]) -> None:
+        self.members = list(members)
 
 
 class TrainStep:
@@ -21,32 +37,129 @@ class TrainStep:
     It gives the same parameters as `zero_grad_parameters`, `accumulate_gradients` and
     `update_parameters` in turn, and shares the optimizer's state with them, but neither reads nor
     writes any parameter's `grad`. A step is applied whole or not at all.
+
+    Parameters
+    ----------
+    model : Module
+    loss : Loss, or a function ``(output, target) -> cost``
+    opt : Optimizer
+    loss_scale : number or `optim.DynamicLossScale`, optional
+        The loss is multiplied by it for the backward pass, and the gradients divided again. If they
+        overflow, parameters, optimizer state and statistics stand still. `scale`, `overflowed` and
+        `grad_norm` then report on the last step.
     """
 
-    def __init__(self, model: Module, loss: LossFunction, opt: "Optimizer") -> None:
+    def __init__(self, model: Module, loss: LossFunction, opt: "Optimizer", loss_scale: float | DynamicLossScale | None = None) -> None:
         if not isinstance(model, Module):
             raise TypeError(f"TrainStep: expected a Module first, got {type(model).__name__}")
-        if not hasattr(opt, "trace_update") or isinstance(opt, type):
-            raise TypeError(
-                f"TrainStep: expected an optimizer such as optim.Adam() third, got {opt!r}"
-            )
         loss_key(loss)
-        self.model, self.loss, self.opt = model, loss, opt
-        self._functions = FunctionCache()
+        self._set_up(model, loss, None, opt, loss_scale)
 
-    def __call__(self, data_in: Any, data_tgt: Any) -> Any:
-        """Takes one step on a batch, and returns the loss from before it."""
+    @classmethod
+    def from_objective(
+        cls,
+        fn: Callable[..., Any],
+        opt: "Optimizer",
+        parameters: Module | Sequence[Module | Parameter],
+        loss_scale: float | DynamicLossScale | None = None,
+    ) -> "TrainStep":
+        """A step on any symbolic ``fn(*batch)`` that returns a loss, or ``(loss, extras)``.
+
+        The step returns the same, and updates only `parameters`: a module, or a list of modules and
+        parameters. Every module that `fn` calls in train mode updates its statistics.
+        """
+        members = parameters if isinstance(parameters, list | tuple) else [parameters]
+        if not callable(fn) or not members or not all(isinstance(x, Module | Parameter) for x in members):
+            raise TypeError("from_objective: expected a function, an optimizer, and a module or a list of modules and parameters")
+        step = cls.__new__(cls)
+        step._set_up(parameters if isinstance(parameters, Module) else _Group(members), None, fn, opt, loss_scale)
+        return step
+
+    def _set_up(self, model: Any, loss: Any, objective: Any, opt: "Optimizer", loss_scale: Any) -> None:
+        if not hasattr(opt, "trace_step") or isinstance(opt, type):
+            hint = "; wrap a transform in optim.Optimizer" * (hasattr(opt, "update") and not isinstance(opt, type))
+            raise TypeError(f"TrainStep: expected an optimizer such as optim.Adam(), got {opt!r}{hint}")
+        self.model, self.loss, self._objective, self.opt = model, loss, objective, opt
+        is_ready = loss_scale is None or isinstance(loss_scale, LossScale)
+        self._scale: LossScale | None = loss_scale if is_ready else LossScale(loss_scale)
+        self._norm = Buffer(0.0, dtype="float64")
+        self._has_norm = False
+        self.clear()
+
+    def __call__(self, *batch: Any, loss_scale: float | None = None) -> Any:
+        """Takes one step, and returns the loss from before it. `loss_scale` holds for this call alone."""
+        if self._objective is None and len(batch) != 2:
+            raise TypeError(f"TrainStep: expected step(inputs, targets), got {len(batch)} arguments; put several inputs in a tuple")
+        scale = None if loss_scale is None else np.array(LossScale.checked(loss_scale))
         variant = (id(self.model), id(self.loss), id(self.opt))  # the cache entry holds all three
-        return self._functions.call(
-            self.model, Purpose.GRADIENTS, variant, self._build, data_in, data_tgt
-        )[()]
+        result = self._functions.call(self.model, Purpose.GRADIENTS, variant, self._build, scale, *batch)
+        self._has_norm = scale is not None or self._scale is not None
+        return (result[0][()], result[1]) if type(result) is tuple else result[()]
 
-    def _build(self, trace: Trace, data_in: Any, data_tgt: Any) -> Symbol:
-        cost = total_cost(trace, self.loss, self.model(data_in), data_tgt)
-        trained = trained_by(cost, self.loss, self.model.parameters())
-        grads = gradients(cost, pt.constant(1, dtype=trace.dtype), trained)
-        self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)))
-        return cost
+    def _cost(self, trace: Trace, batch: Sequence[Any]) -> list[Any]:
+        """The cost, followed by the extras if there are any."""
+        if self._objective is None:
+            cost = total_cost(trace, self.loss, self.model(batch[0]), batch[1])
+            warn_of_strays(cost, self.loss, self.model.parameters())
+            return [cost]
+        trace.watch(self._objective)
+        with tracing.located(getattr(self._objective, "__name__", "the objective"), trace):
+            result = self._objective(*batch)
+            cost, *extras = result if isinstance(result, tuple) and len(result) == 2 else (result,)
+            if not is_symbol(cost) or cost.ndim:
+                raise TypeError("expected it to return a scalar loss, or a pair (loss, extras)")
+        return [pt.add(cost, *(term.mean() for term in trace.extra_losses)), *extras]
+
+    def _build(self, trace: Trace, override: Symbol, *batch: Any) -> Any:
+        cost, *extras = self._cost(trace, batch)
+        trained = reached(cost, [p for _, p in named(self.model, Parameter)])
+        scale = self._scale.symbol if override is None and self._scale else override
+        seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
+        grads, is_finite = gradients(cost, seed, trained), None
+        if scale is not None:
+            inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
+            grads = [g * inverse.astype(g.dtype) for g in grads]
+            norm = global_norm(grads)
+            is_finite = norm < np.inf
+            for variable, value in list(trace.updates.items()):
+                trace.update(variable, pt.switch(is_finite, value, variable))
+            trace.update(self._norm, norm)
+            if self._scale and override is None:
+                self._scale.trace_update(trace, is_finite)
+        self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)), is_finite)
+        return (cost, *extras) if extras else cost
+
+    @property
+    def scale(self) -> float:
+        """The loss scale of the next step."""
+        return float(self._scale.symbol.array) if self._scale else 1.0
+
+    @property
+    def grad_norm(self) -> float | None:
+        """The last step's gradient norm, unscaled and before clipping; None without a loss scale."""
+        return float(self._norm.array) if self._has_norm else None
+
+    @property
+    def overflowed(self) -> bool:
+        """Whether the last step was skipped."""
+        return self._has_norm and not np.isfinite(self._norm.array)
+
+    def _own_state(self) -> dict[str, Buffer]:
+        return {f"loss_scale.{name}": x for name, x in self._scale.state().items()} if self._scale else {}
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """The optimizer's and the loss scale's state. The model has its own."""
+        own = {name: buffer.get_value() for name, buffer in self._own_state().items()}
+        return {f"opt.{name}": value for name, value in self.opt.state_dict().items()} | own
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = self._own_state()
+        if wrong := {name for name in state if not name.startswith("opt.")} ^ own.keys():
+            raise ValueError(f"cannot load this state into TrainStep: missing or unexpected {', '.join(sorted(wrong))}")
+        values = {name: buffer.converted(state[name], name) for name, buffer in own.items()}
+        self.opt.load_state_dict({name[4:]: value for name, value in state.items() if name not in own})
+        for name, buffer in own.items():
+            buffer.set_value(values[name])
 
     def cache_info(self) -> CacheInfo:
         """How many functions this step has compiled, and how many calls needed no compile."""

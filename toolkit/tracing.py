@@ -7,15 +7,17 @@ from contextvars import ContextVar
 from enum import Enum
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
 from toolkit import arguments, diagnosis, tree
-from toolkit.members import Holder, containers, named
+from toolkit.members import Holder, containers, label, named
 from toolkit.ops import checks, internals
 from toolkit.ops.checks import UnmetRequirementError
-from toolkit.ops.graph import Symbol, is_symbol, nodes_of
+from toolkit.ops.graph import Symbol, is_symbol, leaves_of, nodes_of, reapply, rebuild
+from toolkit.variables import Derived
 
 
 class Purpose(Enum):
@@ -36,10 +38,13 @@ class Trace:
         self.extra_losses: list[Symbol] = []
         self.draws = 0
         self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
-        self.afterwards: Callable[[], None] | None = None  # runs after each successful call
+        self.afterwards: Callable[[Any], Any] | None = None  # gets each call's result, and returns it
         self.origins: dict[Symbol, str] = {}  # the module that made each variable
+        self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
+        self.inputs_of_loops: dict[Symbol, Symbol] = {}  # their values in that turn
         self._root = root
         self._paths = {id(module): path for path, module in named(root, Holder)}
+        self._copies: list[Any] = []  # kept, so that their ids stay theirs
         self._stack: list[Any] = []
         self._offered: dict[Symbol, Symbol] = {}
         self._conflicts: set[Symbol] = set()
@@ -48,8 +53,15 @@ class Trace:
 
     def name_of(self, module: object) -> str:
         path = self._paths.get(id(module))
-        kind = type(module).__name__
-        return f"{type(self._root).__name__}.{path} ({kind})" if path else kind
+        kind = label(module)
+        return f"{label(self._root)}.{path} ({kind})" if path else kind
+
+    def name_like(self, copies: dict[int, Any]) -> None:
+        """Gives copies of modules the paths of their originals, whose ids are the keys."""
+        for original, twin in copies.items():
+            if original in self._paths:
+                self._paths[id(twin)] = self._paths[original]
+                self._copies.append(twin)
 
     def watch(self, obj: object) -> None:
         self.watched[id(obj)] = obj
@@ -62,6 +74,29 @@ class Trace:
         """Sets what a shared variable becomes after the call, replacing any earlier update."""
         refuse_inside_scan("update state", "apply the layer to the scan's whole result")
         self.updates[variable] = pt.as_tensor_variable(value)
+
+    @contextmanager
+    def own_updates(self) -> Iterator[dict[Symbol, Symbol]]:
+        """Collects a loop body's updates apart from those before it."""
+        outer, self.updates = self.updates, {}
+        try:
+            yield self.updates
+        finally:
+            self.updates = outer
+
+    def evaluate(self, outputs: Sequence[Symbol], inputs: dict[Symbol, Any], origin: str) -> list[Any]:
+        """Runs part of the graph in NumPy, for an error's sake. What cannot be computed is None."""
+        outputs = list(outputs)
+        while not self.inputs_of_loops.keys().isdisjoint(leaves_of(outputs)):
+            outputs = rebuild(outputs, self._inherit_origin, self.inputs_of_loops)
+        values = diagnosis.evaluate(outputs, inputs, self.origins, origin)
+        return [values.get(y) for y in outputs]
+
+    def _inherit_origin(self, node: Any, inputs: list[Symbol]) -> list[Symbol]:
+        outputs = reapply(node, inputs)
+        if origin := self.origins.get(node.outputs[0]):
+            self.origins.update(dict.fromkeys(outputs, origin))
+        return outputs
 
     def offer_updates(self, module: Any, pairs: Any) -> None:
         """Takes a user's updates. Of several for one variable, the first stays."""
@@ -144,7 +179,7 @@ class Trace:
 
 def _is_stash(value: Any) -> bool:
     leaves = tree.leaves_by_path(value).values()
-    return any(is_symbol(leaf) and not isinstance(leaf, SharedVariable) for leaf in leaves)
+    return any(is_symbol(leaf) and not isinstance(leaf, SharedVariable | Derived) for leaf in leaves)
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)
@@ -165,6 +200,22 @@ def active(trace: Trace) -> Iterator[None]:
     finally:
         _current.reset(token)
         trace.forget_stashed_symbols()
+
+
+@contextmanager
+def differentiating() -> Iterator[list[Symbol]]:
+    """Makes modules behave as in a gradient call. Afterwards, the list holds the losses that they
+    added, unless an enclosing gradient call will count those."""
+    trace, added = current(), list[Symbol]()
+    if trace is None or trace.purpose is Purpose.GRADIENTS:
+        yield added
+        return
+    before, earlier = trace.purpose, trace.extra_losses
+    trace.purpose, trace.extra_losses = Purpose.GRADIENTS, added
+    try:
+        yield added
+    finally:
+        trace.purpose, trace.extra_losses = before, earlier
 
 
 def refuse_inside_scan(action: str, remedy: str) -> None:
@@ -202,9 +253,9 @@ def located(name: str, trace: Trace | None) -> Iterator[None]:
             raise
         text = str(error)
         if isinstance(error, UnmetRequirementError) and trace and error.shown:
-            values = diagnosis.evaluate(error.shown, trace.inputs, trace.origins, name)
-            if all(x in values for x in error.shown):
-                text = error.restate([values[x].shape for x in error.shown])
+            values = trace.evaluate(error.shown, trace.inputs, name)
+            if all(value is not None for value in values):
+                text = error.restate([np.shape(value) for value in values])
         text = next(
             (f"{text}\n{advice}" for sign, advice in _ADVICE if re.search(sign, text)), text
         )

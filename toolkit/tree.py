@@ -16,6 +16,14 @@ LEAF, STATIC = "leaf", "static"
 Path = tuple[Hashable, ...]
 
 
+class KeptDict(dict[str, Any]):
+    """A mapping that keeps its type through `unflatten` and `map_with_paths`; others become dicts."""
+
+
+def _mapping_type(nest: Mapping[Any, Any]) -> Any:
+    return type(nest) if isinstance(nest, KeptDict) else dict
+
+
 def to_array(value: Any) -> np.ndarray:
     """Any array-like as an array of real numbers or booleans."""
     if is_symbol(value):
@@ -54,7 +62,7 @@ def flatten(nest: Any, leaves: list[Any]) -> Structure:
         if nest is None or isinstance(nest, bool | np.bool_ | str):
             return STATIC, nest
         if isinstance(nest, Mapping):
-            return dict, tuple(nest), tuple([flatten(item, leaves) for item in nest.values()])
+            return _mapping_type(nest), tuple(nest), tuple([flatten(item, leaves) for item in nest.values()])
         if is_symbol(nest):
             leaves.append(nest)
             return (LEAF,)
@@ -71,28 +79,31 @@ def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:
     if kind is STATIC:
         return structure[1]
     items = [unflatten(child, leaves) for child in structure[-1]]
-    if kind is dict:
-        return dict(zip(structure[1], items, strict=True))
-    return _sequence(kind, items)
+    if issubclass(kind, dict):
+        return kind(zip(structure[1], items, strict=True))
+    return sequence(kind, items)
 
 
-def _sequence(kind: Any, items: list[Any]) -> Any:
+def sequence(kind: Any, items: list[Any]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def map_with_paths(function: Callable[[Path, Any], Any], nest: Any, path: Path = ()) -> Any:
+def map_with_paths(function: Callable[[Path, Any], Any], nest: Any, lists_are_arrays: bool = False) -> Any:
     """A like nest of ``function(path, leaf)``, where all but containers and None is a leaf."""
-    if isinstance(nest, Mapping):
-        return {key: map_with_paths(function, item, (*path, key)) for key, item in nest.items()}
-    if isinstance(nest, tuple | list):
-        items = [map_with_paths(function, item, (*path, i)) for i, item in enumerate(nest)]
-        return _sequence(type(nest), items)
-    return None if nest is None else function(path, nest)
+
+    def visit(nest: Any, path: Path) -> Any:
+        if isinstance(nest, Mapping):
+            return _mapping_type(nest)({key: visit(item, (*path, key)) for key, item in nest.items()})
+        if isinstance(nest, tuple | list) and not (lists_are_arrays and _is_list_of_numbers(nest)):
+            return sequence(type(nest), [visit(item, (*path, i)) for i, item in enumerate(nest)])
+        return None if nest is None else function(path, nest)
+
+    return visit(nest, ())
 
 
-def leaves_by_path(nest: Any) -> dict[Path, Any]:
+def leaves_by_path(nest: Any, lists_are_arrays: bool = False) -> dict[Path, Any]:
     found: dict[Path, Any] = {}
-    map_with_paths(found.setdefault, nest)
+    map_with_paths(found.setdefault, nest, lists_are_arrays)
     return found
 
 

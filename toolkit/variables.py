@@ -1,10 +1,14 @@
 """Parameters and buffers: shared variables that compiled functions update in place."""
 
 import copy
+import math
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
+from pytensor.compile.ops import view_op
+from pytensor.graph.basic import Apply
+from pytensor.tensor.variable import TensorVariable
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 
@@ -15,7 +19,7 @@ from toolkit.tree import to_array
 
 def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line. They take no memory until they are written."""
-    nbytes = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     memory = np.zeros(nbytes + ALIGNMENT, np.uint8)
     start = -memory.ctypes.data % ALIGNMENT
     return memory[start : start + nbytes].view(dtype).reshape(shape)
@@ -65,6 +69,12 @@ class State(TensorSharedVariable):
     def switch_dtype(self, dtype: str) -> None:
         if dtype != self.dtype:
             internals.retype(self, _own_copy(self.array, dtype))
+
+    def successor(self, value: np.ndarray) -> Any:
+        """A new variable like this one, with a copy of another value."""
+        twin = _restore(type(self), value.astype(self.dtype, copy=False), self.name)
+        vars(twin).update(self.__reduce__()[2])
+        return twin
 
     def clone(self, **kwargs: Any) -> Any:
         return internals.alias(self, kwargs.get("name", self.name))
@@ -125,6 +135,10 @@ class GradientBuffer(Buffer):
         return self.was_missed and not self.array.any()
 
 
+class Lineage:
+    """What a parameter shares with its successors in new models. Optimizer state belongs to it."""
+
+
 class Parameter(State):
     """A trainable array, usable directly in expressions. `grad` is a shared variable too.
 
@@ -142,6 +156,13 @@ class Parameter(State):
         super().__init__(to_array(array), "float32", name)
         self.grad = GradientBuffer(np.broadcast_to(np.float32(0), self.type.shape))
         self.flags = [bool(trainable)]  # a list, so that caches can watch it cheaply
+        self.lineage = Lineage()
+
+    def successor(self, value: np.ndarray) -> Any:
+        twin = super().successor(value)
+        twin.grad = self.grad.successor(np.broadcast_to(self.array.dtype.type(0), self.type.shape))
+        twin.flags = list(self.flags)
+        return twin
 
     @property
     def trainable(self) -> bool:
@@ -154,3 +175,30 @@ class Parameter(State):
     def switch_dtype(self, dtype: str) -> None:
         super().switch_dtype(dtype)
         self.grad.switch_dtype(dtype)
+
+
+class Derived(TensorVariable):
+    """A symbol that stands for a parameter, in a module that was made inside a symbolic function."""
+
+    source: Parameter
+
+    @classmethod
+    def of(cls, value: Any, like: "Parameter | Derived") -> "Derived":
+        derived = cls(value.type, None)
+        Apply(view_op, [value], [derived])
+        derived.source = like.source if isinstance(like, Derived) else like
+        return derived
+
+    @property
+    def trainable(self) -> bool:
+        return self.source.trainable
+
+    @property
+    def lineage(self) -> Lineage:
+        return self.source.lineage
+
+    def successor(self, value: np.ndarray) -> Any:
+        return self.source.successor(value)
+
+    def clone(self, **kwargs: Any) -> Any:
+        return self.type(self.name)

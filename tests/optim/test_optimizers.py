@@ -177,7 +177,7 @@ def test_the_state_of_dead_units_decays_to_zero_not_to_slow_subnormals(opt):
     step(None, normal(100_000))
     for _ in range(160):
         step(None, np.zeros(100_000, "float32"))
-        for buffer in opt._store.by_parameter[model.weights[0]].values():
+        for buffer in opt._store.by_parameter[model.weights[0].lineage].values():
             assert not np.any((buffer.array != 0) & (abs(buffer.array) < np.finfo("float32").tiny))
     assert np.float32(1e-38) / np.float32(10) > 0  # and this thread's arithmetic is as it was
 

@@ -59,6 +59,13 @@ class KernelOp(Op):
         """Plans the floating inputs' gradients. Optional."""
         raise NotImplementedError
 
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        """The output's change for changes of some inputs, made of kernel ops. Optional.
+
+        With it, gradients of gradients run on the kernels rather than on the definition.
+        """
+        raise NotImplementedError
+
     def has_kernel(self, node: Apply) -> bool:
         return all(x.dtype in REAL_DTYPES for x in (*node.inputs, *node.outputs) if is_float(x))
 
@@ -118,11 +125,10 @@ class KernelOp(Op):
     ) -> list[Symbol]:
         """Differentiates the definition, on stand-ins: real inputs may depend on each other."""
         stand_ins = [x.type() for x in inputs]
-        outputs = self.definition(*stand_ins)
         grads: Any = pytensor.grad(
             None,
             [stand_ins[i] for i in wrt],
-            known_grads={outputs[i].copy(): dout for i, dout in douts.items()},
+            known_grads=self._seeds(stand_ins, douts),
             disconnected_inputs="ignore",
         )
         grads = [
@@ -131,6 +137,10 @@ class KernelOp(Op):
         ]
         kept = {dout: dout for dout in douts.values()}
         return rebuild(grads, given=kept | dict(zip(stand_ins, inputs, strict=True)))
+
+    def _seeds(self, inputs: Sequence[Symbol], douts: dict[int, Symbol]) -> dict[Symbol, Symbol]:
+        outputs = self.definition(*inputs)
+        return {outputs[i].copy(): dout for i, dout in douts.items()}
 
     def __str__(self) -> str:
         return type(self).__name__
@@ -147,6 +157,14 @@ class Gradient(KernelOp):
     def definition(self, *inputs: Symbol) -> list[Symbol]:
         douts = dict(enumerate(inputs[-self.op.cotangents :]))
         return self.op.defined_gradients(inputs[: self.arity], self.wrt, douts)
+
+    def _seeds(self, inputs: Sequence[Symbol], douts: dict[int, Symbol]) -> dict[Symbol, Symbol]:
+        if type(self.op).tangent is KernelOp.tangent:
+            return super()._seeds(inputs, douts)
+        # The inner product of `douts` and these gradients is that of the cotangent and the tangent.
+        tangents = {self.wrt[i]: dout.astype(inputs[-1].dtype) for i, dout in douts.items()}
+        total = (self.op.tangent(inputs[: self.arity], tangents) * inputs[-1]).sum()
+        return {total: pt.ones_like(total)}
 
     def shapes(self, *shapes: Lengths) -> list[Lengths]:
         return [shapes[i] for i in self.wrt]

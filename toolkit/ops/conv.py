@@ -42,6 +42,9 @@ class Conv(KernelOp):
     def shapes(self, x: Lengths, weight: Lengths, *bias: Lengths) -> list[Lengths]:
         return [(x[0], weight[0], *self.window.output_lengths(x))]
 
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        return _bilinear_tangent(self, inputs, tangents)
+
     def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
         y = _channels_last(plan, self.shapes(x.shape, weight.shape)[0], x.dtype)
         biases = [b.split(0, self.groups) for b in bias]
@@ -122,6 +125,9 @@ class ConvTranspose(KernelOp):
         spatial = [(n - 1) * s.stride + s.extent - s.before - s.after for s, n in axes]
         return [(x[0], weight[1] * self.conv.groups, *spatial)]
 
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        return _bilinear_tangent(self, inputs, tangents)
+
     def forward(self, plan: Plan, x: Array, weight: Array) -> list[Array]:
         return [self.conv.input_gradient(plan, x, weight, self.shapes(x.shape, weight.shape)[0])]
 
@@ -133,6 +139,16 @@ class ConvTranspose(KernelOp):
             *self.conv.forward(plan, dout, weight),
             self.conv.weight_gradient(plan, dout, x, weight.shape),
         ]
+
+
+def _bilinear_tangent(op: KernelOp, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+    x, weight = inputs[:2]
+    terms = {
+        0: lambda dx: op(dx, weight),
+        1: lambda dweight: op(x, dweight),
+        2: lambda dbias: pt.shape_padleft(pt.shape_padright(dbias, x.ndim - 2)),
+    }
+    return pt.add(*(terms[i](tangent) for i, tangent in tangents.items()))
 
 
 def _phase_taps(sweep: Sweep, phase: int, padding: int) -> tuple[slice, int, int]:

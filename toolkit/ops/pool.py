@@ -92,6 +92,9 @@ class AveragePool(_Pool):
         totals = self.window.patches(x, 0).sum(axis=1)
         return [self.window.unflatten(totals / divisor[:, None, None], x)]
 
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        return self(tangents[0], *inputs[1:])
+
     def forward(self, plan: Plan, x: Array) -> list[Array]:
         return self._call(plan, "average_pool", x, [(self.shapes(x.shape)[0], x.dtype)], x)
 

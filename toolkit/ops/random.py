@@ -12,6 +12,7 @@ from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.graph import Symbol
 
 GOLDEN = 0x9E3779B97F4A7C15
+ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))
 HASH_COST = 2  # in streamed elements
 
 
@@ -27,9 +28,18 @@ def _times(z: Symbol, factor: int) -> Symbol:
 
 def _mix(z: Symbol) -> Symbol:
     """The hash of random.c. PyTensor has no shifts, so these are divisions."""
-    z = _times(z ^ (z // _word(2**30)), 0xBF58476D1CE4E5B9)
-    z = _times(z ^ (z // _word(2**27)), 0x94D049BB133111EB)
-    return z ^ (z // _word(2**31))
+    for shift, factor in ROUNDS:
+        z = z ^ (z // _word(2**shift))
+        z = _times(z, factor) if factor > 1 else z
+    return z
+
+
+def derived_key(key: np.ndarray, number: int) -> np.ndarray:
+    """`derived_stream`, on an array."""
+    z = key ^ np.uint64((number + 1) * GOLDEN % 2**64)
+    for shift, factor in ROUNDS:
+        z = (z ^ (z >> shift)) * np.uint64(factor)
+    return np.asarray(z)
 
 
 def derived_stream(stream: Symbol, number: Symbol) -> Symbol:
@@ -49,7 +59,7 @@ class Uniform(KernelOp):
     shape_only = slice(1)
 
     def definition(self, like: Symbol, stream: Symbol) -> list[Symbol]:
-        key = _mix(_mix(stream[:1] ^ _times(stream[1:], GOLDEN)) ^ _word(self.site))
+        key = _mix(_mix(stream[0, None] ^ _times(stream[1, None], GOLDEN)) ^ _word(self.site))
         counters = pt.arange(like.size, dtype="int64").astype("uint64")
         precision = np.finfo(like.dtype).nmant + 1
         bits = _mix(key ^ _times(counters, GOLDEN)) // _word(2 ** (64 - precision))

@@ -16,16 +16,21 @@ from toolkit.ops.graph import Symbol
 Body = Callable[[Plan, Sequence[Array]], list[Array]]
 
 
-def _takes_last(node: Apply) -> bool:
-    indices = node.inputs[1:]
-    if not isinstance(node.op, Subtensor) or not all(isinstance(i, Constant) for i in indices):
-        return False
-    return internals.basic_indices(node.op, [i.data for i in indices])[:1] == (-1,)
+def _is_last_enough(y: Symbol, clients: Mapping[Symbol, Sequence[Apply]], results: Any) -> bool:
+    def takes_last(node: Apply) -> bool:
+        indices = node.inputs[1:]
+        if not isinstance(node.op, Subtensor) or not all(isinstance(i, Constant) for i in indices):
+            return False
+        first = internals.basic_indices(node.op, [i.data for i in indices])[:1]
+        is_tail = first == (slice(1, None),)  # as scan drops the initial state
+        return first == (-1,) or (is_tail and _is_last_enough(node.outputs[0], clients, results))
+
+    return y not in results and all(map(takes_last, clients[y]))
 
 
 def last_only(node: Apply, clients: Mapping[Symbol, Sequence[Apply]], results: Any) -> list[bool]:
     """For each output, whether nothing but its last step is used, as for a sum of gradients."""
-    return [y not in results and all(map(_takes_last, clients[y])) for y in node.outputs]
+    return [_is_last_enough(y, clients, results) for y in node.outputs]
 
 
 def launch(

@@ -39,6 +39,9 @@ class Take(KernelOp):
         plan.call(kernel("take", name, x.dtype), [out], reads, args, plan.tasks(out.size))
         return [out.transpose(*np.argsort(order))]
 
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        return self(tangents[0], *inputs[1:])
+
     def forward(self, plan: Plan, x: Array, indices: Array) -> list[Array]:
         return self._call(plan, "take", x, self.shapes(x.shape, indices.shape)[0], x, indices)
 

@@ -1,16 +1,12 @@
 """Optimizers, built as chains of gradient transforms."""
 
-from toolkit.optim.named import SGD, Adam
+from toolkit.optim import schedules
+from toolkit.optim.adaptive import scale_by_adam, scale_by_rms, scale_by_rss, scale_by_stddev
+from toolkit.optim.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, clip_weights
+from toolkit.optim.named import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lion, Muon, RMSProp
 from toolkit.optim.optimizer import Optimizer, chain
-from toolkit.optim.transforms import add_decayed_weights, scale, scale_by_adam, trace
+from toolkit.optim.transforms import add_decayed_weights, add_noise, scale, scale_by_schedule, trace
+from toolkit.optim.wrappers import apply_every, ema, skip_nonfinite
+from toolkit.scaling import DynamicLossScale
 
-__all__ = [
-    "SGD",
-    "Adam",
-    "Optimizer",
-    "add_decayed_weights",
-    "chain",
-    "scale",
-    "scale_by_adam",
-    "trace",
-]
+__all__ = ['Adadelta', 'Adagrad', 'Adam', 'AdamW', 'Adamax', 'DynamicLossScale', 'Lion', 'Muon', 'Optimizer', 'RMSProp', 'SGD', 'add_decayed_weights', 'add_noise', 'apply_every', 'chain', 'clip_by_global_norm', 'clip_by_norm', 'clip_by_value', 'clip_weights', 'ema', 'scale', 'scale_by_adam', 'scale_by_rms', 'scale_by_rss', 'scale_by_schedule', 'scale_by_stddev', 'schedules', 'skip_nonfinite', 'trace']

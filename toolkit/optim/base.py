@@ -1,14 +1,14 @@
-"""What a gradient transform is, and how transforms are chained."""
+"""What a gradient transform is, and how transforms are put together."""
 
-import math
 from collections.abc import Mapping
+from types import SimpleNamespace
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from toolkit import arguments, tracing
+from toolkit import tracing
 from toolkit.ops.graph import Symbol
-from toolkit.variables import Buffer
+from toolkit.optim.settings import Setting
 
 # Symbols, or in `init` arrays, by parameter name.
 Tree = Mapping[str, Any]
@@ -25,104 +25,87 @@ class Transform(Protocol):
         """The transformed gradients and the next state, built from symbols."""
 
 
-class Setting:
-    """A hyperparameter: a number or tuple that can change without a compile."""
-
-    def __init__(
-        self,
-        owner: str,
-        name: str,
-        value: Any,
-        least: float = 0,
-        below: float = math.inf,
-        count: int | None = None,
-    ) -> None:
-        self._owner, self.name, self._least, self._below = owner, name, least, below
-        self.symbol = Buffer(np.zeros(() if count is None else count), dtype="float64", name=name)
-        self.set(value)
-
-    def get(self) -> Any:
-        value = self.symbol.array.tolist()
-        return tuple(value) if isinstance(value, list) else value
-
-    def set(self, value: Any) -> None:
-        array = self.symbol.array
-        if array.ndim and np.shape(value) != array.shape:
-            raise ValueError(
-                f"{self._owner}: expected {array.size} numbers for {self.name}, got {value!r}"
-            )
-        numbers = [
-            arguments.number(self._owner, self.name, x, self._least)
-            for x in (value if array.ndim else [value])
-        ]
-        if max(numbers) >= self._below:
-            raise ValueError(
-                f"{self._owner}: expected {self.name} below {self._below}, got {value}"
-            )
-        array[...] = np.reshape(numbers, array.shape)
-
-    def like(self, x: Symbol) -> Symbol:
-        """The value, in the dtype of `x`."""
-        return self.symbol.astype(x.dtype)
+def filled_like(param: np.ndarray, value: float = 0) -> np.ndarray:
+    return np.broadcast_to(param.dtype.type(value), param.shape)
 
 
-class PerParameter:
-    """A transform that treats each parameter by itself."""
+class Base:
+    """The built-in transforms' further interface."""
 
     def __init__(self, *settings: Setting) -> None:
         self.settings = {setting.name: setting for setting in settings}
+        self.counters: tuple[str, ...] = ()  # keys of state that the optimizer shows as attributes
+
+    def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
+        """What a parameter becomes, given its value after the step and before."""
+        return new
+
+    def after_overflow(self, state: Any) -> Any:
+        """The state after a step that a loss scale skips."""
+        return state
+
+
+class PerParameter(Base):
+    """A transform that treats each parameter by itself.
+
+    `update_one` gets the settings in the gradient's dtype, and as float64 under ``exact``.
+    """
 
     def init_one(self, param: np.ndarray) -> Any:
         return None
 
-    def update_one(self, grad: Symbol, state: Any, param: Symbol) -> tuple[Symbol, Any]:
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         raise NotImplementedError
 
     def init(self, params: Tree) -> Tree:
         return {name: self.init_one(param) for name, param in params.items()}
 
     def update(self, grads: Tree, state: Tree, params: Tree) -> tuple[Tree, Tree]:
-        results = {
-            name: self.update_one(grad, state[name], params[name]) for name, grad in grads.items()
-        }
-        return {name: r[0] for name, r in results.items()}, {
-            name: r[1] for name, r in results.items()
-        }
+        steps, states = {}, {}
+        for name, g in grads.items():
+            exact = {key: setting.of(name) for key, setting in self.settings.items()}
+            s = SimpleNamespace(exact=SimpleNamespace(**exact), **{k: x.astype(g.dtype) for k, x in exact.items()})
+            steps[name], states[name] = self.update_one(g, state[name], params[name], s)
+        return steps, states
 
 
-class Chain:
+class Chain(Base):
     """Transforms applied in turn. Where two have a setting of one name, the later one's shows."""
 
     def __init__(self, *transforms: Transform) -> None:
+        super().__init__()
         for transform in transforms:
             if isinstance(transform, type) or not isinstance(transform, Transform):
-                raise TypeError(
-                    f"expected a transform, with init and update methods, got {transform!r}"
-                )
-        self._transforms = transforms
-        self.settings = {
-            name: s for t in transforms for name, s in getattr(t, "settings", {}).items()
-        }
+                raise TypeError(f"expected a transform, with init and update methods, got {transform!r}")
+        self.transforms: list[Any] = [getattr(t, "transform", t) for t in transforms]  # of an optimizer
+        self.all_settings: list[Setting] = []
+        for transform in self.transforms:
+            if isinstance(transform, Base):
+                self.settings |= transform.settings
+                self.counters += transform.counters
+                self.all_settings += getattr(transform, "all_settings", transform.settings.values())
 
-    def init(self, params: Tree) -> list[Any]:
-        return [transform.init(params) for transform in self._transforms]
+    def init(self, params: Tree) -> Any:
+        return [transform.init(params) for transform in self.transforms]
 
-    def update(self, grads: Tree, state: list[Any], params: Tree) -> tuple[Tree, list[Any]]:
+    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         states = []
-        for transform, own in zip(self._transforms, state, strict=True):
-            if trace := tracing.current():
+        for transform, own in zip(self.transforms, state, strict=True):
+            if (trace := tracing.current()) and not isinstance(transform, Base):
                 trace.watch(transform)
             result = transform.update(grads, own, params)
-            if not (
-                isinstance(result, tuple)
-                and len(result) == 2
-                and isinstance(result[0], Mapping)
-                and result[0].keys() == grads.keys()
-            ):
-                raise TypeError(
-                    f"{type(transform).__name__}.update must return (updates, state), with "
-                    "updates keyed like grads"
-                )
-            grads = result[0]
+            is_pair = isinstance(result, tuple) and len(result) == 2
+            if not (is_pair and isinstance(result[0], Mapping) and result[0].keys() == grads.keys()):
+                raise TypeError(f"{type(transform).__name__}.update must return (updates, state), with updates keyed like grads")
+            grads = {name: result[0][name] for name in grads}
             states.append(result[1])
         return grads, states
+
+    def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
+        for transform in self.transforms:
+            new = transform.constrain(new, old, name) if isinstance(transform, Base) else new
+        return new
+
+    def after_overflow(self, state: Any) -> Any:
+        pairs = zip(self.transforms, state, strict=True)
+        return [t.after_overflow(own) if isinstance(t, Base) else own for t, own in pairs]

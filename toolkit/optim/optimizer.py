@@ -1,63 +1,40 @@
 """Optimizer: a transform, together with the state that it keeps for each parameter."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
+import pytensor.tensor as pt
 
-from toolkit import tree
+from toolkit import nests, tracing, tree
 from toolkit.cache import CacheInfo, FunctionCache
+from toolkit.compiling import Function
+from toolkit.members import Holder, named
 from toolkit.module import Module
+from toolkit.operands import floating, tensor
+from toolkit.ops import checks
 from toolkit.ops.graph import Symbol
-from toolkit.optim.base import Chain, Setting, Transform, Tree
+from toolkit.optim.base import Chain, Transform, Tree
+from toolkit.optim.settings import Setting, Settings, matches
+from toolkit.optim.state import AVERAGE, Name, Store, select
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Parameter
+from toolkit.variables import Parameter
+
+Groups = Mapping[str, Mapping[str, Any]] | None
 
 
-class _Name(str):
-    """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
-
-    __slots__ = ()
-
-
-class _Store:
-    """Optimizer state. What stands under a parameter's name belongs to that very parameter, so it
-    survives freezing and renaming, and a replaced layer starts afresh."""
-
-    def __init__(self) -> None:
-        self.common: dict[tree.Path, Buffer] = {}
-        self.by_parameter: WeakKeyDictionary[Parameter, dict[tree.Path, Buffer]] = (
-            WeakKeyDictionary()
-        )
-
-    def buffer(
-        self, parameters: Mapping[str, Parameter], dtype: str, path: tree.Path, first: Any
-    ) -> Buffer:
-        shelf = self.common
-        if owner := next((key for key in path if isinstance(key, _Name)), None):
-            shelf = self.by_parameter.setdefault(parameters[owner], {})
-            path, dtype = tuple(key for key in path if key is not owner), parameters[owner].dtype
-        first = np.asarray(first)
-        dtype = dtype if first.dtype.kind == "f" else first.dtype.name
-        if path not in shelf or shelf[path].type.shape != first.shape:
-            shelf[path] = Buffer(first, dtype=dtype)
-        shelf[path].switch_dtype(dtype)
-        return shelf[path]
-
-    def __getstate__(self) -> Any:
-        return self.common, list(self.by_parameter.items())
-
-    def __setstate__(self, state: Any) -> None:
-        self.common, self.by_parameter = state[0], WeakKeyDictionary(state[1])
-
-
-class Optimizer:
+class Optimizer(Settings):
     """Adds the result of a transform to the parameters.
 
-    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles
-    nothing.
+    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles nothing.
+
+    Parameters
+    ----------
+    transform : Transform
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern, as in
+        ``{"*.bias": {"weight_decay": 0}}``. They can be changed through ``opt.groups[pattern]``.
 
     Examples
     --------
@@ -67,41 +44,50 @@ class Optimizer:
     -0.001
     """
 
-    __slots__ = ("__dict__", "__weakref__", "_functions", "_store")
+    def __init__(self, transform: Transform, groups: Groups = None) -> None:
+        self._transform = transform if isinstance(transform, Chain) else Chain(transform)
+        super().__init__(self._transform.settings)
+        overrides = [
+            (self._setting(name), pattern, self._setting(name).variant(value))
+            for pattern, values in (groups or {}).items()
+            for name, value in values.items()
+        ]
+        for setting, pattern, variant in overrides:
+            setting.overrides[pattern] = variant
+        self._functions, self._functional, self._store = FunctionCache(), Function(_stepped, label=type(self).__name__), Store()
 
-    def __init__(self, transform: Transform) -> None:
-        self._transform = Chain(transform)
-        self._functions, self._store = FunctionCache(), _Store()
+    def _setting(self, name: str) -> Setting:
+        if name not in self._settings:
+            raise ValueError(f"{type(self).__name__}: a group sets {name!r}, but the settings are {', '.join(self._settings)}")
+        return self._transform.settings[name]
 
     @property
-    def settings(self) -> dict[str, Setting]:
-        return self._transform.settings if "_transform" in vars(self) else {}
+    def transform(self) -> Chain:
+        return self._transform
+
+    @property
+    def groups(self) -> dict[str, Settings]:
+        found: dict[str, dict[str, Setting]] = {}
+        for setting in self._transform.all_settings:
+            for pattern, variant in setting.overrides.items():
+                found.setdefault(pattern, {})[setting.name] = variant
+        return {pattern: Settings(settings) for pattern, settings in found.items()}
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self.settings:
-            raise AttributeError(
-                f"{type(self).__name__} has no {name!r}; its settings are "
-                f"{', '.join(self.settings)}"
-            )
-        return self.settings[name].get()
+        if "_store" in vars(self) and name in self._transform.counters:
+            values = [*self._store.pending.items(), *((x.name, x.array) for x in self._store.common.values())]
+            return next((int(x) for key, x in reversed(values) if key.rpartition(".")[2] == name), 0)
+        return super().__getattr__(name)
 
-    def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.settings:
-            self.settings[name].set(value)
-            return
-        if not name.startswith("_") and type(self).__module__.startswith("toolkit."):
-            getattr(self, name)  # a misspelt setting must not pass silently
-        super().__setattr__(name, value)
-
-    def __repr__(self) -> str:
-        settings = ", ".join(f"{name}={s.get()}" for name, s in self.settings.items())
-        return f"{type(self).__name__}({settings})"
+    # ---- As a transform ----
 
     def init(self, params: Tree) -> Any:
         return self._transform.init(params)
 
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         return self._transform.update(grads, state, params)
+
+    # ---- Stepping ----
 
     def update_parameters(self, model: Module) -> None:
         """Takes one step from the gradients accumulated in the model's trainable parameters."""
@@ -112,44 +98,131 @@ class Optimizer:
         self._functions.call(model, Purpose.UPDATE, (id(model), absent), build)
 
     def _build_update(self, model: Module, absent: tuple[Parameter, ...], trace: Trace) -> None:
-        self.trace_update(
-            trace, model, {p: p.grad for p in model.parameters() if p.trainable and p not in absent}
-        )
+        self.trace_update(trace, model, {p: p.grad for p in model.parameters() if p.trainable and p not in absent})
 
-    def trace_update(self, trace: Trace, model: Module, grads: Mapping[Parameter, Symbol]) -> None:
-        """Adds to `trace` one step on symbolic gradients of some of the model's parameters."""
+    def __call__(self, params: Any, grads: Any) -> Any:
+        """Takes one step without changing `params`: a module, an array or a nest. Returns new ones."""
+        return self._functional(self, params, grads)
+
+    def trace_update(self, trace: Trace, model: Holder, grads: Mapping[Parameter, Symbol], condition: Symbol = None) -> None:
+        """Adds to `trace` a step in place, on symbolic gradients of some of a model's parameters."""
+        params = dict(named(model, Parameter))
+        chosen = {name: grads[p] for name, p in params.items() if p in grads}
+        for name, value in self.trace_step(trace, params, chosen, condition).items():
+            trace.update(params[name], value)
+
+    def trace_step(self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol = None) -> Tree:
+        """The new values of those parameters that have `grads`. The state's updates go to `trace`.
+
+        Unless `condition` is None or holds, all stands still.
+        """
         trace.watch(self)
-        params: dict[str, Parameter] = {
-            _Name(name): p for name, p in model.named_parameters() if p in grads
-        }
+        self._check_groups(everything)
+        params: dict[str, Symbol] = {Name(name): everything[name] for name in grads}
         if not params:
-            return
-        first = self.init(
-            {name: np.broadcast_to(p.array, p.type.shape) for name, p in params.items()}
-        )
-        state = tree.map_with_paths(partial(self._store.buffer, params, trace.dtype), first)
-        steps, new_state = self.update(
-            {name: grads[p] for name, p in params.items()}, state, params
-        )
-        old, new = tree.leaves_by_path(state), tree.leaves_by_path(new_state)
-        if old.keys() != new.keys():
-            raise ValueError(
-                "the optimizer's state must keep the structure that init gave it; these differ: "
-                f"{old.keys() ^ new.keys()}"
-            )
-        for path, buffer in old.items():
-            trace.update(buffer, new[path])
-        for name, parameter in params.items():
-            trace.update(parameter, parameter + steps[name])
+            return {}
+        first = self.init({name: _example(p) for name, p in params.items()})
+        buffers = tree.map_with_paths(partial(self._store.buffer, params, trace.dtype), first)
+        state = tree.map_with_paths(lambda _, buffer: trace.latest(buffer), buffers)
+        steps, new_state = self.update({name: grads[name] for name in params}, state, params)
+        if differences := tree.leaves_by_path(state).keys() ^ tree.leaves_by_path(new_state).keys():
+            raise ValueError(f"the optimizer's state must keep the structure that init gave it; these differ: {differences}")
+        values = {name: self._transform.constrain(p + steps[name], p, name) for name, p in params.items()}
+        if condition is not None:
+            values = select(condition, values, params)
+            new_state = select(condition, new_state, self._transform.after_overflow(state))
+        new = tree.leaves_by_path(new_state)
+        for path, buffer in tree.leaves_by_path(buffers).items():
+            trace.update(buffer, pt.as_tensor_variable(new[path]).astype(buffer.dtype))
+        return values
+
+    def _check_groups(self, names: Collection[str]) -> None:
+        for pattern in self.groups:
+            if not any(matches(name, pattern) for name in names):
+                raise ValueError(f"the group {pattern!r} matches no parameter; they are {', '.join(names)}")
+
+    # ---- State ----
+
+    def averaged(self, model: Module) -> Any:
+        """A new model with the averaged weights that `optim.ema` keeps, and the model's statistics."""
+        if "ema_decay" not in self._settings:
+            raise ValueError("this optimizer keeps no averages; wrap it in optim.ema")
+        values = {}
+        for name, parameter in model.named_parameters():
+            own = self._store.by_parameter.get(parameter.lineage, {})
+            found = [x for key, x in self._store.pending.items() if key.endswith(f"{AVERAGE}.{name}")]
+            found += [buffer.array for key, buffer in own.items() if key[-1] == AVERAGE]
+            values.update((name, average) for average in found)
+        return nests.with_parameters(model, values)
+
+    def _numbers(self) -> dict[str, Setting]:
+        found = {}
+        for i, setting in enumerate(self._transform.all_settings):
+            name = f"settings.{i}.{setting.name}"
+            found |= {name: setting} | {f"{name}.{pattern}": s for pattern, s in setting.overrides.items()}
+        return found
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        """Copies of the state and of the numeric hyperparameters. Schedules are code, and not in it."""
+        return {name: s.buffer.get_value() for name, s in self._numbers().items() if not s.schedule} | self._store.values()
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Replaces all state. Entries for parameters are matched by name when those are next stepped."""
+        settings, name = self._numbers(), type(self).__name__
+        try:
+            store = self._store.successor(self, {k: v for k, v in state.items() if k not in settings})
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"cannot load this state into {name}: {error}") from None
+        if missing := [key for key, setting in settings.items() if key not in state and not setting.schedule]:
+            raise ValueError(f"cannot load this state into {name}: missing {', '.join(missing)}")
+        numbers = {key: setting.checked(state[key]) for key, setting in settings.items() if key in state}
+        self._store = store
+        for key, value in numbers.items():
+            settings[key].buffer.set_value(value)
 
     def cache_info(self) -> CacheInfo:
-        """How many functions `update_parameters` has compiled, and how many calls needed none."""
-        return self._functions.info()
+        """How many functions this optimizer has compiled itself, and how many calls needed none."""
+        return CacheInfo(*map(sum, zip(self._functions.info(), self._functional.cache_info(), strict=True)))
+
+
+def _example(p: Symbol) -> np.ndarray:
+    """What a transform's `init` sees of a parameter: its value if it has one, else zeros."""
+    source = getattr(p, "source", p)
+    return np.broadcast_to(source.array if isinstance(source, Parameter) else np.zeros((), p.dtype), p.type.shape)
+
+
+def _sized(trace: Trace, name: str, leaf: Any) -> Symbol:
+    """A parameter, held to its first call's shape, for which the optimizer's state is made."""
+    (p,) = floating(leaf)
+    if None not in p.type.shape:
+        return p
+    (value,) = trace.evaluate([p], trace.inputs, name)
+    if value is None:
+        raise ValueError(f"cannot tell the shape of {name}; give it with pt.specify_shape")
+    message = f"the optimizer's state for {name} has shape {{1}}, but got shape {{0}}; use a new optimizer"
+    return checks.require_same_shape(p, pt.zeros(np.shape(value)), message)[0]
+
+
+def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:
+    trace = tracing.current()
+    if trace is None:
+        raise TypeError("an optimizer keeps state, so it takes symbols only inside tk.function")
+    own = nests.leaves(params)
+    given, paths, chosen = nests.matching(own, grads), {nests.name_of(path): path for path in own}, {}
+    everything = {name: _sized(trace, name, own[path]) for name, path in paths.items()}
+    for name, p in everything.items():
+        if getattr(p, "trainable", True):
+            message = f"the trees do not match: {name} has shapes {{1}} and {{0}}"
+            chosen[name], _ = checks.require_same_shape(tensor(given[paths[name]]).astype(p.dtype), p, message)
+    values = opt.trace_step(trace, everything, chosen)
+    return nests.replaced(params, {paths[name]: value for name, value in values.items()})
+
+
+def promoted(transform: Chain, *parts: Any) -> Any:
+    """`transform`, as an optimizer if any of the `parts` that it is made of is one."""
+    return Optimizer(transform) if any(isinstance(part, Optimizer) for part in parts) else transform
 
 
 def chain(*transforms: Transform) -> Any:
-    """Applies transforms in turn. A chain that ends in an optimizer is an optimizer."""
-    joined = Chain(*transforms)
-    if any(isinstance(transform, Optimizer) for transform in transforms[:-1]):
-        raise ValueError("chain: an optimizer can only stand last")
-    return Optimizer(joined) if transforms and isinstance(transforms[-1], Optimizer) else joined
+    """Applies transforms in turn. A chain that holds an optimizer is an optimizer."""
+    return promoted(Chain(*transforms), *transforms)

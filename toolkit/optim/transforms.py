@@ -1,78 +1,86 @@
-"""The built-in gradient transforms. In the formulas g is the gradient and p the parameter."""
+"""Transforms that scale gradients and add to them. g is the gradient and p the parameter."""
 
 import math
+import zlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit import arguments, random
 from toolkit.ops.graph import Symbol
-from toolkit.optim.base import PerParameter, Setting, Transform
+from toolkit.ops.random import Uniform, derived_stream
+from toolkit.optim.base import Base, PerParameter, Transform, Tree, filled_like
+from toolkit.optim.settings import Setting
 
 
-def _zeros_like(param: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(param.dtype.type(0), param.shape)
-
-
-class Scale(PerParameter):
+class Scale(Base):
     def __init__(self, factor: Setting, negate: bool = False) -> None:
         super().__init__(factor)
-        self._factor, self._negate = factor, negate
+        self._factor, self._negate, self.counters = factor, negate, ("updates",)
 
-    def update_one(self, grad: Symbol, state: None, param: Symbol) -> tuple[Symbol, None]:
-        scaled = grad * self._factor.like(grad)
-        return -scaled if self._negate else scaled, None
+    def init(self, params: Tree) -> Any:
+        return {"updates": 0}
+
+    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        steps = {}
+        for name, g in grads.items():
+            factor = self._factor.of(name, state["updates"])
+            steps[name] = g * (-factor if self._negate else factor).astype(g.dtype)
+        return steps, {"updates": state["updates"] + 1}
 
 
 class AddDecayedWeights(PerParameter):
     def __init__(self, owner: str, weight_decay: float) -> None:
-        self._decay = Setting(owner, "weight_decay", weight_decay)
-        super().__init__(self._decay)
+        super().__init__(Setting(owner, "weight_decay", weight_decay))
 
-    def update_one(self, grad: Symbol, state: None, param: Symbol) -> tuple[Symbol, None]:
-        return grad + self._decay.like(grad) * param, None
+    def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
+        return g + s.weight_decay * p, None
 
 
 class Momentum(PerParameter):
-    def __init__(self, decay: Setting, nesterov: bool) -> None:
-        super().__init__(decay)
-        self._decay, self._nesterov = decay, bool(nesterov)
+    def __init__(self, owner: str, name: str, decay: float, nesterov: bool = False) -> None:
+        super().__init__(Setting(owner, name, decay))
+        self._name, self._nesterov = name, bool(nesterov)
 
-    def init_one(self, param: np.ndarray) -> np.ndarray:
-        return _zeros_like(param)
+    def init_one(self, param: np.ndarray) -> Any:
+        return {"velocity": filled_like(param)}
 
-    def update_one(self, grad: Symbol, state: Symbol, param: Symbol) -> tuple[Symbol, Symbol]:
-        decay = self._decay.like(grad)
-        velocity = grad + decay * state
-        return grad + decay * velocity if self._nesterov else velocity, velocity
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        decay = getattr(s, self._name)
+        velocity = g + decay * state["velocity"]
+        return g + decay * velocity if self._nesterov else velocity, {"velocity": velocity}
 
 
-class ScaleByAdam(PerParameter):
-    """Each parameter has its own count, so one that is unfrozen late is bias-corrected too."""
+class AddNoise(Base):
+    def __init__(self, eta: float, gamma: float, seed: int) -> None:
+        super().__init__(Setting("add_noise", "eta", eta), Setting("add_noise", "gamma", gamma))
+        self._key = random.key(arguments.whole("add_noise", "seed", seed, 0))
 
-    def __init__(self, owner: str, betas: Any, eps: float) -> None:
-        self._betas = Setting(owner, "betas", betas, below=1, count=2)
-        self._eps = Setting(owner, "eps", eps)
-        super().__init__(self._betas, self._eps)
+    def init(self, params: Tree) -> Any:
+        return {"draws": 0, "key": self._key}
 
-    def init_one(self, param: np.ndarray) -> dict[str, Any]:
-        return {"count": np.int64(0), "mean": _zeros_like(param), "square": _zeros_like(param)}
-
-    def update_one(
-        self, grad: Symbol, state: dict[str, Symbol], param: Symbol
-    ) -> tuple[Symbol, Any]:
-        b1, b2, count = self._betas.symbol[0], self._betas.symbol[1], state["count"] + 1
-        mean = state["mean"] + (1 - b1).astype(grad.dtype) * (grad - state["mean"])
-        square = b2.astype(grad.dtype) * state["square"] + (1 - b2).astype(grad.dtype) * grad * grad
-        mean_correction = (1 / (1 - b1**count)).astype(grad.dtype)
-        root_correction = (1 / pt.sqrt(1 - b2**count)).astype(grad.dtype)
-        step = mean * mean_correction / (pt.sqrt(square) * root_correction + self._eps.like(grad))
-        return step, {"count": count, "mean": mean, "square": square}
+    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        stream, noisy = derived_stream(state["key"], state["draws"]), {}
+        for name, g in grads.items():
+            eta, gamma = (setting.of(name) for setting in self.settings.values())
+            deviation = pt.sqrt(eta / (1 + state["draws"]) ** gamma).astype(g.dtype)
+            units = (Uniform(2 * zlib.crc32(name.encode()) + i)(g, stream) for i in range(2))
+            noisy[name] = g + deviation * random.box_muller(*units)
+        return noisy, {"draws": state["draws"] + 1, "key": state["key"]}
 
 
 def scale(factor: float) -> Transform:
     """``factor * g``. An optimizer adds its result to p, so descent needs a negative factor."""
-    return Scale(Setting("scale", "factor", factor, least=-math.inf))
+    return Scale(Setting("scale", "factor", factor, least=-math.inf, may_be_schedule=True))
+
+
+def scale_by_schedule(schedule: Callable[[Symbol], Symbol]) -> Transform:
+    """``schedule(t) * g``, where t counts the updates from 0."""
+    if not callable(schedule):
+        raise TypeError(f"scale_by_schedule: expected a function of the step, got {schedule!r}")
+    return Scale(Setting("scale_by_schedule", "schedule", schedule, -math.inf, may_be_schedule=True))
 
 
 def add_decayed_weights(weight_decay: float) -> Transform:
@@ -82,9 +90,9 @@ def add_decayed_weights(weight_decay: float) -> Transform:
 
 def trace(decay: float, nesterov: bool = False) -> Transform:
     """Momentum: ``v = g + decay * v``. The result is v, or ``g + decay * v`` if `nesterov`."""
-    return Momentum(Setting("trace", "decay", decay), nesterov)
+    return Momentum("trace", "decay", decay, nesterov)
 
 
-def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Transform:
-    """``m / (sqrt(v) + eps)``, for bias-corrected moving averages m of g and v of g squared."""
-    return ScaleByAdam("scale_by_adam", (b1, b2), eps)
+def add_noise(eta: float, gamma: float, seed: int) -> Transform:
+    """Adds Gaussian noise of variance ``eta / (1 + t)^gamma``."""
+    return AddNoise(eta, gamma, seed)

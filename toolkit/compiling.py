@@ -1,0 +1,146 @@
+"""Compiles a symbolic Python function of arrays, modules and optimizers."""
+
+import functools
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import DTypeLike
+
+from toolkit import arguments, cache, nests, tracing, tree
+from toolkit.kernels.build import REAL_DTYPES
+from toolkit.members import Holder, named
+from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.tracing import Purpose, Trace
+from toolkit.variables import Derived, Parameter, State
+
+
+class _Slot(str):
+    """Stands in a nest for an object that is no array, by its number."""
+
+    __slots__ = ()
+
+
+def _take_out(nest: Any, is_wanted: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+    found: list[Any] = []
+
+    def convert(path: tree.Path, leaf: Any) -> Any:
+        if not is_wanted(leaf):
+            return leaf
+        found.append(leaf)
+        return _Slot(len(found) - 1)
+
+    return tree.map_with_paths(convert, nest, lists_are_arrays=True), found
+
+
+def _put_back(nest: Any, objects: list[Any]) -> Any:
+    return tree.map_with_paths(lambda _, x: objects[int(x)] if isinstance(x, _Slot) else x, nest)
+
+
+def _is_object(value: Any) -> bool:
+    return isinstance(value, Holder) or (callable(value) and not is_symbol(value)) or hasattr(value, "step")
+
+
+def _identity(obj: Any) -> Hashable:
+    return obj if isinstance(obj, Hashable) else id(obj)
+
+
+def _state_of(module: Any) -> list[Any]:
+    return [x for _, x in named(module, State | Derived)]
+
+
+class _Arguments(Holder):
+    """Private clones of a call's modules. Its compiled code is tied to these, and later calls copy
+    their modules' values in, so a new model from ``model - lr * dmodel`` needs no new trace."""
+
+    _unnamed = "modules"
+
+    def __init__(self, label: str, objects: list[Any], dtype: str | None) -> None:
+        self._label, self._dtype = label, dtype or "float32"
+        modules = nests.clone([x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.array))
+        self.modules = modules[0] if len(modules) == 1 else modules
+
+
+class Function:
+    """A symbolic function that compiles when it is called on arrays. See `function`."""
+
+    def __init__(self, symbolic: Callable[..., Any], dtype: DTypeLike | None = None, label: str | None = None) -> None:
+        if not callable(symbolic):
+            raise TypeError(f"expected a function, got {symbolic!r}")
+        self._symbolic = symbolic
+        self._label = label or getattr(symbolic, "__name__", type(symbolic).__name__)
+        self._dtype = None if dtype is None else arguments.one_of(self._label, "dtype", np.dtype(dtype).name, REAL_DTYPES)
+        self.clear()
+
+    def clear(self) -> None:
+        """Forgets all compiled code."""
+        self._functions = cache.FunctionCache()
+        self._roots: OrderedDict[Hashable, tuple[_Arguments, list[State], list[Any]]] = OrderedDict()
+
+    def cache_info(self) -> cache.CacheInfo:
+        return self._functions.info()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._symbolic, self._dtype, self._label)
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        if tracing.current() or tree.has_symbols((inputs, named)):
+            return self._symbolic(*inputs, **named)
+        nest, objects = _take_out((inputs, named), _is_object)
+        seen: dict[int, int] = {}
+        key = tuple([nests.describe(x, seen) if isinstance(x, Holder) else _identity(x) for x in objects])
+        given = _state_of([x for x in objects if isinstance(x, Holder)])
+        with cache.LOCK:
+            root, own, _ = self._root(key, objects)
+            for mine, theirs in zip(own, given, strict=True):
+                mine.array[...] = theirs.array
+            build = functools.partial(self._build, root, objects)
+            result = self._functions.call(root, Purpose.FORWARD, id(root), build, nest)
+            for mine, theirs in zip(own, given, strict=True):
+                if not isinstance(mine, Parameter):  # statistics advance, as in a gradient call
+                    theirs.array[...] = mine.array
+        return result
+
+    def _root(self, key: Hashable, objects: list[Any]) -> tuple[_Arguments, list[State], list[Any]]:
+        if key not in self._roots:
+            root = _Arguments(self._label, objects, self._dtype)
+            self._roots[key] = root, _state_of(root), [x for x in objects if not isinstance(x, Holder)]
+            if len(self._roots) > cache.MOST_SIGNATURES:
+                self._roots.popitem(last=False)
+        self._roots.move_to_end(key)
+        return self._roots[key]
+
+    def _build(self, root: _Arguments, objects: list[Any], trace: Trace, nest: Any) -> Any:
+        clones = iter(root.modules if isinstance(root.modules, list) else [root.modules])
+        objects = [next(clones) if isinstance(x, Holder) else x for x in objects]
+        for obj in (self._symbolic, *objects):
+            trace.watch(obj)
+        inputs, named = _put_back(nest, objects)
+        result, returned = _take_out(self._symbolic(*inputs, **named), _is_object)
+        modules = [x for x in returned if isinstance(x, Holder)]
+        state: list[Symbol] = _state_of(modules)
+
+        def rebuild(outputs: tuple[Any, list[np.ndarray]]) -> Any:
+            values = {id(x): array for x, array in zip(state, outputs[1], strict=True)}
+            made = iter(nests.clone(modules, lambda x: x.successor(values[id(x)])))
+            return _put_back(outputs[0], [next(made) if isinstance(x, Holder) else x for x in returned])
+
+        trace.afterwards = rebuild
+        return result, tuple(map(trace.latest, state))
+
+
+def function(f: Callable[..., Any], *, dtype: DTypeLike | None = None) -> Function:
+    """Compiles `f`, a function of symbols, on its first call with arrays.
+
+    Arguments and results may be nests of arrays, modules and optimizers. A module in the result is a
+    new one. On symbols, and inside another compiled function, it is just `f`. Floating arrays are cast
+    to the modules' dtype or, without any, to `dtype` (float32).
+
+    Examples
+    --------
+    >>> function(lambda x, y: (x @ y, x.sum()))([1.0, 2.0], [3.0, 4.0])
+    (array(11., dtype=float32), array(3., dtype=float32))
+    """
+    return Function(f, dtype)

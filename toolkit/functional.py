@@ -1,0 +1,174 @@
+"""Gradients as values, and modules as pure functions."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from numpy.typing import DTypeLike
+from pytensor.compile.sharedvalue import SharedVariable
+
+from toolkit import nests, tracing, tree
+from toolkit.compiling import Function
+from toolkit.gradients import differentiate, gradients
+from toolkit.members import Holder, walk
+from toolkit.module import Module
+from toolkit.narrowing import narrow
+from toolkit.operands import floating, tensor
+from toolkit.ops import checks, internals
+from toolkit.ops.graph import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild
+from toolkit.variables import Derived, Parameter
+
+
+def variables(nest: Any) -> Any:
+    """A like nest of new floating symbols, to differentiate for, with the values of the old."""
+    fresh = {}
+    for path, x in nests.leaves(nest).items():
+        if not isinstance(x, str | bool):
+            fresh[path] = floating(np.asarray(x) if isinstance(x, list) else x)[0].copy()
+    return nests.replaced(nest, fresh)
+
+
+def gradients_of(cost: Symbol, nest: Any) -> Any:
+    """The gradient of a scalar for a nest from `variables`. Frozen parameters get zeros."""
+    own = {path: x for path, x in nests.leaves(nest).items() if is_symbol(x)}
+    free = {path: x for path, x in own.items() if getattr(x, "trainable", True)}
+    grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
+    if not tracing.current() or internals.scan_depth():  # no later pass would find the placeholder
+        grads, _ = differentiate(grads)
+    found = dict(zip(free, grads, strict=True))
+    values = {path: found[path] if path in found else pt.zeros_like(x) for path, x in own.items()}
+    return nests.replaced(nest, values, keep_modules=False)
+
+
+def _as_cost(value: Any, dout: Any) -> Symbol:
+    if dout is None:
+        if not is_symbol(value) or value.ndim:
+            got = f"rank {value.ndim}" if is_symbol(value) else f"a {type(value).__name__}"
+            raise ValueError(f"expected a scalar to differentiate, got {got}; pass its cotangent as dout=, or use has_aux=True")
+        return floating(value)[0]
+    outputs = {path: y for path, y in nests.leaves(value).items() if is_symbol(y) and is_float(y)}
+    given, terms = nests.leaves(dout), []
+    for path, y in outputs.items():
+        if path not in given:
+            raise ValueError(f"expected dout to have an entry for the output {nests.name_of(path)}")
+        message = "expected dout to have the output's shape {0}, got {1}"
+        entry = given[path]
+        terms.append(pt.mul(*checks.require_same_shape(y, tensor(np.asarray(entry) if isinstance(entry, list) else entry), message)).sum())
+    return pt.add(pt.zeros((), "float32"), *terms)
+
+
+class _Differentiated:
+    """The symbolic function behind `value_and_grad` and `grad`."""
+
+    def __init__(self, f: Callable[..., Any], wrt: Sequence[int | str], has_aux: bool, with_value: bool) -> None:
+        if not callable(f):
+            raise TypeError(f"expected a function to differentiate, got {f!r}")
+        self.f, self.has_aux, self.with_value = f, has_aux, with_value
+        self.__name__ = getattr(f, "__name__", None) or getattr(f, "_label", type(f).__name__)
+        target = f.symb_forward if isinstance(f, Module) else getattr(f, "_symbolic", f)
+        self.__signature__ = inspect.signature(target)
+        self.wrt = [self._resolve(which) for which in wrt or [0]]
+
+    def _resolve(self, which: int | str) -> tuple[int | None, str | None]:
+        """An argument's position and its name, as far as it has them."""
+        declared = self.__signature__.parameters.values()
+        kinds = {p.kind for p in declared}
+        names = [p.name for p in declared if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+        if which in names or (type(which) is int and 0 <= which < len(names)):
+            position = which if isinstance(which, int) else names.index(which)
+            return position, names[position]
+        if type(which) is int and which >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds:
+            return which, None
+        if isinstance(which, str) and (which in self.__signature__.parameters or inspect.Parameter.VAR_KEYWORD in kinds):
+            return None, which
+        raise ValueError(f"{self.__name__}{self.__signature__} has no argument {which!r} to differentiate for")
+
+    def __call__(self, *inputs: Any, dout: Any = None, **named: Any) -> Any:
+        given: dict[Any, Any] = dict(enumerate(inputs)) | named
+        keys = [position if position in given else name for position, name in self.wrt]
+        for key in dict.fromkeys(keys):
+            if given.get(key) is None:
+                raise TypeError(f"the argument {key!r} to differentiate for was not given")
+            given[key] = variables(given[key])
+        if trace := tracing.current():
+            trace.watch(self.f)
+        with tracing.differentiating() as extra_losses:
+            result = self.f(*(given[i] for i in range(len(inputs))), **{name: given[name] for name in named})
+        if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
+            raise TypeError("with has_aux=True, expected the function to return a pair (value, extras)")
+        value, *aux = result if self.has_aux else (result,)
+        cost = pt.add(_as_cost(value, dout), *(term.mean() for term in extra_losses))
+        grads = [gradients_of(cost, given[key]) for key in keys]
+        if not self.with_value:
+            bare = grads[0] if len(grads) == 1 else tuple(grads)
+            return (bare, *aux) if aux else bare
+        value = cost if dout is None else value
+        return ((value, *aux) if aux else value, *grads)
+
+
+def value_and_grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None) -> Function:
+    """A function with the arguments of `f` that returns ``(value, gradient, ...)``.
+
+    On arrays it compiles, as `function` does; on symbols it stays symbolic, so it nests. The call
+    keyword `dout` gives the value's cotangent, and is required unless that is a scalar.
+
+    Parameters
+    ----------
+    f : symbolic function
+    *wrt : names or positions of arguments, default the first
+        They may be arrays, modules or nests of those. A module's gradient is a dict keyed like
+        `named_parameters`, with leafwise arithmetic: ``model - lr * dmodel`` is a new model.
+    has_aux : bool
+        Whether `f` returns ``(value, extras)``. That pair then stands first in the result.
+
+    Examples
+    --------
+    >>> value_and_grad(lambda x, y: x * x * y, "x", "y")(3.0, 2.0)
+    (array(18., dtype=float32), array(12., dtype=float32), array(9., dtype=float32))
+    """
+    return Function(_Differentiated(f, wrt, has_aux, with_value=True), dtype)
+
+
+def grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None) -> Function:
+    """`value_and_grad` less the value: one gradient, or a tuple; ``(that, extras)`` if `has_aux`.
+
+    Examples
+    --------
+    >>> float(grad(grad(lambda x: x**3))(2.0))
+    12.0
+    """
+    return Function(_Differentiated(f, wrt, has_aux, with_value=False), dtype)
+
+
+def functional_call(model: Module, parameters: Mapping[str, Symbol], *inputs: Any, **named: Any) -> Any:
+    """The symbolic output of `model`, with some of its parameters replaced by symbols.
+
+    Outside the toolkit's own compiled calls this is a pure graph in the symbols' dtype, for
+    `pytensor.function` or PyMC: the other parameters and the statistics are constants in it, and
+    active dropout is refused.
+    """
+    own = {name: x for name, x in walk(model) if isinstance(x, Parameter | Derived)}
+    if unknown := [name for name in parameters if name not in own]:
+        raise ValueError(f"{type(model).__name__} has no parameter {unknown[0]!r}, only {', '.join(own)}")
+    symbols = {name: floating(value)[0] for name, value in parameters.items()}
+    dtype = max((x.dtype for x in (symbols or own).values()), default="float32")
+    new = {}
+    for name, symbol in symbols.items():
+        message = f"expected shape {{1}} for {name}, got {{0}}"
+        new[id(own[name])], _ = checks.require_same_shape(symbol, pt.zeros(own[name].type.shape), message)
+    twin: Holder = nests.clone(model, lambda x: new.get(id(x), x))
+    if tracing.current():
+        return twin(*inputs, **named)  # type: ignore[operator]
+
+    given: list[Any] = []
+    structure = tree.flatten((inputs, named), given)
+    inputs, named = tree.unflatten(structure, (x.astype(dtype) if is_float(x) else x for x in map(tensor, given)))
+    outputs: list[Symbol] = []
+    structure = tree.flatten(twin._symbolic(*inputs, **named), outputs)  # type: ignore[attr-defined]
+    kept = {x: x for x in (*symbols.values(), *filter(is_symbol, given))}
+    theirs = set(leaves_of(list(kept)))
+    state = [x for x in leaves_of(outputs) if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs]
+    outputs = rebuild(outputs, given=kept | {x: pt.constant(x.get_value(), dtype=x.dtype) for x in state})
+    return tree.unflatten(structure, iter(narrow(outputs, (), kept) if dtype == "float32" else outputs))

@@ -1,0 +1,75 @@
+"""Running a chain."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import arguments, nests, random
+from toolkit.compiling import Function
+from toolkit.functional import variables
+from toolkit.looping import repeat, ticks
+from toolkit.mcmc.kernels import Kernel
+from toolkit.ops.graph import Symbol
+
+
+def _run(kernel: Kernel, position: Any, key: Symbol, kept: Symbol, burn_in: Symbol, thin: Symbol) -> Any:
+    def move(carry: Any) -> tuple[Any, None]:
+        result = kernel.step(*carry[:2])
+        if not (isinstance(result, tuple) and len(result) == 3):
+            raise TypeError("expected the kernel's step to return (position, state, accepted)")
+        return (*result[:2], carry[2] + pt.cast(result[2], "int64")), None
+
+    def keep(carry: Any) -> tuple[Any, Any]:
+        carry, _ = move(carry) if thin is None else repeat(move, carry, thin)
+        return carry, carry[0]
+
+    position, none_yet = variables(position), pt.zeros((), "int64")
+    with random.drawing_from(random.STREAM if key is None else key):
+        carry = position, kernel.init(position), none_yet
+        if burn_in is not None:
+            carry, _ = repeat(move, carry, burn_in)
+        (*_, accepted), samples = repeat(keep, (*carry[:2], none_yet), kept)
+    return samples, accepted
+
+
+_compiled = Function(_run, label="sample_chain")
+
+
+def sample_chain(
+    kernel: Kernel,
+    state: Any,
+    n: int,
+    callbacks: Iterable[Callable[[Kernel, Any], object]] = (),
+    burn_in: int = 0,
+    thin: int = 1,
+    seed: int | None = None,
+) -> tuple[Any, float]:
+    """Takes ``burn_in + n * thin`` steps from `state`, in one compiled call.
+
+    Returns the `n` kept states, stacked on a new first axis, and the acceptance rate after the burn-in.
+    A module's states come as a dict by parameter name. Afterwards, each callback is called with
+    ``(kernel, state)`` for every kept state, in order. Without a `seed`, draws follow `toolkit.seed`.
+
+    Examples
+    --------
+    >>> from toolkit import mcmc
+    >>> kernel = mcmc.metropolis(lambda x: -(x**2) / 2, mcmc.random_walk(2.4))
+    >>> samples, rate = sample_chain(kernel, 0.0, 20_000, seed=0)
+    >>> round(float(samples.std()), 1), round(rate, 1)
+    (1.0, 0.4)
+    """
+    name, callbacks = "sample_chain", list(callbacks)
+    if not all(callable(f) for f in (getattr(kernel, "init", None), getattr(kernel, "step", None), *callbacks)):
+        raise TypeError(f"{name}: expected a kernel with init and step methods, and callable callbacks")
+    n, thin = arguments.whole(name, "n", n), arguments.whole(name, "thin", thin)
+    burn_in = arguments.whole(name, "burn_in", burn_in, 0)
+    key = None if seed is None else random.key(seed)
+    samples, accepted = _compiled(kernel, state, key, ticks(n), ticks(burn_in) if burn_in else None, ticks(thin) if thin > 1 else None)
+    stacks: dict[Any, np.ndarray] = nests.leaves(samples)
+    for i in range(n if callbacks else 0):
+        kept = nests.replaced(state, {path: stack[i].copy() for path, stack in stacks.items()})
+        for callback in callbacks:
+            callback(kernel, kept)
+    return samples, int(accepted) / (n * thin)

@@ -1,0 +1,171 @@
+"""Modules as values: copies with other parameters, and arithmetic on nests that may hold modules."""
+
+import operator
+from collections.abc import Callable, Hashable, Mapping
+from numbers import Number
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import tracing, tree
+from toolkit.members import Holder, named, walk
+from toolkit.ops.graph import Symbol, is_symbol, typed_like
+from toolkit.variables import Derived, Parameter, State
+
+
+def clone(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:
+    """A module with all its state passed through `convert`. Ties are kept, and settings shared."""
+    copies = {} if copies is None else copies
+    if isinstance(value, str | int | float | None):
+        return value
+    if id(value) in copies:
+        return copies[id(value)]
+    if isinstance(value, State | Derived):
+        copies[id(value)] = convert(value)
+    elif isinstance(value, dict):
+        copies[id(value)] = result = value.copy()
+        result.update({key: clone(item, convert, copies) for key, item in value.items()})
+    elif isinstance(value, list | tuple):
+        copies[id(value)] = tree.sequence(type(value), [clone(x, convert, copies) for x in value])
+    elif isinstance(value, Holder) or any(isinstance(x, State | Derived) for _, x in walk(value)):
+        copies[id(value)] = result = type(value).__new__(type(value))
+        vars(result).update({key: clone(item, convert, copies) for key, item in vars(value).items()})
+    return copies.get(id(value), value)
+
+
+def describe(value: Any, seen: dict[int, int]) -> Hashable:
+    """Equal for a module and its clones, until anything but the values of their state differs.
+
+    It holds the ids of settings, so it is good only while a clone keeps those alive.
+    """
+    if isinstance(value, str | int | float | None):
+        return value, type(value)
+    if isinstance(value, list | tuple):
+        return tuple([describe(item, seen) for item in value])
+    if id(value) in seen:
+        return seen[id(value)]
+    seen[id(value)] = len(seen)
+    if isinstance(value, State):
+        return value.type, isinstance(value, Parameter) and (value.lineage, value.trainable)
+    is_holder = isinstance(value, Holder) or any(isinstance(x, State) for _, x in walk(value))
+    if not isinstance(value, dict) and not is_holder:
+        return "object", id(value)
+    items = value if isinstance(value, dict) else vars(value)
+    return type(value), tuple(items), tuple([describe(item, seen) for item in items.values()])
+
+
+def parameters_of(module: Holder) -> dict[str, Any]:
+    return dict(named(module, Parameter | Derived))
+
+
+def with_parameters(module: Holder, values: Mapping[str, Any]) -> Any:
+    """A new module with some parameters replaced, by arrays or by symbols."""
+    own = parameters_of(module)
+    new = {id(own[name]): value for name, value in values.items()}
+    if not tree.has_symbols(values):
+        checked = {id(own[name]): own[name].converted(value, name) for name, value in values.items()}
+        return clone(module, lambda x: x.successor(checked.get(id(x), x.array)))
+
+    def convert(x: Any) -> Symbol:
+        if id(x) not in new:
+            return x
+        value = pt.as_tensor_variable(new[id(x)])
+        if value.ndim != x.ndim:
+            raise ValueError(f"expected shape {x.type.shape} for a parameter, got rank {value.ndim}")
+        return Derived.of(typed_like(value.astype(x.dtype), x), x)
+
+    copies: dict[int, Any] = {}
+    twin = clone(module, convert, copies)
+    if trace := tracing.current():
+        trace.name_like(copies)
+    return twin
+
+
+def leaves(nest: Any) -> dict[tree.Path, Any]:
+    """The arrays and symbols of a nest. A module counts as a dict of its parameters."""
+    found: dict[tree.Path, Any] = {}
+    for path, leaf in tree.leaves_by_path(nest, lists_are_arrays=True).items():
+        if isinstance(leaf, Holder):
+            found.update(((*path, name), p) for name, p in parameters_of(leaf).items())
+        else:
+            found[path] = leaf
+    return found
+
+
+def replaced(nest: Any, values: Mapping[tree.Path, Any], keep_modules: bool = True) -> Any:
+    """`nest` with other `leaves`. Unless `keep_modules`, a module becomes a `Tree`."""
+
+    def convert(path: tree.Path, leaf: Any) -> Any:
+        if not isinstance(leaf, Holder):
+            return values.get(path, leaf)
+        own = {name: values[key] for name in parameters_of(leaf) if (key := (*path, name)) in values}
+        return with_parameters(leaf, own) if keep_modules else Tree(own)
+
+    return tree.map_with_paths(convert, nest, lists_are_arrays=True)
+
+
+def name_of(path: tree.Path) -> str:
+    return ".".join(map(str, path)) or "value"
+
+
+def matching(own: Mapping[tree.Path, Any], other: Any) -> dict[tree.Path, Any]:
+    """The `leaves` of `other`, checked to have the paths and the known lengths of `own`."""
+    found = leaves(other)
+    if found.keys() != own.keys():
+        missing, extra = (", ".join(map(name_of, sorted(a.keys() - b, key=str))) or "nothing" for a, b in ((own, found), (found, own)))
+        raise ValueError(f"the trees do not match: the second lacks {missing}, and adds {extra}")
+    for path, leaf in own.items():
+        shapes = [x.type.shape if is_symbol(x) else np.shape(x) for x in (leaf, found[path])]
+        if len(shapes[0]) != len(shapes[1]) or any(a != b and None not in (a, b) for a, b in zip(*shapes, strict=True)):
+            raise ValueError(f"the trees do not match: {name_of(path)} has shapes {shapes[0]} and {shapes[1]}")
+    return found
+
+
+def tree_map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """Applies a function to like leaves of nests of arrays, modules or gradients.
+
+    The result has the structure of `first`: a module gives a new module, with its ties kept.
+
+    Examples
+    --------
+    >>> tree_map(lambda a, b: a + b, {"x": 1.0}, {"x": 2.0})
+    {'x': 3.0}
+    """
+    own = leaves(first)
+    rest = [matching(own, other) for other in others]
+    is_symbolic = tracing.current() or any(is_symbol(x) and not isinstance(x, State) for t in (own, *rest) for x in t.values())
+
+    def operand(x: Any) -> Any:
+        if isinstance(x, State) and not is_symbolic:
+            return np.broadcast_to(x.array, x.type.shape)  # read-only
+        return np.asarray(x) if isinstance(x, list) else x
+
+    return replaced(first, {path: function(*(operand(t[path]) for t in (own, *rest))) for path in own})
+
+
+def _leafwise(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
+    def method(self: "Tree", other: Any) -> Any:
+        if isinstance(other, Mapping | Holder):
+            return tree_map(function, *((other, self) if is_reflected else (self, other)))
+        if not isinstance(other, Number) and getattr(other, "ndim", None) != 0:
+            raise TypeError(f"expected a scalar, a like tree or a module, got {type(other).__name__}")
+        other = other.item() if isinstance(other, np.generic | np.ndarray) else other  # widens nothing
+        return tree_map(lambda x: function(other, x) if is_reflected else function(x, other), self)
+
+    return method
+
+
+class Tree(tree.KeptDict):
+    """Arrays by parameter name, such as a module's gradient, with leafwise ``+ - * /``."""
+
+    __array_ufunc__ = None
+    __array_priority__ = 1000
+
+    __add__, __radd__ = _leafwise(operator.add), _leafwise(operator.add, True)
+    __sub__, __rsub__ = _leafwise(operator.sub), _leafwise(operator.sub, True)
+    __mul__, __rmul__ = _leafwise(operator.mul), _leafwise(operator.mul, True)
+    __truediv__, __rtruediv__ = _leafwise(operator.truediv), _leafwise(operator.truediv, True)
+
+    def __neg__(self) -> Any:
+        return tree_map(operator.neg, self)

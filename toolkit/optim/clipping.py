@@ -1,0 +1,70 @@
+"""Transforms that bound gradients or weights."""
+
+from typing import Any
+
+import pytensor.tensor as pt
+
+from toolkit.ops.graph import Symbol
+from toolkit.optim.base import Chain, PerParameter, Transform, Tree
+from toolkit.optim.optimizer import promoted
+from toolkit.optim.settings import Setting
+from toolkit.scaling import SMALLEST, global_norm
+
+
+def _shrinkage(bound: Symbol, norm: Symbol) -> Symbol:
+    return bound / pt.maximum(norm, bound)
+
+
+class _ClipByValue(PerParameter):
+    def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
+        return pt.clip(g, -s.max_value, s.max_value), None
+
+
+class _ClipByNorm(PerParameter):
+    def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
+        return g * _shrinkage(s.max_norm, global_norm([g])), None
+
+
+class _ClipByGlobalNorm(Chain):
+    def __init__(self, bound: Setting, *inner: Transform) -> None:
+        super().__init__(*inner)
+        self._bound = self.settings[bound.name] = bound
+        self.all_settings.append(bound)
+
+    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        norm = global_norm(grads.values())
+        steps, state = super().update(grads, state, params)
+        return {name: g * _shrinkage(self._bound.of(name), norm).astype(g.dtype) for name, g in steps.items()}, state
+
+
+class _ClipWeights(PerParameter):
+    def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
+        return g, None
+
+    def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
+        bound = self.settings["max_weight"].of(name).astype(old.dtype)
+        return pt.clip(new, -bound, bound)
+
+
+def clip_by_value(max_value: float) -> Transform:
+    """Clamps each element of g to ``[-max_value, max_value]``."""
+    return _ClipByValue(Setting("clip_by_value", "max_value", max_value))
+
+
+def clip_by_norm(max_norm: float) -> Transform:
+    """``g * max_norm / max(norm(g), max_norm)``, for each parameter by itself."""
+    return _ClipByNorm(Setting("clip_by_norm", "max_norm", max_norm, SMALLEST))
+
+
+def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
+    """`clip_by_norm`, with one norm over all gradients.
+
+    With `inner`, the factor comes from the raw gradients but scales the result of `inner`.
+    """
+    bound, inners = Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST), [] if inner is None else [inner]
+    return promoted(_ClipByGlobalNorm(bound, *inners), *inners)
+
+
+def clip_weights(max_weight: float) -> Transform:
+    """Clamps p to ``[-max_weight, max_weight]`` after the update, wherever it stands in a chain."""
+    return _ClipWeights(Setting("clip_weights", "max_weight", max_weight))

@@ -1,0 +1,183 @@
+"""Learning-rate schedules: functions of t, the number of updates applied so far.
+
+One can stand wherever `lr` does, and is then evaluated inside the compiled step. It can also be called
+on numbers. Any symbolic function of t serves as well.
+
+Examples
+--------
+>>> schedule = warmup(10, cosine(1.0, 100))
+>>> [round(float(schedule(t)), 2) for t in (0, 9, 60, 200)]
+[0.1, 1.0, 0.5, 0.0]
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit.arguments import number, one_of, whole
+from toolkit.ops.graph import is_symbol
+
+__all__ = [
+    "ReduceOnPlateau", "constant", "cosine", "exponential", "inverse", "join", "milestones", "one_cycle",
+    "polynomial", "sigmoid", "step", "warmup",
+]
+
+Rate = float | Callable[[Any], Any]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    formula: Callable[..., Any]  # of NumPy or PyTensor, t, and the arguments
+    arguments: tuple[Any, ...]
+
+    def __call__(self, t: Any) -> Any:
+        if is_symbol(t):
+            return self.formula(pt, t, *self.arguments)
+        with np.errstate(over="ignore"):
+            return np.asarray(self.formula(np, np.asarray(t, float), *self.arguments))[()]
+
+    def __repr__(self) -> str:
+        return f"{self.formula.__name__.lstrip('_')}{self.arguments}"
+
+
+def _schedule(formula: Callable[..., Any], **values: Any) -> Schedule:
+    name = formula.__name__.lstrip("_")
+    checked = (whole(name, k, v) if k.endswith(("steps", "size")) else number(name, k, v, 0) for k, v in values.items())
+    return Schedule(formula, tuple(checked))
+
+
+def _constant(xp: Any, t: Any, lr: float) -> Any:
+    return lr * xp.ones_like(t)
+
+
+def constant(lr: float) -> Schedule:
+    return _schedule(_constant, lr=lr)
+
+
+def _step(xp: Any, t: Any, lr: float, size: int, gamma: float) -> Any:
+    return lr * gamma ** xp.floor(t / size)
+
+
+def step(lr: float, step_size: int, gamma: float = 0.1) -> Schedule:
+    """`lr`, multiplied by `gamma` every `step_size` steps."""
+    return _schedule(_step, lr=lr, step_size=step_size, gamma=gamma)
+
+
+def milestones(lr: float, steps: Sequence[int], gamma: float = 0.1) -> Schedule:
+    """`lr`, multiplied by `gamma` at each of the given steps."""
+    lr, gamma = number("milestones", "lr", lr, 0), number("milestones", "gamma", gamma, 0)
+    return join([lr * gamma**i for i in range(len(steps) + 1)], sorted(steps))
+
+
+def _exponential(xp: Any, t: Any, lr: float, gamma: float) -> Any:
+    return lr * gamma**t
+
+
+def exponential(lr: float, gamma: float) -> Schedule:
+    """``lr * gamma^t``."""
+    return _schedule(_exponential, lr=lr, gamma=gamma)
+
+
+def _inverse(xp: Any, t: Any, lr: float, gamma: float, power: float) -> Any:
+    return lr * (1 + gamma * t) ** -power
+
+
+def inverse(lr: float, gamma: float, power: float = 1.0) -> Schedule:
+    """``lr * (1 + gamma * t)^-power``."""
+    return _schedule(_inverse, lr=lr, gamma=gamma, power=power)
+
+
+def _polynomial(xp: Any, t: Any, lr: float, steps: int, power: float, end: float) -> Any:
+    return end + (lr - end) * xp.maximum(1 - t / steps, 0) ** power
+
+
+def polynomial(lr: float, steps: int, power: float = 1.0, end: float = 0.0) -> Schedule:
+    """``end + (lr - end) * (1 - t / steps)^power``, and `end` from then on."""
+    return _schedule(_polynomial, lr=lr, steps=steps, power=power, end=end)
+
+
+def _sigmoid(xp: Any, t: Any, lr: float, gamma: float, midpoint: float) -> Any:
+    return lr / (1 + xp.exp(gamma * (t - midpoint)))
+
+
+def sigmoid(lr: float, gamma: float, midpoint: float) -> Schedule:
+    """``lr / (1 + exp(gamma * (t - midpoint)))``: a smooth fall from `lr` to 0."""
+    return _schedule(_sigmoid, lr=lr, gamma=gamma, midpoint=midpoint)
+
+
+def _cosine(xp: Any, t: Any, lr: float, steps: float, end: float) -> Any:
+    return end + (lr - end) * (1 + xp.cos(math.pi * xp.minimum(t / steps, 1))) / 2
+
+
+def cosine(lr: float, steps: int, end: float = 0.0) -> Schedule:
+    """Half a cosine wave from `lr` down to `end`, and `end` from then on."""
+    return _schedule(_cosine, lr=lr, steps=steps, end=end)
+
+
+def _warmup(xp: Any, t: Any, steps: int, then: Callable[[Any], Any]) -> Any:
+    return then(xp.maximum(t - steps, 0)) * xp.minimum((t + 1) / steps, 1)
+
+
+def warmup(steps: int, then: Rate) -> Schedule:
+    """Rises linearly over `steps` to `then`: a rate, or a schedule whose t starts after them."""
+    return Schedule(_warmup, (whole("warmup", "steps", steps), then if callable(then) else constant(then)))
+
+
+def one_cycle(max_lr: float, total_steps: int, pct_start: float = 0.3, div_factor: float = 25.0, final_div_factor: float = 1e4) -> Schedule:
+    """Rises and falls along half cosine waves, as PyTorch's OneCycleLR does."""
+    name = "one_cycle"
+    last = whole(name, "total_steps", total_steps) - 1
+    peak = number(name, "pct_start", pct_start, 0, 1) * total_steps - 1
+    if not 0 < peak < last:
+        raise ValueError(f"{name}: expected pct_start to leave steps to rise in and to fall in, got {pct_start} of {total_steps}")
+    first = number(name, "max_lr", max_lr, 0) / number(name, "div_factor", div_factor, 1e-30)
+    end = first / number(name, "final_div_factor", final_div_factor, 1e-30)
+    return join([Schedule(_cosine, (first, peak, max_lr)), Schedule(_cosine, (max_lr, last - peak, end))], [peak])
+
+
+def _join(xp: Any, t: Any, schedules: Sequence[Callable[[Any], Any]], boundaries: Sequence[float]) -> Any:
+    value = schedules[0](t)
+    for schedule, start in zip(schedules[1:], boundaries, strict=True):
+        value = xp.where(t >= start, schedule(xp.maximum(t - start, 0)), value)
+    return value
+
+
+def join(schedules: Sequence[Rate], boundaries: Sequence[float]) -> Schedule:
+    """One schedule or rate after another, each with its t starting at the boundary before it."""
+    starts = tuple(number("join", "boundary", start, 0) for start in boundaries)
+    if len(schedules) != len(starts) + 1 or any(a > b for a, b in pairwise(starts)):
+        raise ValueError(f"join: expected {len(schedules) - 1} rising boundaries, got {boundaries}")
+    return Schedule(_join, (tuple(s if callable(s) else constant(s) for s in schedules), starts))
+
+
+class ReduceOnPlateau:
+    """Multiplies an optimizer's rates by `factor` once a metric has not improved for `patience` calls
+    of `step`. The arguments are those of PyTorch's ReduceLROnPlateau."""
+
+    def __init__(
+        self, opt: Any, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4, cooldown: int = 0, min_lr: float = 0.0
+    ) -> None:
+        if not isinstance(getattr(opt, "lr", None), float):
+            raise TypeError(f"ReduceOnPlateau: expected an optimizer whose lr is a number, got {opt!r}")
+        self.opt, self._sign = opt, 1 if one_of(self, "mode", mode, ("min", "max")) == "min" else -1
+        self.factor, self.threshold = number(self, "factor", factor, 0, 1), number(self, "threshold", threshold, 0)
+        self.patience, self.cooldown = whole(self, "patience", patience, 0), whole(self, "cooldown", cooldown, 0)
+        self.min_lr = number(self, "min_lr", min_lr, 0)
+        self._best, self._bad, self._resting = math.inf, 0, 0
+
+    def step(self, metric: float) -> None:
+        value = self._sign * float(metric)
+        margin = self.threshold * abs(self._best) if math.isfinite(self._best) else 0
+        self._best, self._bad = (value, 0) if value < self._best - margin else (self._best, self._bad + 1)
+        if self._resting:
+            self._resting, self._bad = self._resting - 1, 0
+        if self._bad > self.patience:
+            self._resting, self._bad = self.cooldown, 0
+            for holder in (self.opt, *self.opt.groups.values()):
+                if isinstance(rate := getattr(holder, "lr", None), float):
+                    holder.lr = min(rate, max(rate * self.factor, self.min_lr))

@@ -1,0 +1,85 @@
+"""Where an optimizer keeps its transform's state."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import tree
+from toolkit.nests import name_of
+from toolkit.ops.graph import Symbol
+from toolkit.optim.base import Transform
+from toolkit.variables import Buffer, Lineage
+
+AVERAGE = "averaged_weights"  # the key under which `ema` keeps them
+
+
+class Name(str):
+    """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
+
+    __slots__ = ()
+
+
+def select(condition: Symbol, yes: Any, no: Any) -> Any:
+    """One of two like nests of state."""
+    others = tree.leaves_by_path(no)
+    return tree.map_with_paths(lambda path, x: pt.switch(condition, x, others[path]), yes)
+
+
+class Store:
+    """What stands under a parameter's name belongs to that parameter's lineage: it survives freezing,
+    renaming and ``model - lr * dmodel``, while a replaced layer starts afresh."""
+
+    def __init__(self) -> None:
+        self.common: dict[tree.Path, Buffer] = {}
+        self.by_parameter: WeakKeyDictionary[Lineage, dict[tree.Path, Buffer]] = WeakKeyDictionary()
+        self.pending: dict[str, np.ndarray] = {}  # loaded, but not yet met
+
+    def buffer(self, params: Mapping[str, Symbol], dtype: str, path: tree.Path, first: Any) -> Buffer:
+        shelf, key, name = self.common, path, name_of(path)
+        if owner := next((part for part in path if isinstance(part, Name)), None):
+            dtype = params[owner].dtype
+            if lineage := getattr(params[owner], "lineage", None):
+                shelf = self.by_parameter.setdefault(lineage, {})
+                key = tuple(part for part in path if part is not owner)
+        first = np.asarray(first)
+        dtype = dtype if first.dtype.kind == "f" else first.dtype.name
+        if key not in shelf or shelf[key].type.shape != first.shape:
+            buffer = Buffer(first, dtype=dtype)
+            if name in self.pending:
+                buffer.set_value(buffer.converted(self.pending[name], f"the loaded optimizer state {name}"))
+                del self.pending[name]
+            shelf[key] = buffer
+        shelf[key].switch_dtype(dtype)
+        shelf[key].name = name
+        return shelf[key]
+
+    def buffers(self) -> Iterator[Buffer]:
+        for shelf in (self.common, *self.by_parameter.values()):
+            yield from shelf.values()
+
+    def values(self) -> dict[str, np.ndarray]:
+        loaded = {name: array.copy() for name, array in self.pending.items()}
+        return loaded | {buffer.name: buffer.get_value() for buffer in self.buffers()}
+
+    def successor(self, transform: Transform, values: Mapping[str, Any]) -> "Store":
+        """A store of loaded values, checked as far as is possible without the model."""
+        probes = {Name(f"\0{rank}\0"): np.zeros((2,) * rank, "float32") for rank in range(5)}
+        forms = {re.sub("\0.\0", ".+", re.escape(name_of(path))) for path in tree.leaves_by_path(transform.init(probes))}
+        if foreign := [name for name in values if not re.fullmatch("|".join(forms), name)]:
+            raise ValueError(f"this state is another optimizer's: unexpected {', '.join(foreign[:5])}")
+        for buffer in self.buffers():
+            if buffer.name in values:
+                buffer.converted(values[buffer.name])
+        store = Store()
+        store.pending = {name: tree.to_array(value).copy() for name, value in values.items()}
+        return store
+
+    def __getstate__(self) -> Any:
+        return self.common, list(self.by_parameter.items()), self.pending
+
+    def __setstate__(self, state: Any) -> None:
+        self.common, self.by_parameter, self.pending = state[0], WeakKeyDictionary(state[1]), state[2]

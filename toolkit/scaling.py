@@ -1,0 +1,59 @@
+"""Loss scales, and the size of a set of gradients."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import arguments
+from toolkit.ops.graph import Symbol
+from toolkit.tracing import Trace
+from toolkit.variables import Buffer
+
+SMALLEST, LARGEST = 2.0**-126, 2.0**126  # float32 holds these and their inverses
+
+
+def global_norm(grads: Iterable[Symbol]) -> Symbol:
+    return pt.sqrt(pt.add(pt.zeros((), "float32"), *(pt.square(g).sum() for g in grads)))
+
+
+class LossScale:
+    """A scale that stays as it is."""
+
+    def __init__(self, scale: float) -> None:
+        self.symbol = Buffer(self.checked(scale), dtype="float64")
+
+    @staticmethod
+    def checked(scale: Any) -> float:
+        return arguments.number("TrainStep", "loss_scale", scale, SMALLEST, LARGEST)
+
+    def state(self) -> dict[str, Buffer]:
+        return {"scale": self.symbol}
+
+    def trace_update(self, trace: Trace, is_finite: Symbol) -> None:
+        pass
+
+
+class DynamicLossScale(LossScale):
+    """A loss scale that finds the largest value at which gradients do not overflow.
+
+    An overflow divides it by `factor`, though not to below 1. `window` clean steps in a row multiply it
+    by `factor`.
+    """
+
+    def __init__(self, initial: float = 2.0**16, factor: float = 2.0, window: int = 2000) -> None:
+        super().__init__(arguments.number(self, "initial", initial, 1, LARGEST))
+        self._factor = arguments.number(self, "factor", factor, 1)
+        self._window = arguments.whole(self, "window", window)
+        self._streak = Buffer(0)
+
+    def state(self) -> dict[str, Buffer]:
+        return super().state() | {"streak": self._streak}
+
+    def trace_update(self, trace: Trace, is_finite: Symbol) -> None:
+        scale, streak = self.symbol, self._streak + 1
+        is_due, larger = streak >= self._window, scale * self._factor
+        grown = pt.switch(is_due & (larger <= LARGEST), larger, scale)
+        trace.update(scale, pt.switch(is_finite, grown, pt.maximum(scale / self._factor, 1)))
+        trace.update(self._streak, pt.switch(is_finite & ~is_due, streak, 0))
