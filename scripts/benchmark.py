@@ -98,11 +98,18 @@ def main() -> None:
         starts = [f"{seconds:.1f} s" for seconds in start_times(WORKLOADS[name])]
         row(name, *(f"{1e3 * seconds:#.3g}" for seconds in times.values()), ratio, *starts)
     if not options.workloads:
-        print("\nMilliseconds for 10,000 small steps, in one compiled call and called from Python.\n")
+        print(
+            "\nMilliseconds for 10,000 small steps, in one compiled call and called from Python.\n"
+        )
         row("loop", "compiled", "from Python", "speed-up")
         row(*["-" * 13] * 4)
         for name, (compiled, stepwise) in loop_times(options.rounds).items():
-            row(name, f"{1e3 * compiled:#.3g}", f"{1e3 * stepwise:#.3g}", f"{stepwise / compiled:.1f}x")
+            row(
+                name,
+                f"{1e3 * compiled:#.3g}",
+                f"{1e3 * stepwise:#.3g}",
+                f"{stepwise / compiled:.1f}x",
+            )
 
 
 if __name__ == "__main__":

@@ -33,7 +33,11 @@ def test_docstrings():
 
 def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
-    names = [name for package in (*PACKAGES, tk.random, tk.init, tk.optim.schedules) for name in package.__all__]
+    names = [
+        name
+        for package in (*PACKAGES, tk.random, tk.init, tk.optim.schedules)
+        for name in package.__all__
+    ]
     assert [
         name
         for name in names

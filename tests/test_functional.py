@@ -31,7 +31,10 @@ def test_extras_cotangents_and_nesting(backend):
     (value, extras), dx = tk.value_and_grad(lambda x: (x * x, {"half": x / 2}), has_aux=True)(3.0)
     assert (value, extras, dx) == (9, {"half": 1.5}, 6)
     several = tk.grad(lambda x, key: (x * x, x.sum(), x.argmax(), key))
-    assert several([1.0, 2.0], tk.random.key(0), dout=([1.0, 10.0], 100.0, None, 0)).tolist() == [102, 140]
+    assert several([1.0, 2.0], tk.random.key(0), dout=([1.0, 10.0], 100.0, None, 0)).tolist() == [
+        102,
+        140,
+    ]
     assert tk.grad(tk.grad(tk.grad(pt.sin)))(0.0) == -1
     assert tk.grad(pt.exp, dtype="float64")(1.0) == pytest.approx(np.e, rel=1e-15)
     symbol = pt.dscalar()
@@ -45,7 +48,10 @@ def test_a_modules_gradient_is_a_tree_with_arithmetic():
     value, grads = tk.value_and_grad(cost)(model, x, y)
     assert_close(value, model.accumulate_gradients(x, y, LOSS))
     assert_close(dict(grads), gradients(model))
-    assert_close(dict((1 + grads * grads - grads) / np.float64(2)), {k: (1 + g * g - g) / 2 for k, g in grads.items()})
+    assert_close(
+        dict((1 + grads * grads - grads) / np.float64(2)),
+        {k: (1 + g * g - g) / 2 for k, g in grads.items()},
+    )
     before = model.state_dict()
     new = model - np.float64(0.5) * grads
     assert_same(model.state_dict(), before)
@@ -106,7 +112,9 @@ def test_added_losses_count_once():
             self.add_loss((self.weight**2).sum())
             return super().symb_forward(x)
 
-    value, grads = tk.value_and_grad(lambda m: m(np.ones(1)).sum())(Penalised(1, 1, False, weight_init=3))
+    value, grads = tk.value_and_grad(lambda m: m(np.ones(1)).sum())(
+        Penalised(1, 1, False, weight_init=3)
+    )
     assert (value, grads["weight"]) == (12, 7)
 
 
@@ -151,7 +159,9 @@ def test_functional_call_is_a_pure_graph(dtype):
     output = tk.functional_call(model, {"0.bias": bias}, x)
     model[4].weight.set_value(np.zeros((3, 6)))
     bias, output = pickle.loads(pickle.dumps((bias, output)))
-    value, grad = pytensor.function([bias], [output, pytensor.grad(output.sum(), bias)], mode="FAST_COMPILE")(np.ones(6, dtype))
+    value, grad = pytensor.function(
+        [bias], [output, pytensor.grad(output.sum(), bias)], mode="FAST_COMPILE"
+    )(np.ones(6, dtype))
     twin[0].bias.set_value(np.ones(6))
     twin.accumulate_gradients(x, None, lambda y, _: y.sum())
     assert value.dtype == grad.dtype == dtype
@@ -168,12 +178,24 @@ def test_functional_call_is_a_pure_graph(dtype):
         (lambda: tk.grad(lambda x: x * 2)([1.0, 2.0], dout=[1.0] * 3), r"shape \(2,\), got \(3,\)"),
         (lambda: tk.grad(lambda x: (x, x))(1.0, dout=(1.0,)), "an entry for the output 1"),
         (lambda: tk.grad(lambda x: x, has_aux=True)(1.0), r"a pair \(value, extras\)"),
-        (lambda: mlp() - tk.grad(cost)(stateful_mlp(), *batch()), "lacks 2.bias, 2.weight, and adds 1.bias"),
-        (lambda: tk.tree_map(np.add, {"a": np.ones(2)}, {"a": np.ones(1)}), r"a has shapes \(2,\) and \(1,\)"),
+        (
+            lambda: mlp() - tk.grad(cost)(stateful_mlp(), *batch()),
+            "lacks 2.bias, 2.weight, and adds 1.bias",
+        ),
+        (
+            lambda: tk.tree_map(np.add, {"a": np.ones(2)}, {"a": np.ones(1)}),
+            r"a has shapes \(2,\) and \(1,\)",
+        ),
         (lambda: optim.SGD()(mlp(), {"weight": np.ones(2)}), "do not match"),
-        (lambda: tk.functional_call(mlp(), {"bias": pt.vector()}, normal(2, 4)), "no parameter 'bias', only 0.weight"),
+        (
+            lambda: tk.functional_call(mlp(), {"bias": pt.vector()}, normal(2, 4)),
+            "no parameter 'bias', only 0.weight",
+        ),
         (lambda: tk.grad(cost)(mlp(), *batch(features=5)), r"cost\.0 \(Linear\): .*got \(8, 5\)"),
-        (lambda: tk.minimize(lambda m: cost(m, *batch(features=5)), mlp(), optim.SGD(), 5), r"\(Linear\): .*got \(8, 5\)"),
+        (
+            lambda: tk.minimize(lambda m: cost(m, *batch(features=5)), mlp(), optim.SGD(), 5),
+            r"\(Linear\): .*got \(8, 5\)",
+        ),
         (lambda: tk.minimize(lambda x: x, 1.0, optim.SGD(), 0), "steps of at least 1"),
     ],
 )
@@ -203,7 +225,11 @@ def test_minimize_takes_nests_and_draws_afresh():
     start = {"a": np.zeros((2, 2)), "b": (0, Apply(None, 0.0))}
 
     def objective(p):
-        return ((p["a"] - tk.random.normal((2, 2), 3)) ** 2).sum() + (p["b"][0] - 1) ** 2 + (p["b"][1].weights[0] + 1) ** 2
+        return (
+            ((p["a"] - tk.random.normal((2, 2), 3)) ** 2).sum()
+            + (p["b"][0] - 1) ** 2
+            + (p["b"][1].weights[0] + 1) ** 2
+        )
 
     result, values = tk.minimize(objective, start, opt, 2000)
     assert_close(result["a"], np.full((2, 2), 3), 0.05)

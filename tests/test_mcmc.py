@@ -19,7 +19,9 @@ def shrinking(x):
 
 KERNELS = {
     "metropolis": mcmc.metropolis(gaussian, mcmc.random_walk(1.0)),
-    "metropolis_hastings": mcmc.metropolis_hastings(gaussian, shrinking, lambda new, old: -((new - 0.5 * old) ** 2).sum() / 4.5),
+    "metropolis_hastings": mcmc.metropolis_hastings(
+        gaussian, shrinking, lambda new, old: -((new - 0.5 * old) ** 2).sum() / 4.5
+    ),
     "mala": mcmc.mala(gaussian, 0.25),
     "hmc": mcmc.hmc(gaussian, 0.35, 5),
 }
@@ -28,7 +30,9 @@ KERNELS = {
 @pytest.mark.parametrize("backend", ["numba", "c"], indirect=True)
 @pytest.mark.parametrize("name", KERNELS)
 def test_a_correlated_gaussian_is_recovered(name, backend):
-    samples, rate = mcmc.sample_chain(KERNELS[name], np.zeros(2), 40_000, burn_in=500, thin=5, seed=0)
+    samples, rate = mcmc.sample_chain(
+        KERNELS[name], np.zeros(2), 40_000, burn_in=500, thin=5, seed=0
+    )
     assert (samples.shape, samples.dtype) == ((40_000, 2), "float32")
     np.testing.assert_allclose(samples.mean(axis=0), MEAN, atol=0.04)
     np.testing.assert_allclose(np.cov(samples.T), COVARIANCE, atol=0.04)
@@ -59,13 +63,17 @@ class Counting:
 
 def test_burn_in_thinning_and_callbacks(backend):
     kernel, seen = Counting(), []
-    samples, rate = mcmc.sample_chain(kernel, {"x": 0.0}, 4, [lambda *call: seen.append(call)], burn_in=5, thin=3)
+    samples, rate = mcmc.sample_chain(
+        kernel, {"x": 0.0}, 4, [lambda *call: seen.append(call)], burn_in=5, thin=3
+    )
     assert (samples["x"].tolist(), rate) == ([8, 11, 14, 17], 0.5)
     assert seen == [(kernel, {"x": x}) for x in (8, 11, 14, 17)]
     assert mcmc.sample_chain(kernel, {"x": 0.0}, 1)[0]["x"].tolist() == [1]
 
 
-@pytest.mark.parametrize("make", [lambda f: mcmc.metropolis(f, mcmc.random_walk(2)), lambda f: mcmc.hmc(f, 0.4, 3)])
+@pytest.mark.parametrize(
+    "make", [lambda f: mcmc.metropolis(f, mcmc.random_walk(2)), lambda f: mcmc.hmc(f, 0.4, 3)]
+)
 def test_a_nan_density_rejects(make):
     samples, rate = mcmc.sample_chain(make(lambda x: pt.log(x) - x), 1.0, 50_000, seed=0)
     assert samples.min() > 0
@@ -78,7 +86,9 @@ def test_a_modules_trainable_parameters_are_sampled():
     model.bias.trainable = False
     seen = []
     kernel = mcmc.mala(lambda m: -((m(np.full(1, 2.0)) - 7) ** 2).sum() / 2, 0.2)
-    samples, _ = mcmc.sample_chain(kernel, model, 3000, [lambda _, m: seen.append(m)], burn_in=50, seed=0)
+    samples, _ = mcmc.sample_chain(
+        kernel, model, 3000, [lambda _, m: seen.append(m)], burn_in=50, seed=0
+    )
     assert_close([samples["weight"].mean(), samples["weight"].std()], [3, 0.5], 0.02)
     assert (samples["bias"] == 1).all()
     assert_same(seen[-1].weight.get_value(), samples["weight"][-1])

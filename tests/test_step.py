@@ -3,7 +3,16 @@
 import numpy as np
 import pytensor.tensor as pt
 import pytest
-from support import Apply, assert_close, assert_same, batch, gradients, inner_product, normal, stateful_mlp
+from support import (
+    Apply,
+    assert_close,
+    assert_same,
+    batch,
+    gradients,
+    inner_product,
+    normal,
+    stateful_mlp,
+)
 
 import toolkit as tk
 from toolkit import layers, losses, optim
@@ -16,7 +25,7 @@ def scaled_step(opt, loss_scale):
 def test_the_dynamic_scale_follows_its_rule(backend):
     step, scales = scaled_step(optim.SGD(), optim.DynamicLossScale(8, 2, 3)), []
     for flag in "FFFTFFFTFF":
-        step(None, [3e38 if flag == "T" else 3.0])
+        step(None, [np.inf if flag == "T" else 3.0])
         assert step.overflowed == (flag == "T")
         assert step.overflowed or step.grad_norm == 3
         scales.append(step.scale / 8)
@@ -31,8 +40,13 @@ def test_the_dynamic_scale_follows_its_rule(backend):
 
 
 def test_an_overflow_leaves_all_state_as_it_was(backend):
-    opt = optim.ema(optim.chain(optim.clip_by_global_norm(1), optim.Adam(optim.schedules.cosine(0.1, 9))))
-    step, (x, y) = tk.TrainStep(stateful_mlp(), losses.CrossEntropy(), opt, loss_scale=1024), batch()
+    opt = optim.ema(
+        optim.chain(optim.clip_by_global_norm(1), optim.Adam(optim.schedules.cosine(0.1, 9)))
+    )
+    step, (x, y) = (
+        tk.TrainStep(stateful_mlp(), losses.CrossEntropy(), opt, loss_scale=1024),
+        batch(),
+    )
     step(x, y)
     before = step.model.state_dict() | step.state_dict()
     x[0, 0] = np.inf
@@ -48,7 +62,9 @@ def test_a_scale_is_divided_out_before_clipping():
         tk.seed(0)
         opt = optim.chain(optim.clip_by_global_norm(0.5), optim.SGD(0.1))
         step = tk.TrainStep(stateful_mlp(), losses.CrossEntropy(), opt, scale)
-        results.append({"costs": [step(*batch(seed=i)) for i in range(3)]} | step.model.state_dict())
+        results.append(
+            {"costs": [step(*batch(seed=i)) for i in range(3)]} | step.model.state_dict()
+        )
     assert_close(*results)
 
 
@@ -71,7 +87,9 @@ def test_an_overflow_discards_the_window():
 
 def test_an_objective_updates_only_its_parameters_but_all_statistics(backend):
     first, second, x = layers.Linear(4, 4), layers.BatchNorm(4), normal(8, 4)
-    step = tk.TrainStep.from_objective(lambda x: ((second(y := first(x)) ** 3).mean(), {"y": y}), optim.SGD(1), first)
+    step = tk.TrainStep.from_objective(
+        lambda x: ((second(y := first(x)) ** 3).mean(), {"y": y}), optim.SGD(1), first
+    )
     expected, before = first.forward(x), first.state_dict()
     _, extras = step(x)
     assert_close(extras["y"], expected)
@@ -100,9 +118,21 @@ def test_an_objective_can_carry_recurrent_state():
 
 def test_a_gradient_penalty_trains_a_convolutional_critic_as_in_pytorch(backend, torch):
     def critic(nn):
-        return nn.Sequential(nn.Conv2d(2, 3, 3, 2, 1), nn.Tanh(), nn.AvgPool2d(2), nn.Conv2d(3, 4, 2), nn.LeakyReLU(0.2), nn.Flatten(), nn.Linear(4, 1))
+        return nn.Sequential(
+            nn.Conv2d(2, 3, 3, 2, 1),
+            nn.Tanh(),
+            nn.AvgPool2d(2),
+            nn.Conv2d(3, 4, 2),
+            nn.LeakyReLU(0.2),
+            nn.Flatten(),
+            nn.Linear(4, 1),
+        )
 
-    ours, theirs, x = critic(layers), critic(torch.nn), torch.tensor(normal(5, 2, 8, 8), requires_grad=True)
+    ours, theirs, x = (
+        critic(layers),
+        critic(torch.nn),
+        torch.tensor(normal(5, 2, 8, 8), requires_grad=True),
+    )
     ours.load_state_dict(theirs.state_dict())
     (slopes,) = torch.autograd.grad(theirs(x).sum(), x, create_graph=True)
     ((slopes.flatten(1).norm(dim=1) - 1) ** 2).mean().backward()
@@ -113,6 +143,9 @@ def test_a_gradient_penalty_trains_a_convolutional_critic_as_in_pytorch(backend,
 
     before = ours.state_dict()
     tk.TrainStep.from_objective(penalty, optim.SGD(1), ours)(x.detach())
-    expected = {name: before[name] - (0 if p.grad is None else p.grad.numpy()) for name, p in theirs.named_parameters()}
+    expected = {
+        name: before[name] - (0 if p.grad is None else p.grad.numpy())
+        for name, p in theirs.named_parameters()
+    }
     assert_close(ours.state_dict(), expected)
     assert not any(grad.any() for grad in gradients(ours).values())

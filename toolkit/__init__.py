@@ -4,9 +4,9 @@ from toolkit import init, layers, losses, mcmc, optim, random
 from toolkit.compiling import function
 from toolkit.functional import functional_call, grad, value_and_grad
 from toolkit.looping import minimize
-from toolkit.nests import tree_map
 from toolkit.loss import Loss
 from toolkit.module import Module
+from toolkit.nests import tree_map
 from toolkit.random import seed
 from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.step import TrainStep
@@ -20,14 +20,21 @@ __all__ = [
     "Module",
     "Parameter",
     "TrainStep",
+    "function",
+    "functional_call",
     "get_backend",
     "get_num_threads",
-    "init", "function", "functional_call", "grad", "value_and_grad", "minimize", "tree_map", "mcmc",
+    "grad",
+    "init",
     "layers",
     "losses",
+    "mcmc",
+    "minimize",
     "optim",
     "random",
     "seed",
     "set_backend",
     "set_num_threads",
+    "tree_map",
+    "value_and_grad",
 ]

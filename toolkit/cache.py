@@ -11,7 +11,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, diagnosis, random, settings, tracing, tree
+from toolkit import arguments, random, settings, tracing, tree
 from toolkit.backends import Executable, compile_program
 from toolkit.members import Holder, Watch, label, named
 from toolkit.ops import internals

@@ -6,7 +6,6 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
 from toolkit import arguments, cache, nests, tracing, tree
@@ -40,7 +39,11 @@ def _put_back(nest: Any, objects: list[Any]) -> Any:
 
 
 def _is_object(value: Any) -> bool:
-    return isinstance(value, Holder) or (callable(value) and not is_symbol(value)) or hasattr(value, "step")
+    return (
+        isinstance(value, Holder)
+        or (callable(value) and not is_symbol(value))
+        or hasattr(value, "step")
+    )
 
 
 def _identity(obj: Any) -> Hashable:
@@ -59,25 +62,35 @@ class _Arguments(Holder):
 
     def __init__(self, label: str, objects: list[Any], dtype: str | None) -> None:
         self._label, self._dtype = label, dtype or "float32"
-        modules = nests.clone([x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.array))
+        modules = nests.clone(
+            [x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.array)
+        )
         self.modules = modules[0] if len(modules) == 1 else modules
 
 
 class Function:
     """A symbolic function that compiles when it is called on arrays. See `function`."""
 
-    def __init__(self, symbolic: Callable[..., Any], dtype: DTypeLike | None = None, label: str | None = None) -> None:
+    def __init__(
+        self, symbolic: Callable[..., Any], dtype: DTypeLike | None = None, label: str | None = None
+    ) -> None:
         if not callable(symbolic):
             raise TypeError(f"expected a function, got {symbolic!r}")
         self._symbolic = symbolic
         self._label = label or getattr(symbolic, "__name__", type(symbolic).__name__)
-        self._dtype = None if dtype is None else arguments.one_of(self._label, "dtype", np.dtype(dtype).name, REAL_DTYPES)
+        self._dtype = (
+            None
+            if dtype is None
+            else arguments.one_of(self._label, "dtype", np.dtype(dtype).name, REAL_DTYPES)
+        )
         self.clear()
 
     def clear(self) -> None:
         """Forgets all compiled code."""
         self._functions = cache.FunctionCache()
-        self._roots: OrderedDict[Hashable, tuple[_Arguments, list[State], list[Any]]] = OrderedDict()
+        self._roots: OrderedDict[Hashable, tuple[_Arguments, list[State], list[Any]]] = (
+            OrderedDict()
+        )
 
     def cache_info(self) -> cache.CacheInfo:
         return self._functions.info()
@@ -90,7 +103,9 @@ class Function:
             return self._symbolic(*inputs, **named)
         nest, objects = _take_out((inputs, named), _is_object)
         seen: dict[int, int] = {}
-        key = tuple([nests.describe(x, seen) if isinstance(x, Holder) else _identity(x) for x in objects])
+        key = tuple(
+            [nests.describe(x, seen) if isinstance(x, Holder) else _identity(x) for x in objects]
+        )
         given = _state_of([x for x in objects if isinstance(x, Holder)])
         with cache.LOCK:
             root, own, _ = self._root(key, objects)
@@ -106,7 +121,11 @@ class Function:
     def _root(self, key: Hashable, objects: list[Any]) -> tuple[_Arguments, list[State], list[Any]]:
         if key not in self._roots:
             root = _Arguments(self._label, objects, self._dtype)
-            self._roots[key] = root, _state_of(root), [x for x in objects if not isinstance(x, Holder)]
+            self._roots[key] = (
+                root,
+                _state_of(root),
+                [x for x in objects if not isinstance(x, Holder)],
+            )
             if len(self._roots) > cache.MOST_SIGNATURES:
                 self._roots.popitem(last=False)
         self._roots.move_to_end(key)
@@ -125,7 +144,9 @@ class Function:
         def rebuild(outputs: tuple[Any, list[np.ndarray]]) -> Any:
             values = {id(x): array for x, array in zip(state, outputs[1], strict=True)}
             made = iter(nests.clone(modules, lambda x: x.successor(values[id(x)])))
-            return _put_back(outputs[0], [next(made) if isinstance(x, Holder) else x for x in returned])
+            return _put_back(
+                outputs[0], [next(made) if isinstance(x, Holder) else x for x in returned]
+            )
 
         trace.afterwards = rebuild
         return result, tuple(map(trace.latest, state))
@@ -134,9 +155,9 @@ class Function:
 def function(f: Callable[..., Any], *, dtype: DTypeLike | None = None) -> Function:
     """Compiles `f`, a function of symbols, on its first call with arrays.
 
-    Arguments and results may be nests of arrays, modules and optimizers. A module in the result is a
-    new one. On symbols, and inside another compiled function, it is just `f`. Floating arrays are cast
-    to the modules' dtype or, without any, to `dtype` (float32).
+    Arguments and results may be nests of arrays, modules and optimizers. A module in the result is
+    a new one. On symbols, and inside another compiled function, it is just `f`. Floating arrays are
+    cast to the modules' dtype or, without any, to `dtype` (float32).
 
     Examples
     --------

@@ -12,7 +12,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from toolkit import nests, tracing, tree
 from toolkit.compiling import Function
 from toolkit.gradients import differentiate, gradients
-from toolkit.members import Holder, walk
+from toolkit.members import walk
 from toolkit.module import Module
 from toolkit.narrowing import narrow
 from toolkit.operands import floating, tensor
@@ -46,7 +46,10 @@ def _as_cost(value: Any, dout: Any) -> Symbol:
     if dout is None:
         if not is_symbol(value) or value.ndim:
             got = f"rank {value.ndim}" if is_symbol(value) else f"a {type(value).__name__}"
-            raise ValueError(f"expected a scalar to differentiate, got {got}; pass its cotangent as dout=, or use has_aux=True")
+            raise ValueError(
+                f"expected a scalar to differentiate, got {got}; pass its cotangent as dout=, or "
+                "use has_aux=True"
+            )
         return floating(value)[0]
     outputs = {path: y for path, y in nests.leaves(value).items() if is_symbol(y) and is_float(y)}
     given, terms = nests.leaves(dout), []
@@ -55,14 +58,22 @@ def _as_cost(value: Any, dout: Any) -> Symbol:
             raise ValueError(f"expected dout to have an entry for the output {nests.name_of(path)}")
         message = "expected dout to have the output's shape {0}, got {1}"
         entry = given[path]
-        terms.append(pt.mul(*checks.require_same_shape(y, tensor(np.asarray(entry) if isinstance(entry, list) else entry), message)).sum())
+        terms.append(
+            pt.mul(
+                *checks.require_same_shape(
+                    y, tensor(np.asarray(entry) if isinstance(entry, list) else entry), message
+                )
+            ).sum()
+        )
     return pt.add(pt.zeros((), "float32"), *terms)
 
 
 class _Differentiated:
     """The symbolic function behind `value_and_grad` and `grad`."""
 
-    def __init__(self, f: Callable[..., Any], wrt: Sequence[int | str], has_aux: bool, with_value: bool) -> None:
+    def __init__(
+        self, f: Callable[..., Any], wrt: Sequence[int | str], has_aux: bool, with_value: bool
+    ) -> None:
         if not callable(f):
             raise TypeError(f"expected a function to differentiate, got {f!r}")
         self.f, self.has_aux, self.with_value = f, has_aux, with_value
@@ -81,9 +92,13 @@ class _Differentiated:
             return position, names[position]
         if type(which) is int and which >= 0 and inspect.Parameter.VAR_POSITIONAL in kinds:
             return which, None
-        if isinstance(which, str) and (which in self.__signature__.parameters or inspect.Parameter.VAR_KEYWORD in kinds):
+        if isinstance(which, str) and (
+            which in self.__signature__.parameters or inspect.Parameter.VAR_KEYWORD in kinds
+        ):
             return None, which
-        raise ValueError(f"{self.__name__}{self.__signature__} has no argument {which!r} to differentiate for")
+        raise ValueError(
+            f"{self.__name__}{self.__signature__} has no argument {which!r} to differentiate for"
+        )
 
     def __call__(self, *inputs: Any, dout: Any = None, **named: Any) -> Any:
         given: dict[Any, Any] = dict(enumerate(inputs)) | named
@@ -95,9 +110,13 @@ class _Differentiated:
         if trace := tracing.current():
             trace.watch(self.f)
         with tracing.differentiating() as extra_losses:
-            result = self.f(*(given[i] for i in range(len(inputs))), **{name: given[name] for name in named})
+            result = self.f(
+                *(given[i] for i in range(len(inputs))), **{name: given[name] for name in named}
+            )
         if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
-            raise TypeError("with has_aux=True, expected the function to return a pair (value, extras)")
+            raise TypeError(
+                "with has_aux=True, expected the function to return a pair (value, extras)"
+            )
         value, *aux = result if self.has_aux else (result,)
         cost = pt.add(_as_cost(value, dout), *(term.mean() for term in extra_losses))
         grads = [gradients_of(cost, given[key]) for key in keys]
@@ -108,7 +127,9 @@ class _Differentiated:
         return ((value, *aux) if aux else value, *grads)
 
 
-def value_and_grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None) -> Function:
+def value_and_grad(
+    f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None
+) -> Function:
     """A function with the arguments of `f` that returns ``(value, gradient, ...)``.
 
     On arrays it compiles, as `function` does; on symbols it stays symbolic, so it nests. The call
@@ -131,7 +152,9 @@ def value_and_grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False
     return Function(_Differentiated(f, wrt, has_aux, with_value=True), dtype)
 
 
-def grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None) -> Function:
+def grad(
+    f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None
+) -> Function:
     """`value_and_grad` less the value: one gradient, or a tuple; ``(that, extras)`` if `has_aux`.
 
     Examples
@@ -142,7 +165,9 @@ def grad(f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: D
     return Function(_Differentiated(f, wrt, has_aux, with_value=False), dtype)
 
 
-def functional_call(model: Module, parameters: Mapping[str, Symbol], *inputs: Any, **named: Any) -> Any:
+def functional_call(
+    model: Module, parameters: Mapping[str, Symbol], *inputs: Any, **named: Any
+) -> Any:
     """The symbolic output of `model`, with some of its parameters replaced by symbols.
 
     Outside the toolkit's own compiled calls this is a pure graph in the symbols' dtype, for
@@ -151,24 +176,38 @@ def functional_call(model: Module, parameters: Mapping[str, Symbol], *inputs: An
     """
     own = {name: x for name, x in walk(model) if isinstance(x, Parameter | Derived)}
     if unknown := [name for name in parameters if name not in own]:
-        raise ValueError(f"{type(model).__name__} has no parameter {unknown[0]!r}, only {', '.join(own)}")
+        raise ValueError(
+            f"{type(model).__name__} has no parameter {unknown[0]!r}, only {', '.join(own)}"
+        )
     symbols = {name: floating(value)[0] for name, value in parameters.items()}
     dtype = max((x.dtype for x in (symbols or own).values()), default="float32")
     new = {}
     for name, symbol in symbols.items():
         message = f"expected shape {{1}} for {name}, got {{0}}"
-        new[id(own[name])], _ = checks.require_same_shape(symbol, pt.zeros(own[name].type.shape), message)
-    twin: Holder = nests.clone(model, lambda x: new.get(id(x), x))
+        new[id(own[name])], _ = checks.require_same_shape(
+            symbol, pt.zeros(own[name].type.shape), message
+        )
+    twin: Module = nests.clone(model, lambda x: new.get(id(x), x))
     if tracing.current():
-        return twin(*inputs, **named)  # type: ignore[operator]
+        return twin(*inputs, **named)
 
     given: list[Any] = []
     structure = tree.flatten((inputs, named), given)
-    inputs, named = tree.unflatten(structure, (x.astype(dtype) if is_float(x) else x for x in map(tensor, given)))
+    inputs, named = tree.unflatten(
+        structure, (x.astype(dtype) if is_float(x) else x for x in map(tensor, given))
+    )
     outputs: list[Symbol] = []
-    structure = tree.flatten(twin._symbolic(*inputs, **named), outputs)  # type: ignore[attr-defined]
+    structure = tree.flatten(twin._symbolic(*inputs, **named), outputs)
     kept = {x: x for x in (*symbols.values(), *filter(is_symbol, given))}
     theirs = set(leaves_of(list(kept)))
-    state = [x for x in leaves_of(outputs) if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs]
-    outputs = rebuild(outputs, given=kept | {x: pt.constant(x.get_value(), dtype=x.dtype) for x in state})
-    return tree.unflatten(structure, iter(narrow(outputs, (), kept) if dtype == "float32" else outputs))
+    state = [
+        x
+        for x in leaves_of(outputs)
+        if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs
+    ]
+    outputs = rebuild(
+        outputs, given=kept | {x: pt.constant(x.get_value(), dtype=x.dtype) for x in state}
+    )
+    return tree.unflatten(
+        structure, iter(narrow(outputs, (), kept) if dtype == "float32" else outputs)
+    )

@@ -11,19 +11,22 @@ from toolkit import arguments, nests, random, tracing
 from toolkit.compiling import Function
 from toolkit.functional import value_and_grad, variables
 from toolkit.operands import tensor
-from toolkit.ops.graph import Symbol, is_symbol, leaves_of, rebuild, typed_like
+from toolkit.ops.graph import Symbol, leaves_of, rebuild, typed_like
 from toolkit.program import is_wide, prepare
 
-# Lengths 0 and 1 are special to tracing and to scan, so a count travels as an array that much longer.
+# Lengths 0 and 1 are special to tracing and to scan, so a count travels as an array that much
+# longer.
 SPARE_TICKS = 2
 
 
 def ticks(count: int) -> np.ndarray:
-    """A count as an array's length, which unlike its values is known to plans, and compiles nothing."""
+    """A count as an array's length, which plans know and which compiles nothing."""
     return np.zeros(count + SPARE_TICKS, bool)
 
 
-def repeat(step: Callable[[Any], tuple[Any, Any]], carry: Any, count: int | Symbol) -> tuple[Any, Any]:
+def repeat(
+    step: Callable[[Any], tuple[Any, Any]], carry: Any, count: int | Symbol
+) -> tuple[Any, Any]:
     """Applies ``carry, output = step(carry)`` `count` times: a number, or a symbol of `ticks`.
 
     Returns the last carry and the stacked outputs. Unlike in a bare scan, `step` may draw, take
@@ -33,16 +36,26 @@ def repeat(step: Callable[[Any], tuple[Any, Any]], carry: Any, count: int | Symb
     assert trace is not None
     if isinstance(count, int) and count == 1:
         carry, output = step(carry)
-        return carry, nests.replaced(output, {k: y[None] for k, y in nests.leaves(output).items()}, False)
-    first = {path: tensor(x) for path, x in nests.leaves(carry).items() if getattr(x, "trainable", True)}
+        return carry, nests.replaced(
+            output, {k: y[None] for k, y in nests.leaves(output).items()}, False
+        )
+    first = {
+        path: tensor(x) for path, x in nests.leaves(carry).items() if getattr(x, "trainable", True)
+    }
     stand_ins, turn = {path: x.type() for path, x in first.items()}, pt.lscalar("turn")
-    trace.inputs_of_loops.update({stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")})
+    trace.inputs_of_loops.update(
+        {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}
+    )
     with trace.own_updates() as updates, random.at_step(turn):
         new_carry, output = step(nests.replaced(carry, stand_ins))
     new, outputs = nests.matching(nests.leaves(carry), new_carry), nests.leaves(output)
 
     old = [*stand_ins.values(), *updates]
-    roots = [*map(tensor, outputs.values()), *(tensor(new[path]) for path in first), *updates.values()]
+    roots = [
+        *map(tensor, outputs.values()),
+        *(tensor(new[path]) for path in first),
+        *updates.values(),
+    ]
     trace.bodies += roots
     wide = [x for x in leaves_of(roots) if is_wide(x) or (x in old and x.dtype == "float64")]
     body = prepare(roots, len(outputs), trace.dtype, wide)
@@ -50,9 +63,14 @@ def repeat(step: Callable[[Any], tuple[Any, Any]], carry: Any, count: int | Symb
     def scanned(now: Symbol, *state: Symbol) -> list[Symbol]:
         results = rebuild(body, given={turn: now, **dict(zip(old, state, strict=True))})
         pairs = zip(results[len(outputs) :], state, strict=True)
-        return [*(x.type.filter_variable(typed_like(y.astype(x.dtype), x)) for y, x in pairs), *results[: len(outputs)]]
+        return [
+            *(x.type.filter_variable(typed_like(y.astype(x.dtype), x)) for y, x in pairs),
+            *results[: len(outputs)],
+        ]
 
-    steps = pt.arange(count.shape[0] - SPARE_TICKS if is_symbol(count) else count, dtype="int64")
+    steps = pt.arange(
+        count if isinstance(count, int) else count.shape[0] - SPARE_TICKS, dtype="int64"
+    )
     starts = [*first.values(), *map(trace.latest, updates), *[None] * len(outputs)]
     histories = pytensor.scan(scanned, steps, starts, return_updates=False)
     histories = histories if isinstance(histories, list) else [histories]
@@ -63,7 +81,9 @@ def repeat(step: Callable[[Any], tuple[Any, Any]], carry: Any, count: int | Symb
     return nests.replaced(carry, dict(zip(first, last, strict=False))), stacked
 
 
-def _minimize(objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: Symbol) -> tuple[Any, Symbol]:
+def _minimize(
+    objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: Symbol
+) -> tuple[Any, Symbol]:
     def step(params: Any) -> tuple[Any, Symbol]:
         value, grads = value_and_grad(objective)(params)
         return opt(params, grads), value
@@ -74,7 +94,9 @@ def _minimize(objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: 
 _compiled = Function(_minimize, label="minimize")
 
 
-def minimize(objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: int) -> tuple[Any, np.ndarray]:
+def minimize(
+    objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: int
+) -> tuple[Any, np.ndarray]:
     """Takes `steps` steps of an optimizer on ``objective(params)``, all in one compiled call.
 
     `params` is an array, a module or a nest of those, and is left alone. Returns the final
@@ -89,6 +111,10 @@ def minimize(objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: i
     (3.0, array([9.  , 2.25], dtype=float32))
     """
     if not callable(objective) or not hasattr(opt, "trace_step") or isinstance(opt, type):
-        raise TypeError("minimize: expected (objective, params, opt, steps), with a function and an optimizer")
-    result, values = _compiled(objective, params, opt, ticks(arguments.whole("minimize", "steps", steps)))
+        raise TypeError(
+            "minimize: expected (objective, params, opt, steps), with a function and an optimizer"
+        )
+    result, values = _compiled(
+        objective, params, opt, ticks(arguments.whole("minimize", "steps", steps))
+    )
     return result, values

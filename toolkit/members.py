@@ -5,8 +5,8 @@ from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import is_dataclass
-from pathlib import PurePath
 from operator import is_
+from pathlib import PurePath
 from types import CodeType, FunctionType, SimpleNamespace
 from typing import Any
 
@@ -128,7 +128,7 @@ class _Order:
 
 
 class _Reads:
-    """Equals a function as long as the globals and closure variables that it names are not rebound."""
+    """Equals a function until a global or closure variable that it names is rebound."""
 
     __slots__ = ("cells", "names", "values")
     __hash__ = None  # type: ignore[assignment]

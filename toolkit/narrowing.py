@@ -81,7 +81,11 @@ def _narrowed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
         return _as_traced(node, inputs)
 
 
-def narrow(outputs: Sequence[Symbol], wide_leaves: Collection[Symbol], given: Mapping[Symbol, Symbol] | None = None) -> list[Symbol]:
+def narrow(
+    outputs: Sequence[Symbol],
+    wide_leaves: Collection[Symbol],
+    given: Mapping[Symbol, Symbol] | None = None,
+) -> list[Symbol]:
     """`outputs`, computed in float32 except where they derive from something wide on purpose."""
     wide = set(wide_leaves)
     # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.

@@ -1,7 +1,8 @@
-"""Modules as values: copies with other parameters, and arithmetic on nests that may hold modules."""
+"""Modules as values: copies with other parameters, and arithmetic on nests that hold them."""
 
+import copy
 import operator
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from numbers import Number
 from typing import Any
 
@@ -29,12 +30,14 @@ def clone(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | No
     elif isinstance(value, list | tuple):
         copies[id(value)] = tree.sequence(type(value), [clone(x, convert, copies) for x in value])
     elif isinstance(value, Holder) or any(isinstance(x, State | Derived) for _, x in walk(value)):
-        copies[id(value)] = result = type(value).__new__(type(value))
-        vars(result).update({key: clone(item, convert, copies) for key, item in vars(value).items()})
+        copies[id(value)] = result = copy.copy(value)
+        vars(result).update(
+            {key: clone(item, convert, copies) for key, item in vars(value).items()}
+        )
     return copies.get(id(value), value)
 
 
-def describe(value: Any, seen: dict[int, int]) -> Hashable:
+def describe(value: Any, seen: dict[int, int]) -> Any:
     """Equal for a module and its clones, until anything but the values of their state differs.
 
     It holds the ids of settings, so it is good only while a clone keeps those alive.
@@ -64,7 +67,9 @@ def with_parameters(module: Holder, values: Mapping[str, Any]) -> Any:
     own = parameters_of(module)
     new = {id(own[name]): value for name, value in values.items()}
     if not tree.has_symbols(values):
-        checked = {id(own[name]): own[name].converted(value, name) for name, value in values.items()}
+        checked = {
+            id(own[name]): own[name].converted(value, name) for name, value in values.items()
+        }
         return clone(module, lambda x: x.successor(checked.get(id(x), x.array)))
 
     def convert(x: Any) -> Symbol:
@@ -72,7 +77,9 @@ def with_parameters(module: Holder, values: Mapping[str, Any]) -> Any:
             return x
         value = pt.as_tensor_variable(new[id(x)])
         if value.ndim != x.ndim:
-            raise ValueError(f"expected shape {x.type.shape} for a parameter, got rank {value.ndim}")
+            raise ValueError(
+                f"expected shape {x.type.shape} for a parameter, got rank {value.ndim}"
+            )
         return Derived.of(typed_like(value.astype(x.dtype), x), x)
 
     copies: dict[int, Any] = {}
@@ -99,7 +106,9 @@ def replaced(nest: Any, values: Mapping[tree.Path, Any], keep_modules: bool = Tr
     def convert(path: tree.Path, leaf: Any) -> Any:
         if not isinstance(leaf, Holder):
             return values.get(path, leaf)
-        own = {name: values[key] for name in parameters_of(leaf) if (key := (*path, name)) in values}
+        own = {
+            name: values[key] for name in parameters_of(leaf) if (key := (*path, name)) in values
+        }
         return with_parameters(leaf, own) if keep_modules else Tree(own)
 
     return tree.map_with_paths(convert, nest, lists_are_arrays=True)
@@ -113,12 +122,19 @@ def matching(own: Mapping[tree.Path, Any], other: Any) -> dict[tree.Path, Any]:
     """The `leaves` of `other`, checked to have the paths and the known lengths of `own`."""
     found = leaves(other)
     if found.keys() != own.keys():
-        missing, extra = (", ".join(map(name_of, sorted(a.keys() - b, key=str))) or "nothing" for a, b in ((own, found), (found, own)))
+        missing, extra = (
+            ", ".join(map(name_of, sorted(a.keys() - b, key=str))) or "nothing"
+            for a, b in ((own, found), (found, own))
+        )
         raise ValueError(f"the trees do not match: the second lacks {missing}, and adds {extra}")
     for path, leaf in own.items():
         shapes = [x.type.shape if is_symbol(x) else np.shape(x) for x in (leaf, found[path])]
-        if len(shapes[0]) != len(shapes[1]) or any(a != b and None not in (a, b) for a, b in zip(*shapes, strict=True)):
-            raise ValueError(f"the trees do not match: {name_of(path)} has shapes {shapes[0]} and {shapes[1]}")
+        if len(shapes[0]) != len(shapes[1]) or any(
+            a != b and None not in (a, b) for a, b in zip(*shapes, strict=True)
+        ):
+            raise ValueError(
+                f"the trees do not match: {name_of(path)} has shapes {shapes[0]} and {shapes[1]}"
+            )
     return found
 
 
@@ -134,14 +150,18 @@ def tree_map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
     """
     own = leaves(first)
     rest = [matching(own, other) for other in others]
-    is_symbolic = tracing.current() or any(is_symbol(x) and not isinstance(x, State) for t in (own, *rest) for x in t.values())
+    is_symbolic = tracing.current() or any(
+        is_symbol(x) and not isinstance(x, State) for t in (own, *rest) for x in t.values()
+    )
 
     def operand(x: Any) -> Any:
         if isinstance(x, State) and not is_symbolic:
             return np.broadcast_to(x.array, x.type.shape)  # read-only
         return np.asarray(x) if isinstance(x, list) else x
 
-    return replaced(first, {path: function(*(operand(t[path]) for t in (own, *rest))) for path in own})
+    return replaced(
+        first, {path: function(*(operand(t[path]) for t in (own, *rest))) for path in own}
+    )
 
 
 def _leafwise(function: Callable[[Any, Any], Any], is_reflected: bool = False) -> Any:
@@ -149,8 +169,12 @@ def _leafwise(function: Callable[[Any, Any], Any], is_reflected: bool = False) -
         if isinstance(other, Mapping | Holder):
             return tree_map(function, *((other, self) if is_reflected else (self, other)))
         if not isinstance(other, Number) and getattr(other, "ndim", None) != 0:
-            raise TypeError(f"expected a scalar, a like tree or a module, got {type(other).__name__}")
-        other = other.item() if isinstance(other, np.generic | np.ndarray) else other  # widens nothing
+            raise TypeError(
+                f"expected a scalar, a like tree or a module, got {type(other).__name__}"
+            )
+        other = (
+            other.item() if isinstance(other, np.generic | np.ndarray) else other
+        )  # widens nothing
         return tree_map(lambda x: function(other, x) if is_reflected else function(x, other), self)
 
     return method

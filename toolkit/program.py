@@ -28,7 +28,9 @@ def is_wide(x: Symbol) -> bool:
     return isinstance(x, State) and x.dtype == "float64"
 
 
-def prepare(roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol]) -> list[Symbol]:
+def prepare(
+    roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol]
+) -> list[Symbol]:
     """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
     roots = narrow(roots, wide) if dtype == "float32" else roots
     is_fragile = safety.needs_stabilising(roots)
@@ -59,7 +61,9 @@ class TracedGraph:
         leaves = leaves_of(self.roots)
         self.needs_generator = any(map(_is_generator, leaves))
         stream = internals.storage_of(random.STREAM)
-        if self.needs_generator or any(isinstance(x, SharedVariable) and internals.storage_of(x) is stream for x in leaves):
+        if self.needs_generator or any(
+            isinstance(x, SharedVariable) and internals.storage_of(x) is stream for x in leaves
+        ):
             self.updates[random.STREAM] = random.advanced_stream()
         self._leaves = leaves_of([*self.updates, *self.roots])
         # Clones of a shared variable, such as scan makes, are the same state.

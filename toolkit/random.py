@@ -47,13 +47,21 @@ def seed(n: int) -> None:
 
 def key(seed: int) -> np.ndarray:
     """An explicit source of randomness: two uint64, which can be passed in and returned."""
-    return np.random.SeedSequence(arguments.whole("key", "seed", seed, 0)).generate_state(2, np.uint64)
+    return np.random.SeedSequence(arguments.whole("key", "seed", seed, 0)).generate_state(
+        2, np.uint64
+    )
 
 
 def _checked(key: Any) -> Any:
-    if getattr(key, "dtype", None) != "uint64" or key.ndim != 1 or not (is_symbol(key) or len(key) == 2):
+    if (
+        getattr(key, "dtype", None) != "uint64"
+        or key.ndim != 1
+        or not (is_symbol(key) or len(key) == 2)
+    ):
         raise TypeError(f"expected a key from tk.random.key(seed), got {key!r}")
-    return checks.require_length(key, 0, 2, "expected a key, got shape {0}") if is_symbol(key) else key
+    return (
+        checks.require_length(key, 0, 2, "expected a key, got shape {0}") if is_symbol(key) else key
+    )
 
 
 def split(key: Any) -> tuple[Any, Any]:
@@ -97,7 +105,8 @@ def uniform_like(like: Symbol) -> Symbol:
     trace, (stream, depth) = tracing.current(), _source.get()
     if trace is None:
         raise ValueError(
-            "cannot draw random numbers without a key outside the toolkit's own compiled calls, where "
+            "cannot draw random numbers without a key outside the toolkit's own compiled calls, "
+            "where "
             "they would never change; call eval() to switch dropout off"
         )
     if internals.scan_depth() > depth:
@@ -115,9 +124,13 @@ def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *set
     if key is not None and not trace and not tree.has_symbols((shape, key, settings)):
         from toolkit.compiling import Function  # which is built on this module
 
-        return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(_checked(key), *settings)
+        return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(
+            _checked(key), *settings
+        )
     like = pt.zeros(shape, trace.dtype if trace else "float32")
-    units = [uniform_like(like) if key is None else Uniform(i)(like, _checked(key)) for i in range(count)]
+    units = [
+        uniform_like(like) if key is None else Uniform(i)(like, _checked(key)) for i in range(count)
+    ]
     return formula(*units, *settings)
 
 

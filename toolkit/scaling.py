@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import arguments
@@ -38,8 +37,8 @@ class LossScale:
 class DynamicLossScale(LossScale):
     """A loss scale that finds the largest value at which gradients do not overflow.
 
-    An overflow divides it by `factor`, though not to below 1. `window` clean steps in a row multiply it
-    by `factor`.
+    An overflow divides it by `factor`, though not to below 1. `window` clean steps in a row
+    multiply it by `factor`.
     """
 
     def __init__(self, initial: float = 2.0**16, factor: float = 2.0, window: int = 2000) -> None:

@@ -49,7 +49,13 @@ class TrainStep:
         `grad_norm` then report on the last step.
     """
 
-    def __init__(self, model: Module, loss: LossFunction, opt: "Optimizer", loss_scale: float | DynamicLossScale | None = None) -> None:
+    def __init__(
+        self,
+        model: Module,
+        loss: LossFunction,
+        opt: "Optimizer",
+        loss_scale: float | DynamicLossScale | None = None,
+    ) -> None:
         if not isinstance(model, Module):
             raise TypeError(f"TrainStep: expected a Module first, got {type(model).__name__}")
         loss_key(loss)
@@ -69,16 +75,35 @@ class TrainStep:
         parameters. Every module that `fn` calls in train mode updates its statistics.
         """
         members = parameters if isinstance(parameters, list | tuple) else [parameters]
-        if not callable(fn) or not members or not all(isinstance(x, Module | Parameter) for x in members):
-            raise TypeError("from_objective: expected a function, an optimizer, and a module or a list of modules and parameters")
+        if (
+            not callable(fn)
+            or not members
+            or not all(isinstance(x, Module | Parameter) for x in members)
+        ):
+            raise TypeError(
+                "from_objective: expected a function, an optimizer, and a module or a list of "
+                "modules and parameters"
+            )
         step = cls.__new__(cls)
-        step._set_up(parameters if isinstance(parameters, Module) else _Group(members), None, fn, opt, loss_scale)
+        step._set_up(
+            parameters if isinstance(parameters, Module) else _Group(members),
+            None,
+            fn,
+            opt,
+            loss_scale,
+        )
         return step
 
-    def _set_up(self, model: Any, loss: Any, objective: Any, opt: "Optimizer", loss_scale: Any) -> None:
+    def _set_up(
+        self, model: Any, loss: Any, objective: Any, opt: "Optimizer", loss_scale: Any
+    ) -> None:
         if not hasattr(opt, "trace_step") or isinstance(opt, type):
-            hint = "; wrap a transform in optim.Optimizer" * (hasattr(opt, "update") and not isinstance(opt, type))
-            raise TypeError(f"TrainStep: expected an optimizer such as optim.Adam(), got {opt!r}{hint}")
+            hint = "; wrap a transform in optim.Optimizer" * (
+                hasattr(opt, "update") and not isinstance(opt, type)
+            )
+            raise TypeError(
+                f"TrainStep: expected an optimizer such as optim.Adam(), got {opt!r}{hint}"
+            )
         self.model, self.loss, self._objective, self.opt = model, loss, objective, opt
         is_ready = loss_scale is None or isinstance(loss_scale, LossScale)
         self._scale: LossScale | None = loss_scale if is_ready else LossScale(loss_scale)
@@ -87,12 +112,17 @@ class TrainStep:
         self.clear()
 
     def __call__(self, *batch: Any, loss_scale: float | None = None) -> Any:
-        """Takes one step, and returns the loss from before it. `loss_scale` holds for this call alone."""
+        """Takes one step, and returns the loss from before it. `loss_scale` is for this call."""
         if self._objective is None and len(batch) != 2:
-            raise TypeError(f"TrainStep: expected step(inputs, targets), got {len(batch)} arguments; put several inputs in a tuple")
+            raise TypeError(
+                f"TrainStep: expected step(inputs, targets), got {len(batch)} arguments; put "
+                "several inputs in a tuple"
+            )
         scale = None if loss_scale is None else np.array(LossScale.checked(loss_scale))
         variant = (id(self.model), id(self.loss), id(self.opt))  # the cache entry holds all three
-        result = self._functions.call(self.model, Purpose.GRADIENTS, variant, self._build, scale, *batch)
+        result = self._functions.call(
+            self.model, Purpose.GRADIENTS, variant, self._build, scale, *batch
+        )
         self._has_norm = scale is not None or self._scale is not None
         return (result[0][()], result[1]) if type(result) is tuple else result[()]
 
@@ -136,7 +166,7 @@ class TrainStep:
 
     @property
     def grad_norm(self) -> float | None:
-        """The last step's gradient norm, unscaled and before clipping; None without a loss scale."""
+        """The last step's gradient norm, unscaled and unclipped; None without a loss scale."""
         return float(self._norm.array) if self._has_norm else None
 
     @property
@@ -145,7 +175,11 @@ class TrainStep:
         return self._has_norm and not np.isfinite(self._norm.array)
 
     def _own_state(self) -> dict[str, Buffer]:
-        return {f"loss_scale.{name}": x for name, x in self._scale.state().items()} if self._scale else {}
+        return (
+            {f"loss_scale.{name}": x for name, x in self._scale.state().items()}
+            if self._scale
+            else {}
+        )
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """The optimizer's and the loss scale's state. The model has its own."""
@@ -155,9 +189,14 @@ class TrainStep:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         own = self._own_state()
         if wrong := {name for name in state if not name.startswith("opt.")} ^ own.keys():
-            raise ValueError(f"cannot load this state into TrainStep: missing or unexpected {', '.join(sorted(wrong))}")
+            raise ValueError(
+                "cannot load this state into TrainStep: missing or unexpected "
+                f"{', '.join(sorted(wrong))}"
+            )
         values = {name: buffer.converted(state[name], name) for name, buffer in own.items()}
-        self.opt.load_state_dict({name[4:]: value for name, value in state.items() if name not in own})
+        self.opt.load_state_dict(
+            {name[4:]: value for name, value in state.items() if name not in own}
+        )
         for name, buffer in own.items():
             buffer.set_value(values[name])
 

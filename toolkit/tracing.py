@@ -38,7 +38,9 @@ class Trace:
         self.extra_losses: list[Symbol] = []
         self.draws = 0
         self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
-        self.afterwards: Callable[[Any], Any] | None = None  # gets each call's result, and returns it
+        self.afterwards: Callable[[Any], Any] | None = (
+            None  # gets each call's result, and returns it
+        )
         self.origins: dict[Symbol, str] = {}  # the module that made each variable
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.inputs_of_loops: dict[Symbol, Symbol] = {}  # their values in that turn
@@ -84,7 +86,9 @@ class Trace:
         finally:
             self.updates = outer
 
-    def evaluate(self, outputs: Sequence[Symbol], inputs: dict[Symbol, Any], origin: str) -> list[Any]:
+    def evaluate(
+        self, outputs: Sequence[Symbol], inputs: dict[Symbol, Any], origin: str
+    ) -> list[Any]:
         """Runs part of the graph in NumPy, for an error's sake. What cannot be computed is None."""
         outputs = list(outputs)
         while not self.inputs_of_loops.keys().isdisjoint(leaves_of(outputs)):
@@ -179,7 +183,9 @@ class Trace:
 
 def _is_stash(value: Any) -> bool:
     leaves = tree.leaves_by_path(value).values()
-    return any(is_symbol(leaf) and not isinstance(leaf, SharedVariable | Derived) for leaf in leaves)
+    return any(
+        is_symbol(leaf) and not isinstance(leaf, SharedVariable | Derived) for leaf in leaves
+    )
 
 
 _current: ContextVar[Trace | None] = ContextVar("trace", default=None)

@@ -17,7 +17,7 @@ Path = tuple[Hashable, ...]
 
 
 class KeptDict(dict[str, Any]):
-    """A mapping that keeps its type through `unflatten` and `map_with_paths`; others become dicts."""
+    """A mapping that keeps its type through this module's functions; others become dicts."""
 
 
 def _mapping_type(nest: Mapping[Any, Any]) -> Any:
@@ -62,7 +62,11 @@ def flatten(nest: Any, leaves: list[Any]) -> Structure:
         if nest is None or isinstance(nest, bool | np.bool_ | str):
             return STATIC, nest
         if isinstance(nest, Mapping):
-            return _mapping_type(nest), tuple(nest), tuple([flatten(item, leaves) for item in nest.values()])
+            return (
+                _mapping_type(nest),
+                tuple(nest),
+                tuple([flatten(item, leaves) for item in nest.values()]),
+            )
         if is_symbol(nest):
             leaves.append(nest)
             return (LEAF,)
@@ -88,12 +92,16 @@ def sequence(kind: Any, items: list[Any]) -> Any:
     return kind(*items) if hasattr(kind, "_fields") else kind(items)
 
 
-def map_with_paths(function: Callable[[Path, Any], Any], nest: Any, lists_are_arrays: bool = False) -> Any:
+def map_with_paths(
+    function: Callable[[Path, Any], Any], nest: Any, lists_are_arrays: bool = False
+) -> Any:
     """A like nest of ``function(path, leaf)``, where all but containers and None is a leaf."""
 
     def visit(nest: Any, path: Path) -> Any:
         if isinstance(nest, Mapping):
-            return _mapping_type(nest)({key: visit(item, (*path, key)) for key, item in nest.items()})
+            return _mapping_type(nest)(
+                {key: visit(item, (*path, key)) for key, item in nest.items()}
+            )
         if isinstance(nest, tuple | list) and not (lists_are_arrays and _is_list_of_numbers(nest)):
             return sequence(type(nest), [visit(item, (*path, i)) for i, item in enumerate(nest)])
         return None if nest is None else function(path, nest)

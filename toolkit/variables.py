@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from pytensor.compile.ops import view_op
 from pytensor.graph.basic import Apply
-from pytensor.tensor.variable import TensorVariable
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
+from pytensor.tensor.variable import TensorVariable
 
 from toolkit.kernels.plan import ALIGNMENT
 from toolkit.ops import internals
@@ -72,7 +72,7 @@ class State(TensorSharedVariable):
 
     def successor(self, value: np.ndarray) -> Any:
         """A new variable like this one, with a copy of another value."""
-        twin = _restore(type(self), value.astype(self.dtype, copy=False), self.name)
+        twin: Any = _restore(type(self), value.astype(self.dtype, copy=False), self.name)
         vars(twin).update(self.__reduce__()[2])
         return twin
 
@@ -178,7 +178,7 @@ class Parameter(State):
 
 
 class Derived(TensorVariable):
-    """A symbol that stands for a parameter, in a module that was made inside a symbolic function."""
+    """A symbol that stands for a parameter, in a module made inside a symbolic function."""
 
     source: Parameter
 

@@ -52,12 +52,20 @@ def loop_times(rounds: int) -> dict[str, tuple[float, float]]:
         return np.asarray(walker.x.get_value(borrow=True)).copy()
 
     contests: dict[str, list[Callable[[], object]]] = {
-        "minimize": [lambda: tk.minimize(energy, start, opt, STEPS), lambda: [step() for _ in range(STEPS)]],
-        "sample_chain": [lambda: mcmc.sample_chain(kernel, start, STEPS), lambda: [walk() for _ in range(STEPS)]],
+        "minimize": [
+            lambda: tk.minimize(energy, start, opt, STEPS),
+            lambda: [step() for _ in range(STEPS)],
+        ],
+        "sample_chain": [
+            lambda: mcmc.sample_chain(kernel, start, STEPS),
+            lambda: [walk() for _ in range(STEPS)],
+        ],
     }
     times = {}
     for name, ways in contests.items():
         turns = [[timeit.timeit(way, number=1) for way in ways] for _ in range(1 + rounds)]
-        compiled, stepwise = map(statistics.median, zip(*turns[1:], strict=True))  # the first compiles
+        compiled, stepwise = map(
+            statistics.median, zip(*turns[1:], strict=True)
+        )  # the first compiles
         times[name] = compiled, stepwise
     return times

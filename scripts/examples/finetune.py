@@ -1,7 +1,7 @@
 """Fine-tunes a several-input transformer with a dynamic loss scale, clipping and warm-up.
 
-It first learns to copy its tokens. It is then tuned, with a new head, to tell whether the second of two
-padded segments holds the token 1, which the first may hold too.
+It first learns to copy its tokens. It is then tuned, with a new head, to tell whether the second of
+two padded segments holds the token 1, which the first may hold too.
 """
 
 from typing import Any
@@ -28,7 +28,10 @@ class Encoder(tk.Module):
 
 def batch(rng: np.random.Generator, rows: int = BATCH) -> tuple[dict[str, np.ndarray], np.ndarray]:
     tokens, places = rng.integers(TOKENS, size=(rows, LENGTH)), np.arange(LENGTH)
-    segments, padding = places >= rng.integers(3, 7, (rows, 1)), places >= rng.integers(10, 17, (rows, 1))
+    segments, padding = (
+        places >= rng.integers(3, 7, (rows, 1)),
+        places >= rng.integers(10, 17, (rows, 1)),
+    )
     labels = ((tokens == 1) & segments & ~padding).any(axis=1)
     return {"tokens": tokens, "segments": segments.astype(int), "padding": padding}, labels
 
@@ -45,9 +48,13 @@ def train(steps: int = 600) -> tuple[float, float]:
 
     model = layers.Sequential(encoder, layers.Lambda(lambda x: x[:, 0]), layers.Linear(WIDTH, 2))
     rate = optim.schedules.warmup(steps // 10, optim.schedules.polynomial(1e-2, steps))
-    adamw = optim.AdamW(rate, groups={"*bias": {"weight_decay": 0}, "*.norm?.*": {"weight_decay": 0}})
+    adamw = optim.AdamW(
+        rate, groups={"*bias": {"weight_decay": 0}, "*.norm?.*": {"weight_decay": 0}}
+    )
     opt = optim.chain(optim.clip_by_global_norm(1.0), adamw)
-    step = tk.TrainStep(model, losses.CrossEntropy(), opt, loss_scale=optim.DynamicLossScale(window=100))
+    step = tk.TrainStep(
+        model, losses.CrossEntropy(), opt, loss_scale=optim.DynamicLossScale(window=100)
+    )
     for _ in range(steps):
         step(*batch(rng))
     inputs, labels = batch(rng, 1000)

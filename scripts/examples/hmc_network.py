@@ -46,4 +46,7 @@ if __name__ == "__main__":
     curves, acceptance = sample()
     print(f"acceptance rate {acceptance:.0%}")
     for point, column in zip(GRID[:, 0], curves.T, strict=True):
-        print(f"x = {point:2.0f}: {column.mean():5.2f} +- {column.std():.2f} (truth {np.sin(2 * point):5.2f})")
+        print(
+            f"x = {point:2.0f}: {column.mean():5.2f} +- {column.std():.2f} (truth "
+            f"{np.sin(2 * point):5.2f})"
+        )

@@ -1,4 +1,4 @@
-"""REINFORCE with normalised advantages, in the functional style: a point learns to walk to the origin."""
+"""REINFORCE with normalised advantages, in the functional style: a point learns to walk home."""
 
 from typing import Any
 

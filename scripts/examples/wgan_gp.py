@@ -45,7 +45,9 @@ def train(steps: int) -> np.ndarray:
         return optim.Adam(optim.schedules.polynomial(2e-3, updates), betas=(0.5, 0.9))
 
     critic_step = tk.TrainStep.from_objective(critic_cost, adam(steps * CRITIC_STEPS), critic)
-    generator_step = tk.TrainStep.from_objective(lambda: -critic(fakes()).mean(), adam(steps), generator)
+    generator_step = tk.TrainStep.from_objective(
+        lambda: -critic(fakes()).mean(), adam(steps), generator
+    )
     for _ in range(steps):
         for _ in range(CRITIC_STEPS):
             critic_step(mixture(rng, BATCH))
@@ -62,12 +64,13 @@ def main(argv: Sequence[str] | None = None) -> None:
         from matplotlib.figure import Figure
     except ImportError:
         parser.error("drawing needs matplotlib; run `pip install '.[plots]'`")
-    axes = Figure(figsize=(4.5, 4.5), layout="tight").subplots()
+    figure = Figure(figsize=(4.5, 4.5), layout="tight")
+    axes: Any = figure.subplots()
     axes.scatter(*mixture(np.random.default_rng(1), 2000).T, s=8, color="0.75", label="data")
     axes.scatter(*train(options.steps).T, s=2, label="generated")
     axes.set(aspect="equal", title="WGAN-GP")
     axes.legend(loc="upper right", markerscale=2)
-    axes.figure.savefig(options.picture)
+    figure.savefig(options.picture)
 
 
 if __name__ == "__main__":

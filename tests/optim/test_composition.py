@@ -21,7 +21,9 @@ def test_micro_batches_equal_the_whole_batch(backend):
     for k in (1, 4):
         tk.seed(0)
         adam = optim.Adam(schedules.exponential(0.1, 0.5))
-        step = tk.TrainStep(mlp(), losses.CrossEntropy(), optim.apply_every(k, adam, mean=True) if k > 1 else adam)
+        step = tk.TrainStep(
+            mlp(), losses.CrossEntropy(), optim.apply_every(k, adam, mean=True) if k > 1 else adam
+        )
         for x, y in (batch(16, seed=i) for i in range(5)):
             for part in zip(np.split(x, k), np.split(y, k), strict=True):
                 step(*part)
@@ -41,20 +43,28 @@ def test_a_nan_is_skipped_and_does_not_outlive_its_window():
 
 
 def test_groups_give_settings_by_name():
-    model, opt = mlp(), optim.SGD(0.5, weight_decay=1, groups={"*.bias": {"weight_decay": 0}, "2.*": {"lr": 0.25}})
+    model, opt = (
+        mlp(),
+        optim.SGD(0.5, weight_decay=1, groups={"*.bias": {"weight_decay": 0}, "2.*": {"lr": 0.25}}),
+    )
     before = model.state_dict()
     opt.update_parameters(model)
     opt.groups["2.*"].lr = 0.75
     opt.update_parameters(model)
     factors = {"0.weight": 0.25, "0.bias": 1, "2.weight": 0.75 * 0.25, "2.bias": 1}
-    assert_close(model.state_dict(), {name: factor * before[name] for name, factor in factors.items()})
+    assert_close(
+        model.state_dict(), {name: factor * before[name] for name, factor in factors.items()}
+    )
     assert opt.cache_info().compiles == 1
 
 
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: optim.SGD(groups={"*.gain": {"lr": 1}}).update_parameters(mlp()), r"'\*\.gain' matches no parameter; they are 0\.weight"),
+        (
+            lambda: optim.SGD(groups={"*.gain": {"lr": 1}}).update_parameters(mlp()),
+            r"'\*\.gain' matches no parameter; they are 0\.weight",
+        ),
         (lambda: optim.SGD(groups={"*": {"rate": 1}}), "sets 'rate'"),
         (lambda: optim.SGD(groups={"*": {"lr": -1}}), "lr of at least 0"),
         (lambda: optim.Lion(-1), "Lion: expected a finite lr of at least 0"),
@@ -62,7 +72,10 @@ def test_groups_give_settings_by_name():
         (lambda: optim.chain(optim.Adam), "expected a transform"),
         (lambda: schedules.cosine(-1, 10), "cosine: expected a finite lr"),
         (lambda: schedules.join([1, 2], [3, 4]), "1 rising boundaries"),
-        (lambda: tk.TrainStep(mlp(), losses.MSE(), optim.scale(1)), r"wrap a transform in optim\.Optimizer"),
+        (
+            lambda: tk.TrainStep(mlp(), losses.MSE(), optim.scale(1)),
+            r"wrap a transform in optim\.Optimizer",
+        ),
         (lambda: optim.SGD().averaged(mlp()), r"optim\.ema"),
     ],
 )
@@ -112,8 +125,14 @@ T = np.arange(40)
         (schedules.polynomial(1, 30, 0.5, 0.1), 0.1 + 0.9 * np.sqrt(np.clip(1 - T / 30, 0, 1))),
         (schedules.sigmoid(1, 0.3, 20), 1 / (1 + np.exp(0.3 * (T - 20)))),
         (schedules.cosine(1, 30), np.where(T < 30, np.cos(np.pi * T / 60) ** 2, 0)),
-        (schedules.warmup(4, schedules.exponential(1, 0.5)), np.where(T < 4, (T + 1) / 4, 0.5 ** (T - 4.0))),
-        (schedules.join([0.5, schedules.inverse(1, 1)], [10]), np.where(T < 10, 0.5, 1 / np.maximum(T - 9, 1))),
+        (
+            schedules.warmup(4, schedules.exponential(1, 0.5)),
+            np.where(T < 4, (T + 1) / 4, 0.5 ** (T - 4.0)),
+        ),
+        (
+            schedules.join([0.5, schedules.inverse(1, 1)], [10]),
+            np.where(T < 10, 0.5, 1 / np.maximum(T - 9, 1)),
+        ),
     ],
     ids=str,
 )
@@ -131,7 +150,10 @@ def test_one_cycle_and_plateau_follow_pytorch(torch):
     assert_close(rates(schedules.one_cycle(0.5, 40)), expected, 1e-7)
 
     settings = {"factor": 0.5, "patience": 2, "cooldown": 1, "min_lr": 0.01}
-    ours, theirs = schedules.ReduceOnPlateau(optim.SGD(1.0), **settings), torch.optim.lr_scheduler.ReduceLROnPlateau(sgd(), **settings)
+    ours, theirs = (
+        schedules.ReduceOnPlateau(optim.SGD(1.0), **settings),
+        torch.optim.lr_scheduler.ReduceLROnPlateau(sgd(), **settings),
+    )
     for metric in 5 + normal(60):
         ours.step(metric)
         theirs.step(metric)
@@ -140,16 +162,26 @@ def test_one_cycle_and_plateau_follow_pytorch(torch):
 
 def test_a_chain_with_clipping_and_a_schedule_writes_in_one_pass(monkeypatch):
     plans, finish = [], Plan.finish
-    monkeypatch.setattr(Plan, "finish", lambda self, *args: plans.append(self) or finish(self, *args))
-    opt = optim.chain(optim.clip_by_global_norm(1), optim.clip_by_value(1), optim.AdamW(schedules.cosine(0.1, 9)))
+    monkeypatch.setattr(
+        Plan, "finish", lambda self, *args: plans.append(self) or finish(self, *args)
+    )
+    opt = optim.chain(
+        optim.clip_by_global_norm(1), optim.clip_by_value(1), optim.AdamW(schedules.cosine(0.1, 9))
+    )
     stepping(opt, 1234)[0](None, normal(1234))
-    written = [sum(a.size == 1234 and a.block.slot > 1 for a in step.writes) for step in plans[-1].steps]
+    written = [
+        sum(a.size == 1234 and a.block.slot > 1 for a in step.writes) for step in plans[-1].steps
+    ]
     assert [count for count in written if count] == [3]  # the weight and both moments
 
 
 def test_global_clipping_grows_linearly_with_the_parameters(monkeypatch):
     sizes, compile_program = [], cache.compile_program
-    monkeypatch.setattr(cache, "compile_program", lambda p, b: sizes.append(len(nodes_of(p.updates.values()))) or compile_program(p, b))
+    monkeypatch.setattr(
+        cache,
+        "compile_program",
+        lambda p, b: sizes.append(len(nodes_of(p.updates.values()))) or compile_program(p, b),
+    )
     for count in (30, 300):
         model = Apply(None, *[np.zeros(2)] * count)
         for parameter in model.parameters():

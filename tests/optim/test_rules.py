@@ -1,4 +1,4 @@
-"""Every optimizer and transform: 100 steps against PyTorch or a NumPy formula, and their contract."""
+"""Every optimizer and transform: 100 steps against PyTorch or NumPy, and their contract."""
 
 import pickle
 from collections import defaultdict
@@ -60,10 +60,14 @@ def test_follows_pytorch(name, settings, backend, torch):
         reference.zero_grad()
         pulled(theirs, map(torch.tensor, targets(t))).backward()
         reference.step()
-    assert_close(weights(run(getattr(optim, name)(**settings)).model), dict(enumerate(w.detach() for w in theirs)))
+    assert_close(
+        weights(run(getattr(optim, name)(**settings)).model),
+        dict(enumerate(w.detach() for w in theirs)),
+    )
 
 
-# References take the gradient, the parameter, a dict of state that starts at 0, t and the global norm.
+# References take the gradient, the parameter, a dict of state that starts at 0, t and the global
+# norm.
 
 
 def averaged(s, key, value, decay, first=0):
@@ -72,7 +76,11 @@ def averaged(s, key, value, decay, first=0):
 
 
 def adam(g, s, t):
-    return averaged(s, "m", g, 0.9) / (1 - 0.9 ** (t + 1)) / (np.sqrt(averaged(s, "v", g * g, 0.999) / (1 - 0.999 ** (t + 1))) + 1e-8)
+    return (
+        averaged(s, "m", g, 0.9)
+        / (1 - 0.9 ** (t + 1))
+        / (np.sqrt(averaged(s, "v", g * g, 0.999) / (1 - 0.999 ** (t + 1))) + 1e-8)
+    )
 
 
 def lion(g, p, s, t, norm):
@@ -88,7 +96,9 @@ def muon(g, p, s, t, norm):
     u, values, v = np.linalg.svd(x / np.linalg.norm(x), full_matrices=False)
     for _ in range(5):
         values = 3.4445 * values - 4.775 * values**3 + 2.0315 * values**5
-    return -0.01 * ((u * values @ v).reshape(g.shape) * max(1, x.shape[0] / x.shape[1]) ** 0.5 + 0.1 * p)
+    return -0.01 * (
+        (u * values @ v).reshape(g.shape) * max(1, x.shape[0] / x.shape[1]) ** 0.5 + 0.1 * p
+    )
 
 
 def accumulated(s, key, value, decay=1):
@@ -108,36 +118,75 @@ def descent(*transforms, rate=0.05):
 RULES = {
     "Lion": (lambda: optim.Lion(0.01, weight_decay=0.1), lion),
     "Muon": (lambda: optim.Muon(0.01), muon),
-    "scale_by_schedule": (lambda: descent(optim.scale_by_schedule(optim.schedules.inverse(1, 1 / 9))), lambda g, p, s, t, n: -0.45 * g / (9 + t)),
-    "trace": (lambda: descent(optim.trace(0.5, True)), lambda g, p, s, t, n: -0.05 * (g + 0.5 * accumulated(s, "v", g, 0.5))),
-    "add_decayed_weights": (lambda: descent(optim.add_decayed_weights(0.1)), lambda g, p, s, t, n: -0.05 * (g + 0.1 * p)),
-    "scale_by_adam": (lambda: descent(optim.scale_by_adam()), lambda g, p, s, t, n: -0.05 * adam(g, s, t)),
+    "scale_by_schedule": (
+        lambda: descent(optim.scale_by_schedule(optim.schedules.inverse(1, 1 / 9))),
+        lambda g, p, s, t, n: -0.45 * g / (9 + t),
+    ),
+    "trace": (
+        lambda: descent(optim.trace(0.5, True)),
+        lambda g, p, s, t, n: -0.05 * (g + 0.5 * accumulated(s, "v", g, 0.5)),
+    ),
+    "add_decayed_weights": (
+        lambda: descent(optim.add_decayed_weights(0.1)),
+        lambda g, p, s, t, n: -0.05 * (g + 0.1 * p),
+    ),
+    "scale_by_adam": (
+        lambda: descent(optim.scale_by_adam()),
+        lambda g, p, s, t, n: -0.05 * adam(g, s, t),
+    ),
     "scale_by_stddev": (
         lambda: descent(optim.scale_by_stddev(0.9, 0.1)),
-        lambda g, p, s, t, n: -0.05 * g / np.sqrt(averaged(s, "v", g * g, 0.9) - averaged(s, "m", g, 0.9) ** 2 + 0.1),
+        lambda g, p, s, t, n: (
+            -0.05 * g / np.sqrt(averaged(s, "v", g * g, 0.9) - averaged(s, "m", g, 0.9) ** 2 + 0.1)
+        ),
     ),
     "scale_by_rms, as ngraph's early RMSProp": (
         lambda: descent(optim.scale_by_rms(0.9, 0.1, eps_in_sqrt="both")),
         lambda g, p, s, t, n: -0.05 * g / (np.sqrt(averaged(s, "v", g * g, 0.9) + 0.1) + 0.1),
     ),
     "scale, in ngraph's final RMSProp": (
-        lambda: descent(optim.scale_by_rms(0.9, 0.1, 1), optim.add_decayed_weights(0.1), optim.scale(0.02), optim.trace(0.5), rate=1),
-        lambda g, p, s, t, n: -accumulated(s, "u", 0.02 * g / np.sqrt(averaged(s, "v", g * g, 0.9, 1) + 0.1) + 0.002 * p, 0.5),
+        lambda: descent(
+            optim.scale_by_rms(0.9, 0.1, 1),
+            optim.add_decayed_weights(0.1),
+            optim.scale(0.02),
+            optim.trace(0.5),
+            rate=1,
+        ),
+        lambda g, p, s, t, n: (
+            -accumulated(
+                s, "u", 0.02 * g / np.sqrt(averaged(s, "v", g * g, 0.9, 1) + 0.1) + 0.002 * p, 0.5
+            )
+        ),
     ),
     "scale_by_rss, as ngraph's Adagrad": (
         lambda: descent(optim.scale_by_rss(0, 0.1), rate=0.3),
         lambda g, p, s, t, n: -0.3 * g / np.sqrt(accumulated(s, "G", g * g) + 0.1),
     ),
-    "clip_by_value": (lambda: descent(optim.clip_by_value(0.7)), lambda g, p, s, t, n: -0.05 * g.clip(-0.7, 0.7)),
-    "clip_by_norm": (lambda: descent(optim.clip_by_norm(3)), lambda g, p, s, t, n: -0.15 * g / max(np.linalg.norm(g), 3)),
-    "clip_by_global_norm": (lambda: descent(optim.clip_by_global_norm(6)), lambda g, p, s, t, n: -0.3 * g / max(n, 6)),
+    "clip_by_value": (
+        lambda: descent(optim.clip_by_value(0.7)),
+        lambda g, p, s, t, n: -0.05 * g.clip(-0.7, 0.7),
+    ),
+    "clip_by_norm": (
+        lambda: descent(optim.clip_by_norm(3)),
+        lambda g, p, s, t, n: -0.15 * g / max(np.linalg.norm(g), 3),
+    ),
+    "clip_by_global_norm": (
+        lambda: descent(optim.clip_by_global_norm(6)),
+        lambda g, p, s, t, n: -0.3 * g / max(n, 6),
+    ),
     "clip_by_global_norm, as ngraph's": (
         lambda: optim.clip_by_global_norm(6, inner=optim.Adam(0.05)),
         lambda g, p, s, t, n: -0.3 * adam(g, s, t) / max(n, 6),
     ),
-    "clip_weights": (lambda: optim.chain(optim.clip_weights(0.3), optim.SGD(0.1)), lambda g, p, s, t, n: (p - 0.1 * g).clip(-0.3, 0.3) - p),
+    "clip_weights": (
+        lambda: optim.chain(optim.clip_weights(0.3), optim.SGD(0.1)),
+        lambda g, p, s, t, n: (p - 0.1 * g).clip(-0.3, 0.3) - p,
+    ),
     "apply_every": (lambda: optim.apply_every(3, optim.SGD(0.01, 0.5)), every_third),
-    "skip_nonfinite": (lambda: optim.skip_nonfinite(optim.Adam(0.05)), lambda g, p, s, t, n: -0.05 * adam(g, s, t)),
+    "skip_nonfinite": (
+        lambda: optim.skip_nonfinite(optim.Adam(0.05)),
+        lambda g, p, s, t, n: -0.05 * adam(g, s, t),
+    ),
     "ema": (lambda: optim.ema(optim.SGD(0.05)), lambda g, p, s, t, n: -0.05 * g),
 }
 
@@ -145,18 +194,26 @@ RULES = {
 @pytest.mark.parametrize("name", RULES)
 def test_follows_its_formula(name, backend):
     make, rule = RULES[name]
-    expected, states = [normal(*shape).astype(float) for shape in SHAPES], [defaultdict(int) for _ in SHAPES]
+    expected, states = (
+        [normal(*shape).astype(float) for shape in SHAPES],
+        [defaultdict(int) for _ in SHAPES],
+    )
     for t in range(STEPS):
         grads = [p - target for p, target in zip(expected, targets(t), strict=True)]
         norm = np.sqrt(sum((g * g).sum() for g in grads))
-        expected = [p + rule(g, p, s, t, norm) for g, p, s in zip(grads, expected, states, strict=True)]
+        expected = [
+            p + rule(g, p, s, t, norm) for g, p, s in zip(grads, expected, states, strict=True)
+        ]
     assert_close(weights(run(make()).model), dict(enumerate(expected)))
 
 
 EVERYTHING = {name: make for name, (make, _) in RULES.items()} | {
     "add_noise": lambda: descent(optim.add_noise(0.01, 0.55, 0)),
     "Adadelta": lambda: optim.Adadelta(eps=1e-3),
-    **{name: lambda name=name: getattr(optim, name)(0.1) for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSProp")},
+    **{
+        name: lambda name=name: getattr(optim, name)(0.1)
+        for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSProp")
+    },
 }
 
 
@@ -179,7 +236,11 @@ def test_contract(name):
     assert_same(restored.state_dict(), step.model.state_dict())
 
     state = step.opt.state_dict() | step.model.state_dict()
-    assert {x.dtype.name for key, x in state.items() if not key.startswith("settings.")} <= {"float32", "int64", "uint64"}
+    assert {x.dtype.name for key, x in state.items() if not key.startswith("settings.")} <= {
+        "float32",
+        "int64",
+        "uint64",
+    }
 
     for setting in step.opt.transform.settings:
         if not callable(value := getattr(step.opt, setting)):

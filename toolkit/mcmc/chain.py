@@ -14,7 +14,9 @@ from toolkit.mcmc.kernels import Kernel
 from toolkit.ops.graph import Symbol
 
 
-def _run(kernel: Kernel, position: Any, key: Symbol, kept: Symbol, burn_in: Symbol, thin: Symbol) -> Any:
+def _run(
+    kernel: Kernel, position: Any, key: Symbol, kept: Symbol, burn_in: Symbol, thin: Symbol
+) -> Any:
     def move(carry: Any) -> tuple[Any, None]:
         result = kernel.step(*carry[:2])
         if not (isinstance(result, tuple) and len(result) == 3):
@@ -48,9 +50,10 @@ def sample_chain(
 ) -> tuple[Any, float]:
     """Takes ``burn_in + n * thin`` steps from `state`, in one compiled call.
 
-    Returns the `n` kept states, stacked on a new first axis, and the acceptance rate after the burn-in.
-    A module's states come as a dict by parameter name. Afterwards, each callback is called with
-    ``(kernel, state)`` for every kept state, in order. Without a `seed`, draws follow `toolkit.seed`.
+    Returns the `n` kept states, stacked on a new first axis, and the acceptance rate after the
+    burn-in. A module's states come as a dict by parameter name. Afterwards, each callback is called
+    with ``(kernel, state)`` for every kept state, in order. Without a `seed`, draws follow
+    `toolkit.seed`.
 
     Examples
     --------
@@ -61,12 +64,24 @@ def sample_chain(
     (1.0, 0.4)
     """
     name, callbacks = "sample_chain", list(callbacks)
-    if not all(callable(f) for f in (getattr(kernel, "init", None), getattr(kernel, "step", None), *callbacks)):
-        raise TypeError(f"{name}: expected a kernel with init and step methods, and callable callbacks")
+    if not all(
+        callable(f)
+        for f in (getattr(kernel, "init", None), getattr(kernel, "step", None), *callbacks)
+    ):
+        raise TypeError(
+            f"{name}: expected a kernel with init and step methods, and callable callbacks"
+        )
     n, thin = arguments.whole(name, "n", n), arguments.whole(name, "thin", thin)
     burn_in = arguments.whole(name, "burn_in", burn_in, 0)
     key = None if seed is None else random.key(seed)
-    samples, accepted = _compiled(kernel, state, key, ticks(n), ticks(burn_in) if burn_in else None, ticks(thin) if thin > 1 else None)
+    samples, accepted = _compiled(
+        kernel,
+        state,
+        key,
+        ticks(n),
+        ticks(burn_in) if burn_in else None,
+        ticks(thin) if thin > 1 else None,
+    )
     stacks: dict[Any, np.ndarray] = nests.leaves(samples)
     for i in range(n if callbacks else 0):
         kept = nests.replaced(state, {path: stack[i].copy() for path, stack in stacks.items()})

@@ -1,4 +1,4 @@
-"""Transition kernels. A position is an array, a module or a nest of those; frozen parameters stay."""
+"""Transition kernels. A position is an array, a module or a nest; frozen parameters stay."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,7 +36,9 @@ def _noise(position: Any) -> Flat:
 
 
 def _moved(position: Any, distance: float, direction: Flat) -> Any:
-    return nests.replaced(position, {k: x + distance * direction[k] for k, x in _free(position).items()})
+    return nests.replaced(
+        position, {k: x + distance * direction[k] for k, x in _free(position).items()}
+    )
 
 
 def _energy(momentum: Flat) -> Symbol:
@@ -48,7 +50,10 @@ def _evaluate(function: Callable[..., Symbol], *positions: Any) -> Symbol:
         trace.watch(function)
     value = function(*positions)
     if not is_symbol(value) or value.ndim:
-        raise TypeError(f"expected {getattr(function, '__name__', 'the log-density')} to return a symbolic scalar")
+        raise TypeError(
+            f"expected {getattr(function, '__name__', 'the log-density')} to return a symbolic "
+            "scalar"
+        )
     return value
 
 
@@ -59,7 +64,9 @@ def _with_gradient(log_prob: LogDensity, position: Any) -> tuple[Symbol, Flat]:
     return value, {path: grads[path] for path in _free(position)}
 
 
-def _decide(old: tuple[Any, Any], new: tuple[Any, Any], correction: Any = 0) -> tuple[Any, Any, Symbol]:
+def _decide(
+    old: tuple[Any, Any], new: tuple[Any, Any], correction: Any = 0
+) -> tuple[Any, Any, Symbol]:
     """Chooses between two ``(position, (log-density, ...))``. A NaN density is never moved to."""
     before = pt.switch(pt.isnan(old[1][0]), -np.inf, old[1][0])
     accepted = pt.log1p(-random.uniform()) <= new[1][0] - before + correction
@@ -133,7 +140,9 @@ def metropolis(log_prob: LogDensity, proposal: Callable[[Any], Any]) -> Kernel:
     return _MetropolisHastings(log_prob, proposal, None)
 
 
-def metropolis_hastings(log_prob: LogDensity, proposal: Callable[[Any], Any], log_proposal: Callable[[Any, Any], Symbol]) -> Kernel:
+def metropolis_hastings(
+    log_prob: LogDensity, proposal: Callable[[Any], Any], log_proposal: Callable[[Any, Any], Symbol]
+) -> Kernel:
     """Hastings's rule. ``log_proposal(new, old)`` is the log-density of proposing new from old."""
     _functions("metropolis_hastings", log_prob, proposal, log_proposal)
     return _MetropolisHastings(log_prob, proposal, log_proposal)
@@ -147,9 +156,11 @@ def hmc(log_prob: LogDensity, step_size: float, num_leapfrog_steps: int) -> Kern
 
 
 def mala(log_prob: LogDensity, step_size: float) -> Kernel:
-    """The adjusted Langevin algorithm: it proposes ``x + step_size * grad + sqrt(2 step_size) * noise``.
+    """Adjusted Langevin steps, proposing ``x + step_size * grad + sqrt(2 step_size) * noise``.
 
     That is one leapfrog step of length ``sqrt(2 step_size)``, with the same acceptance rule.
     """
     _functions("mala", log_prob)
-    return _Hamiltonian(log_prob, (2 * arguments.number("mala", "step_size", step_size, 0)) ** 0.5, 1)
+    return _Hamiltonian(
+        log_prob, (2 * arguments.number("mala", "step_size", step_size, 0)) ** 0.5, 1
+    )

@@ -4,7 +4,7 @@ The kernel side works channels-last, and hands results back as transposed views,
 layers never moves its data to the user's channels-first order.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import product
 from math import gcd, prod
@@ -141,9 +141,11 @@ class ConvTranspose(KernelOp):
         ]
 
 
-def _bilinear_tangent(op: KernelOp, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+def _bilinear_tangent(
+    op: KernelOp, inputs: Sequence[Symbol], tangents: dict[int, Symbol]
+) -> Symbol:
     x, weight = inputs[:2]
-    terms = {
+    terms: dict[int, Callable[[Symbol], Symbol]] = {
         0: lambda dx: op(dx, weight),
         1: lambda dweight: op(x, dweight),
         2: lambda dbias: pt.shape_padleft(pt.shape_padright(dbias, x.ndim - 2)),

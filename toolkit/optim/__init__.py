@@ -9,4 +9,34 @@ from toolkit.optim.transforms import add_decayed_weights, add_noise, scale, scal
 from toolkit.optim.wrappers import apply_every, ema, skip_nonfinite
 from toolkit.scaling import DynamicLossScale
 
-__all__ = ['Adadelta', 'Adagrad', 'Adam', 'AdamW', 'Adamax', 'DynamicLossScale', 'Lion', 'Muon', 'Optimizer', 'RMSProp', 'SGD', 'add_decayed_weights', 'add_noise', 'apply_every', 'chain', 'clip_by_global_norm', 'clip_by_norm', 'clip_by_value', 'clip_weights', 'ema', 'scale', 'scale_by_adam', 'scale_by_rms', 'scale_by_rss', 'scale_by_schedule', 'scale_by_stddev', 'schedules', 'skip_nonfinite', 'trace']
+__all__ = [
+    "SGD",
+    "Adadelta",
+    "Adagrad",
+    "Adam",
+    "AdamW",
+    "Adamax",
+    "DynamicLossScale",
+    "Lion",
+    "Muon",
+    "Optimizer",
+    "RMSProp",
+    "add_decayed_weights",
+    "add_noise",
+    "apply_every",
+    "chain",
+    "clip_by_global_norm",
+    "clip_by_norm",
+    "clip_by_value",
+    "clip_weights",
+    "ema",
+    "scale",
+    "scale_by_adam",
+    "scale_by_rms",
+    "scale_by_rss",
+    "scale_by_schedule",
+    "scale_by_stddev",
+    "schedules",
+    "skip_nonfinite",
+    "trace",
+]

@@ -14,7 +14,8 @@ from toolkit.ops.graph import Symbol
 from toolkit.optim.base import PerParameter, Transform, filled_like
 from toolkit.optim.settings import Setting
 
-# Of the quintic Newton-Schulz iteration in Muon (Jordan et al.), and a floor for the norm before it.
+# Of the quintic Newton-Schulz iteration in Muon (Jordan et al.), and a floor for the norm before
+# it.
 NEWTON_SCHULZ, SMALLEST_NORM = (3.4445, -4.7750, 2.0315), 1e-7
 
 
@@ -28,7 +29,9 @@ def _correction(decay: Symbol, count: Symbol, like: Symbol, power: float = -1) -
 
 class ScaleByAdam(PerParameter):
     def __init__(self, owner: str, betas: Any, eps: float, *others: Setting) -> None:
-        super().__init__(Setting(owner, "betas", betas, below=1, count=2), Setting(owner, "eps", eps), *others)
+        super().__init__(
+            Setting(owner, "betas", betas, below=1, count=2), Setting(owner, "eps", eps), *others
+        )
 
     def init_one(self, param: np.ndarray) -> Any:
         return {"count": 0, "mean": filled_like(param), "square": filled_like(param)}
@@ -37,7 +40,11 @@ class ScaleByAdam(PerParameter):
         b1, b2, count = s.exact.betas[0], s.exact.betas[1], state["count"] + 1
         mean, square = _average(state["mean"], g, b1), _average(state["square"], g * g, b2)
         size = pt.sqrt(square) * _correction(b2, count, g, -0.5) + s.eps
-        return mean * _correction(b1, count, g) / size, {"count": count, "mean": mean, "square": square}
+        return mean * _correction(b1, count, g) / size, {
+            "count": count,
+            "mean": mean,
+            "square": square,
+        }
 
 
 class ScaleByAdamax(ScaleByAdam):
@@ -46,30 +53,51 @@ class ScaleByAdamax(ScaleByAdam):
 
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         b1, count = s.exact.betas[0], state["count"] + 1
-        mean, peak = _average(state["mean"], g, b1), pt.maximum(s.betas[1] * state["peak"], abs(g) + s.eps)
+        mean, peak = (
+            _average(state["mean"], g, b1),
+            pt.maximum(s.betas[1] * state["peak"], abs(g) + s.eps),
+        )
         return mean * _correction(b1, count, g) / peak, {"count": count, "mean": mean, "peak": peak}
 
 
 class ScaleByRoot(PerParameter):
     """Divides by the root of a moving average of squares or, without a `decay`, of their sum."""
 
-    def __init__(self, owner: str, decay: Setting | None, eps: float, initial: float, eps_in_sqrt: bool | str, centred: bool = False) -> None:
+    def __init__(
+        self,
+        owner: str,
+        decay: Setting | None,
+        eps: float,
+        initial: float,
+        eps_in_sqrt: bool | str,
+        centred: bool = False,
+    ) -> None:
         super().__init__(*[decay] if decay else [], Setting(owner, "eps", eps))
         if eps_in_sqrt not in (True, False, "both"):
-            raise ValueError(f"{owner}: expected eps_in_sqrt to be True, False or 'both', got {eps_in_sqrt!r}")
+            raise ValueError(
+                f"{owner}: expected eps_in_sqrt to be True, False or 'both', got {eps_in_sqrt!r}"
+            )
         self._decay, self._initial = decay, arguments.number(owner, "initial value", initial, 0)
         self._eps_in_sqrt, self._centred = eps_in_sqrt, bool(centred)
 
     def init_one(self, param: np.ndarray) -> Any:
-        return {"square": filled_like(param, self._initial), "mean": filled_like(param) if self._centred else None}
+        return {
+            "square": filled_like(param, self._initial),
+            "mean": filled_like(param) if self._centred else None,
+        }
 
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         decay = getattr(s.exact, self._decay.name) if self._decay else None
-        square = state["square"] + g * g if decay is None else _average(state["square"], g * g, decay)
+        square = (
+            state["square"] + g * g if decay is None else _average(state["square"], g * g, decay)
+        )
         mean = _average(state["mean"], g, decay) if self._centred else None
         spread = square if mean is None else pt.maximum(square - mean * mean, 0)
         size = pt.sqrt(spread + s.eps if self._eps_in_sqrt else spread)
-        return g / (size if self._eps_in_sqrt is True else size + s.eps), {"square": square, "mean": mean}
+        return g / (size if self._eps_in_sqrt is True else size + s.eps), {
+            "square": square,
+            "mean": mean,
+        }
 
 
 class ScaleByAdadelta(PerParameter):
@@ -82,7 +110,10 @@ class ScaleByAdadelta(PerParameter):
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         square = _average(state["square"], g * g, s.exact.rho)
         step = g * pt.sqrt((state["step_square"] + s.eps) / (square + s.eps))
-        return step, {"square": square, "step_square": _average(state["step_square"], step * step, s.exact.rho)}
+        return step, {
+            "square": square,
+            "step_square": _average(state["step_square"], step * step, s.exact.rho),
+        }
 
 
 class ScaleByLion(PerParameter):
@@ -98,7 +129,9 @@ class ScaleByLion(PerParameter):
 
 
 class ScaleByMuon(ScaleByAdam):
-    def __init__(self, owner: str, momentum: float, nesterov: bool, steps: int, betas: Any, eps: float) -> None:
+    def __init__(
+        self, owner: str, momentum: float, nesterov: bool, steps: int, betas: Any, eps: float
+    ) -> None:
         super().__init__(owner, betas, eps, Setting(owner, "momentum", momentum, below=1))
         self._nesterov, self._steps = bool(nesterov), arguments.whole(owner, "ns_steps", steps)
 
@@ -110,13 +143,17 @@ class ScaleByMuon(ScaleByAdam):
             return super().update_one(g, state, p, s)
         mean, shape = _average(state["mean"], g, s.exact.momentum), p.type.shape
         rows, columns = shape[0], prod(shape[1:])
-        x = (_average(mean, g, s.exact.momentum) if self._nesterov else mean).reshape((rows, columns))
+        x = (_average(mean, g, s.exact.momentum) if self._nesterov else mean).reshape(
+            (rows, columns)
+        )
         x = (x.T if rows > columns else x) / pt.maximum(pt.sqrt(pt.square(x).sum()), SMALLEST_NORM)
         a, b, c = NEWTON_SCHULZ
         for _ in range(self._steps):
             gram = x @ x.T
             x = a * x + (b * gram + c * (gram @ gram)) @ x
-        return (x.T * (rows / columns) ** 0.5 if rows > columns else x).reshape(shape), {"mean": mean}
+        return (x.T * (rows / columns) ** 0.5 if rows > columns else x).reshape(shape), {
+            "mean": mean
+        }
 
 
 def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Transform:
@@ -124,19 +161,33 @@ def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Tran
     return ScaleByAdam("scale_by_adam", (b1, b2), eps)
 
 
-def scale_by_rms(decay: float = 0.9, eps: float = 1e-8, initial_scale: float = 0.0, eps_in_sqrt: bool | str = True) -> Transform:
+def scale_by_rms(
+    decay: float = 0.9,
+    eps: float = 1e-8,
+    initial_scale: float = 0.0,
+    eps_in_sqrt: bool | str = True,
+) -> Transform:
     """``g / sqrt(v + eps)``, for a moving average v of g squared that starts at `initial_scale`.
 
     With ``eps_in_sqrt=False``, eps is added to the root instead; with "both", in both places.
     """
     name = "scale_by_rms"
-    return ScaleByRoot(name, Setting(name, "decay", decay, below=1), eps, initial_scale, eps_in_sqrt)
+    return ScaleByRoot(
+        name, Setting(name, "decay", decay, below=1), eps, initial_scale, eps_in_sqrt
+    )
 
 
-def scale_by_stddev(decay: float = 0.9, eps: float = 1e-8, initial_scale: float = 0.0, eps_in_sqrt: bool | str = True) -> Transform:
+def scale_by_stddev(
+    decay: float = 0.9,
+    eps: float = 1e-8,
+    initial_scale: float = 0.0,
+    eps_in_sqrt: bool | str = True,
+) -> Transform:
     """`scale_by_rms`, with the square of a moving average of g taken from v."""
     name = "scale_by_stddev"
-    return ScaleByRoot(name, Setting(name, "decay", decay, below=1), eps, initial_scale, eps_in_sqrt, True)
+    return ScaleByRoot(
+        name, Setting(name, "decay", decay, below=1), eps, initial_scale, eps_in_sqrt, True
+    )
 
 
 def scale_by_rss(initial_accumulator_value: float = 0.1, eps: float = 1e-7) -> Transform:

@@ -64,7 +64,9 @@ class PerParameter(Base):
         steps, states = {}, {}
         for name, g in grads.items():
             exact = {key: setting.of(name) for key, setting in self.settings.items()}
-            s = SimpleNamespace(exact=SimpleNamespace(**exact), **{k: x.astype(g.dtype) for k, x in exact.items()})
+            s = SimpleNamespace(
+                exact=SimpleNamespace(**exact), **{k: x.astype(g.dtype) for k, x in exact.items()}
+            )
             steps[name], states[name] = self.update_one(g, state[name], params[name], s)
         return steps, states
 
@@ -76,8 +78,12 @@ class Chain(Base):
         super().__init__()
         for transform in transforms:
             if isinstance(transform, type) or not isinstance(transform, Transform):
-                raise TypeError(f"expected a transform, with init and update methods, got {transform!r}")
-        self.transforms: list[Any] = [getattr(t, "transform", t) for t in transforms]  # of an optimizer
+                raise TypeError(
+                    f"expected a transform, with init and update methods, got {transform!r}"
+                )
+        self.transforms: list[Any] = [
+            getattr(t, "transform", t) for t in transforms
+        ]  # of an optimizer
         self.all_settings: list[Setting] = []
         for transform in self.transforms:
             if isinstance(transform, Base):
@@ -95,8 +101,13 @@ class Chain(Base):
                 trace.watch(transform)
             result = transform.update(grads, own, params)
             is_pair = isinstance(result, tuple) and len(result) == 2
-            if not (is_pair and isinstance(result[0], Mapping) and result[0].keys() == grads.keys()):
-                raise TypeError(f"{type(transform).__name__}.update must return (updates, state), with updates keyed like grads")
+            if not (
+                is_pair and isinstance(result[0], Mapping) and result[0].keys() == grads.keys()
+            ):
+                raise TypeError(
+                    f"{type(transform).__name__}.update must return (updates, state), with "
+                    "updates keyed like grads"
+                )
             grads = {name: result[0][name] for name in grads}
             states.append(result[1])
         return grads, states

@@ -34,7 +34,10 @@ class _ClipByGlobalNorm(Chain):
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         norm = global_norm(grads.values())
         steps, state = super().update(grads, state, params)
-        return {name: g * _shrinkage(self._bound.of(name), norm).astype(g.dtype) for name, g in steps.items()}, state
+        return {
+            name: g * _shrinkage(self._bound.of(name), norm).astype(g.dtype)
+            for name, g in steps.items()
+        }, state
 
 
 class _ClipWeights(PerParameter):
@@ -61,7 +64,10 @@ def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
 
     With `inner`, the factor comes from the raw gradients but scales the result of `inner`.
     """
-    bound, inners = Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST), [] if inner is None else [inner]
+    bound, inners = (
+        Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST),
+        [] if inner is None else [inner],
+    )
     return promoted(_ClipByGlobalNorm(bound, *inners), *inners)
 
 

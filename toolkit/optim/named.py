@@ -23,20 +23,40 @@ class _Named(Optimizer):
         name = type(self).__name__
         decay = AddDecayedWeights(name, weight_decay)
         descend = Scale(Setting(name, "lr", lr, may_be_schedule=True), negate=True)
-        Optimizer.__init__(self, Chain(*((*rules, decay) if self.is_decoupled else (decay, *rules)), descend), groups)
+        Optimizer.__init__(
+            self,
+            Chain(*((*rules, decay) if self.is_decoupled else (decay, *rules)), descend),
+            groups,
+        )
 
 
 class SGD(_Named):
     """Gradient descent: ``v = momentum * v + g + weight_decay * p``, then ``p -= lr * v``."""
 
-    def __init__(self, lr: Rate = 1e-3, momentum: float = 0.0, *, weight_decay: float = 0.0, nesterov: bool = False, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        momentum: float = 0.0,
+        *,
+        weight_decay: float = 0.0,
+        nesterov: bool = False,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, Momentum("SGD", "momentum", momentum, nesterov))
 
 
 class Adam(_Named):
     """Adam: ``p -= lr * m / (sqrt(v) + eps)``. Weight decay is added to the gradient first."""
 
-    def __init__(self, lr: Rate = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.0, *, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdam("Adam", betas, eps))
 
 
@@ -45,30 +65,65 @@ class AdamW(_Named):
 
     is_decoupled = True
 
-    def __init__(self, lr: Rate = 1e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 1e-2, *, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 1e-2,
+        *,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdam("AdamW", betas, eps))
 
 
 class Adamax(_Named):
     """``u = max(beta2 * u, abs(g) + eps)``, then ``p -= lr * m / u``."""
 
-    def __init__(self, lr: Rate = 2e-3, betas: Betas = (0.9, 0.999), eps: float = 1e-8, weight_decay: float = 0.0, *, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdamax("Adamax", betas, eps))
 
 
 class Adagrad(_Named):
-    """``G += g^2``, then ``p -= lr * g / (sqrt(G) + eps)``. For a decaying rate, see `schedules.inverse`."""
+    """``G += g^2``, then ``p -= lr * g / (sqrt(G) + eps)``."""
 
     def __init__(
-        self, lr: Rate = 1e-2, *, weight_decay: float = 0.0, initial_accumulator_value: float = 0.0, eps: float = 1e-10, groups: Groups = None
+        self,
+        lr: Rate = 1e-2,
+        *,
+        weight_decay: float = 0.0,
+        initial_accumulator_value: float = 0.0,
+        eps: float = 1e-10,
+        groups: Groups = None,
     ) -> None:
-        self._assemble(lr, weight_decay, groups, adaptive.ScaleByRoot("Adagrad", None, eps, initial_accumulator_value, False))
+        self._assemble(
+            lr,
+            weight_decay,
+            groups,
+            adaptive.ScaleByRoot("Adagrad", None, eps, initial_accumulator_value, False),
+        )
 
 
 class Adadelta(_Named):
-    """``d = g * sqrt((u + eps) / (v + eps))`` and ``p -= lr * d``, where v averages g^2, and u d^2."""
+    """``d = g * sqrt((u + eps) / (v + eps))``, ``p -= lr * d``; v averages g^2, and u d^2."""
 
-    def __init__(self, lr: Rate = 1.0, rho: float = 0.9, eps: float = 1e-6, weight_decay: float = 0.0, *, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 1.0,
+        rho: float = 0.9,
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+        *,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdadelta("Adadelta", rho, eps))
 
 
@@ -79,24 +134,41 @@ class RMSProp(_Named):
     """
 
     def __init__(
-        self, lr: Rate = 1e-2, alpha: float = 0.99, eps: float = 1e-8, weight_decay: float = 0.0, momentum: float = 0.0, centered: bool = False, *, groups: Groups = None
+        self,
+        lr: Rate = 1e-2,
+        alpha: float = 0.99,
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum: float = 0.0,
+        centered: bool = False,
+        *,
+        groups: Groups = None,
     ) -> None:
         name = "RMSProp"
-        scaling = adaptive.ScaleByRoot(name, Setting(name, "alpha", alpha, below=1), eps, 0, False, centered)
+        scaling = adaptive.ScaleByRoot(
+            name, Setting(name, "alpha", alpha, below=1), eps, 0, False, centered
+        )
         self._assemble(lr, weight_decay, groups, scaling, Momentum(name, "momentum", momentum))
 
 
 class Lion(_Named):
-    """``p -= lr * (sign(beta1 * m + (1 - beta1) * g) + weight_decay * p)``; m averages g by beta2."""
+    """``p -= lr * (sign(beta1 m + (1 - beta1) g) + weight_decay p)``; m averages g by beta2."""
 
     is_decoupled = True
 
-    def __init__(self, lr: Rate = 1e-4, betas: Betas = (0.9, 0.99), weight_decay: float = 0.0, *, groups: Groups = None) -> None:
+    def __init__(
+        self,
+        lr: Rate = 1e-4,
+        betas: Betas = (0.9, 0.99),
+        weight_decay: float = 0.0,
+        *,
+        groups: Groups = None,
+    ) -> None:
         self._assemble(lr, weight_decay, groups, adaptive.ScaleByLion("Lion", betas))
 
 
 class Muon(_Named):
-    """Momentum, made nearly orthogonal by `ns_steps` Newton-Schulz iterations, with decoupled decay.
+    """Momentum, made nearly orthogonal by Newton-Schulz iterations, with decoupled decay.
 
     A weight counts as an ``(out, fan_in)`` matrix, and its step is scaled by
     ``sqrt(max(1, out / fan_in))``. Parameters of lower rank get AdamW, with `betas` and `eps`.
@@ -105,7 +177,20 @@ class Muon(_Named):
     is_decoupled = True
 
     def __init__(
-        self, lr: Rate = 1e-3, weight_decay: float = 0.1, momentum: float = 0.95, nesterov: bool = True, *, ns_steps: int = 5,
-        betas: Betas = (0.9, 0.999), eps: float = 1e-8, groups: Groups = None,
+        self,
+        lr: Rate = 1e-3,
+        weight_decay: float = 0.1,
+        momentum: float = 0.95,
+        nesterov: bool = True,
+        *,
+        ns_steps: int = 5,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        groups: Groups = None,
     ) -> None:
-        self._assemble(lr, weight_decay, groups, adaptive.ScaleByMuon("Muon", momentum, nesterov, ns_steps, betas, eps))
+        self._assemble(
+            lr,
+            weight_decay,
+            groups,
+            adaptive.ScaleByMuon("Muon", momentum, nesterov, ns_steps, betas, eps),
+        )

@@ -27,7 +27,8 @@ Groups = Mapping[str, Mapping[str, Any]] | None
 class Optimizer(Settings):
     """Adds the result of a transform to the parameters.
 
-    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles nothing.
+    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles
+    nothing.
 
     Parameters
     ----------
@@ -54,11 +55,18 @@ class Optimizer(Settings):
         ]
         for setting, pattern, variant in overrides:
             setting.overrides[pattern] = variant
-        self._functions, self._functional, self._store = FunctionCache(), Function(_stepped, label=type(self).__name__), Store()
+        self._functions, self._functional, self._store = (
+            FunctionCache(),
+            Function(_stepped, label=type(self).__name__),
+            Store(),
+        )
 
     def _setting(self, name: str) -> Setting:
         if name not in self._settings:
-            raise ValueError(f"{type(self).__name__}: a group sets {name!r}, but the settings are {', '.join(self._settings)}")
+            raise ValueError(
+                f"{type(self).__name__}: a group sets {name!r}, but the settings are "
+                f"{', '.join(self._settings)}"
+            )
         return self._transform.settings[name]
 
     @property
@@ -75,8 +83,13 @@ class Optimizer(Settings):
 
     def __getattr__(self, name: str) -> Any:
         if "_store" in vars(self) and name in self._transform.counters:
-            values = [*self._store.pending.items(), *((x.name, x.array) for x in self._store.common.values())]
-            return next((int(x) for key, x in reversed(values) if key.rpartition(".")[2] == name), 0)
+            values = [
+                *self._store.pending.items(),
+                *((x.name, x.array) for x in self._store.common.values()),
+            ]
+            return next(
+                (int(x) for key, x in reversed(values) if key.rpartition(".")[2] == name), 0
+            )
         return super().__getattr__(name)
 
     # ---- As a transform ----
@@ -98,20 +111,30 @@ class Optimizer(Settings):
         self._functions.call(model, Purpose.UPDATE, (id(model), absent), build)
 
     def _build_update(self, model: Module, absent: tuple[Parameter, ...], trace: Trace) -> None:
-        self.trace_update(trace, model, {p: p.grad for p in model.parameters() if p.trainable and p not in absent})
+        self.trace_update(
+            trace, model, {p: p.grad for p in model.parameters() if p.trainable and p not in absent}
+        )
 
     def __call__(self, params: Any, grads: Any) -> Any:
-        """Takes one step without changing `params`: a module, an array or a nest. Returns new ones."""
+        """Takes one step from `params` (a module, an array or a nest), and returns new ones."""
         return self._functional(self, params, grads)
 
-    def trace_update(self, trace: Trace, model: Holder, grads: Mapping[Parameter, Symbol], condition: Symbol = None) -> None:
-        """Adds to `trace` a step in place, on symbolic gradients of some of a model's parameters."""
+    def trace_update(
+        self,
+        trace: Trace,
+        model: Holder,
+        grads: Mapping[Parameter, Symbol],
+        condition: Symbol = None,
+    ) -> None:
+        """Adds to `trace` a step in place, on gradients of some of a model's parameters."""
         params = dict(named(model, Parameter))
         chosen = {name: grads[p] for name, p in params.items() if p in grads}
         for name, value in self.trace_step(trace, params, chosen, condition).items():
             trace.update(params[name], value)
 
-    def trace_step(self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol = None) -> Tree:
+    def trace_step(
+        self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol = None
+    ) -> Tree:
         """The new values of those parameters that have `grads`. The state's updates go to `trace`.
 
         Unless `condition` is None or holds, all stands still.
@@ -126,8 +149,13 @@ class Optimizer(Settings):
         state = tree.map_with_paths(lambda _, buffer: trace.latest(buffer), buffers)
         steps, new_state = self.update({name: grads[name] for name in params}, state, params)
         if differences := tree.leaves_by_path(state).keys() ^ tree.leaves_by_path(new_state).keys():
-            raise ValueError(f"the optimizer's state must keep the structure that init gave it; these differ: {differences}")
-        values = {name: self._transform.constrain(p + steps[name], p, name) for name, p in params.items()}
+            raise ValueError(
+                "the optimizer's state must keep the structure that init gave it; these differ: "
+                f"{differences}"
+            )
+        values = {
+            name: self._transform.constrain(p + steps[name], p, name) for name, p in params.items()
+        }
         if condition is not None:
             values = select(condition, values, params)
             new_state = select(condition, new_state, self._transform.after_overflow(state))
@@ -139,56 +167,74 @@ class Optimizer(Settings):
     def _check_groups(self, names: Collection[str]) -> None:
         for pattern in self.groups:
             if not any(matches(name, pattern) for name in names):
-                raise ValueError(f"the group {pattern!r} matches no parameter; they are {', '.join(names)}")
+                raise ValueError(
+                    f"the group {pattern!r} matches no parameter; they are {', '.join(names)}"
+                )
 
     # ---- State ----
 
     def averaged(self, model: Module) -> Any:
-        """A new model with the averaged weights that `optim.ema` keeps, and the model's statistics."""
+        """A new model with the weights that `optim.ema` averages, and the model's statistics."""
         if "ema_decay" not in self._settings:
             raise ValueError("this optimizer keeps no averages; wrap it in optim.ema")
-        values = {}
+        values: dict[str, np.ndarray] = {}
         for name, parameter in model.named_parameters():
             own = self._store.by_parameter.get(parameter.lineage, {})
-            found = [x for key, x in self._store.pending.items() if key.endswith(f"{AVERAGE}.{name}")]
+            found = [
+                x for key, x in self._store.pending.items() if key.endswith(f"{AVERAGE}.{name}")
+            ]
             found += [buffer.array for key, buffer in own.items() if key[-1] == AVERAGE]
             values.update((name, average) for average in found)
         return nests.with_parameters(model, values)
 
     def _numbers(self) -> dict[str, Setting]:
-        found = {}
+        found: dict[str, Setting] = {}
         for i, setting in enumerate(self._transform.all_settings):
             name = f"settings.{i}.{setting.name}"
-            found |= {name: setting} | {f"{name}.{pattern}": s for pattern, s in setting.overrides.items()}
+            found |= {name: setting} | {
+                f"{name}.{pattern}": s for pattern, s in setting.overrides.items()
+            }
         return found
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the state and of the numeric hyperparameters. Schedules are code, and not in it."""
-        return {name: s.buffer.get_value() for name, s in self._numbers().items() if not s.schedule} | self._store.values()
+        """Copies of the state and numeric hyperparameters. Schedules are code, and left out."""
+        return {
+            name: s.buffer.get_value() for name, s in self._numbers().items() if not s.schedule
+        } | self._store.values()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replaces all state. Entries for parameters are matched by name when those are next stepped."""
+        """Replaces all state. Entries are matched to parameters by name at their next step."""
         settings, name = self._numbers(), type(self).__name__
         try:
-            store = self._store.successor(self, {k: v for k, v in state.items() if k not in settings})
+            store = self._store.successor(
+                self, {k: v for k, v in state.items() if k not in settings}
+            )
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load this state into {name}: {error}") from None
-        if missing := [key for key, setting in settings.items() if key not in state and not setting.schedule]:
+        if missing := [
+            key for key, setting in settings.items() if key not in state and not setting.schedule
+        ]:
             raise ValueError(f"cannot load this state into {name}: missing {', '.join(missing)}")
-        numbers = {key: setting.checked(state[key]) for key, setting in settings.items() if key in state}
+        numbers = {
+            key: setting.checked(state[key]) for key, setting in settings.items() if key in state
+        }
         self._store = store
         for key, value in numbers.items():
             settings[key].buffer.set_value(value)
 
     def cache_info(self) -> CacheInfo:
         """How many functions this optimizer has compiled itself, and how many calls needed none."""
-        return CacheInfo(*map(sum, zip(self._functions.info(), self._functional.cache_info(), strict=True)))
+        return CacheInfo(
+            *map(sum, zip(self._functions.info(), self._functional.cache_info(), strict=True))
+        )
 
 
 def _example(p: Symbol) -> np.ndarray:
     """What a transform's `init` sees of a parameter: its value if it has one, else zeros."""
     source = getattr(p, "source", p)
-    return np.broadcast_to(source.array if isinstance(source, Parameter) else np.zeros((), p.dtype), p.type.shape)
+    return np.broadcast_to(
+        source.array if isinstance(source, Parameter) else np.zeros((), p.dtype), p.type.shape
+    )
 
 
 def _sized(trace: Trace, name: str, leaf: Any) -> Symbol:
@@ -199,7 +245,10 @@ def _sized(trace: Trace, name: str, leaf: Any) -> Symbol:
     (value,) = trace.evaluate([p], trace.inputs, name)
     if value is None:
         raise ValueError(f"cannot tell the shape of {name}; give it with pt.specify_shape")
-    message = f"the optimizer's state for {name} has shape {{1}}, but got shape {{0}}; use a new optimizer"
+    message = (
+        f"the optimizer's state for {name} has shape {{1}}, but got shape {{0}}; use a new "
+        "optimizer"
+    )
     return checks.require_same_shape(p, pt.zeros(np.shape(value)), message)[0]
 
 
@@ -208,12 +257,18 @@ def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:
     if trace is None:
         raise TypeError("an optimizer keeps state, so it takes symbols only inside tk.function")
     own = nests.leaves(params)
-    given, paths, chosen = nests.matching(own, grads), {nests.name_of(path): path for path in own}, {}
+    given, paths, chosen = (
+        nests.matching(own, grads),
+        {nests.name_of(path): path for path in own},
+        {},
+    )
     everything = {name: _sized(trace, name, own[path]) for name, path in paths.items()}
     for name, p in everything.items():
         if getattr(p, "trainable", True):
             message = f"the trees do not match: {name} has shapes {{1}} and {{0}}"
-            chosen[name], _ = checks.require_same_shape(tensor(given[paths[name]]).astype(p.dtype), p, message)
+            chosen[name], _ = checks.require_same_shape(
+                tensor(given[paths[name]]).astype(p.dtype), p, message
+            )
     values = opt.trace_step(trace, everything, chosen)
     return nests.replaced(params, {paths[name]: value for name, value in values.items()})
 

@@ -1,7 +1,7 @@
 """Learning-rate schedules: functions of t, the number of updates applied so far.
 
-One can stand wherever `lr` does, and is then evaluated inside the compiled step. It can also be called
-on numbers. Any symbolic function of t serves as well.
+One can stand wherever `lr` does, and is then evaluated inside the compiled step. It can also be
+called on numbers. Any symbolic function of t serves as well.
 
 Examples
 --------
@@ -23,8 +23,18 @@ from toolkit.arguments import number, one_of, whole
 from toolkit.ops.graph import is_symbol
 
 __all__ = [
-    "ReduceOnPlateau", "constant", "cosine", "exponential", "inverse", "join", "milestones", "one_cycle",
-    "polynomial", "sigmoid", "step", "warmup",
+    "ReduceOnPlateau",
+    "constant",
+    "cosine",
+    "exponential",
+    "inverse",
+    "join",
+    "milestones",
+    "one_cycle",
+    "polynomial",
+    "sigmoid",
+    "step",
+    "warmup",
 ]
 
 Rate = float | Callable[[Any], Any]
@@ -47,7 +57,10 @@ class Schedule:
 
 def _schedule(formula: Callable[..., Any], **values: Any) -> Schedule:
     name = formula.__name__.lstrip("_")
-    checked = (whole(name, k, v) if k.endswith(("steps", "size")) else number(name, k, v, 0) for k, v in values.items())
+    checked = (
+        whole(name, k, v) if k.endswith(("steps", "size")) else number(name, k, v, 0)
+        for k, v in values.items()
+    )
     return Schedule(formula, tuple(checked))
 
 
@@ -125,22 +138,38 @@ def _warmup(xp: Any, t: Any, steps: int, then: Callable[[Any], Any]) -> Any:
 
 def warmup(steps: int, then: Rate) -> Schedule:
     """Rises linearly over `steps` to `then`: a rate, or a schedule whose t starts after them."""
-    return Schedule(_warmup, (whole("warmup", "steps", steps), then if callable(then) else constant(then)))
+    return Schedule(
+        _warmup, (whole("warmup", "steps", steps), then if callable(then) else constant(then))
+    )
 
 
-def one_cycle(max_lr: float, total_steps: int, pct_start: float = 0.3, div_factor: float = 25.0, final_div_factor: float = 1e4) -> Schedule:
+def one_cycle(
+    max_lr: float,
+    total_steps: int,
+    pct_start: float = 0.3,
+    div_factor: float = 25.0,
+    final_div_factor: float = 1e4,
+) -> Schedule:
     """Rises and falls along half cosine waves, as PyTorch's OneCycleLR does."""
     name = "one_cycle"
     last = whole(name, "total_steps", total_steps) - 1
     peak = number(name, "pct_start", pct_start, 0, 1) * total_steps - 1
     if not 0 < peak < last:
-        raise ValueError(f"{name}: expected pct_start to leave steps to rise in and to fall in, got {pct_start} of {total_steps}")
+        raise ValueError(
+            f"{name}: expected pct_start to leave steps to rise in and to fall in, got "
+            f"{pct_start} of {total_steps}"
+        )
     first = number(name, "max_lr", max_lr, 0) / number(name, "div_factor", div_factor, 1e-30)
     end = first / number(name, "final_div_factor", final_div_factor, 1e-30)
-    return join([Schedule(_cosine, (first, peak, max_lr)), Schedule(_cosine, (max_lr, last - peak, end))], [peak])
+    return join(
+        [Schedule(_cosine, (first, peak, max_lr)), Schedule(_cosine, (max_lr, last - peak, end))],
+        [peak],
+    )
 
 
-def _join(xp: Any, t: Any, schedules: Sequence[Callable[[Any], Any]], boundaries: Sequence[float]) -> Any:
+def _join(
+    xp: Any, t: Any, schedules: Sequence[Callable[[Any], Any]], boundaries: Sequence[float]
+) -> Any:
     value = schedules[0](t)
     for schedule, start in zip(schedules[1:], boundaries, strict=True):
         value = xp.where(t >= start, schedule(xp.maximum(t - start, 0)), value)
@@ -156,24 +185,41 @@ def join(schedules: Sequence[Rate], boundaries: Sequence[float]) -> Schedule:
 
 
 class ReduceOnPlateau:
-    """Multiplies an optimizer's rates by `factor` once a metric has not improved for `patience` calls
+    """Multiplies an optimizer's rates by `factor` once a metric has stalled for `patience` calls
     of `step`. The arguments are those of PyTorch's ReduceLROnPlateau."""
 
     def __init__(
-        self, opt: Any, mode: str = "min", factor: float = 0.1, patience: int = 10, threshold: float = 1e-4, cooldown: int = 0, min_lr: float = 0.0
+        self,
+        opt: Any,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        cooldown: int = 0,
+        min_lr: float = 0.0,
     ) -> None:
         if not isinstance(getattr(opt, "lr", None), float):
-            raise TypeError(f"ReduceOnPlateau: expected an optimizer whose lr is a number, got {opt!r}")
+            raise TypeError(
+                f"ReduceOnPlateau: expected an optimizer whose lr is a number, got {opt!r}"
+            )
         self.opt, self._sign = opt, 1 if one_of(self, "mode", mode, ("min", "max")) == "min" else -1
-        self.factor, self.threshold = number(self, "factor", factor, 0, 1), number(self, "threshold", threshold, 0)
-        self.patience, self.cooldown = whole(self, "patience", patience, 0), whole(self, "cooldown", cooldown, 0)
+        self.factor, self.threshold = (
+            number(self, "factor", factor, 0, 1),
+            number(self, "threshold", threshold, 0),
+        )
+        self.patience, self.cooldown = (
+            whole(self, "patience", patience, 0),
+            whole(self, "cooldown", cooldown, 0),
+        )
         self.min_lr = number(self, "min_lr", min_lr, 0)
         self._best, self._bad, self._resting = math.inf, 0, 0
 
     def step(self, metric: float) -> None:
         value = self._sign * float(metric)
         margin = self.threshold * abs(self._best) if math.isfinite(self._best) else 0
-        self._best, self._bad = (value, 0) if value < self._best - margin else (self._best, self._bad + 1)
+        self._best, self._bad = (
+            (value, 0) if value < self._best - margin else (self._best, self._bad + 1)
+        )
         if self._resting:
             self._resting, self._bad = self._resting - 1, 0
         if self._bad > self.patience:

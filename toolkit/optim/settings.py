@@ -16,14 +16,23 @@ from toolkit.variables import Buffer
 
 def matches(name: str, pattern: str) -> bool:
     """As in a shell, except that "*.bias" also matches a model's own "bias"."""
-    return fnmatchcase(name, pattern) or (pattern.startswith("*.") and fnmatchcase(name, pattern[2:]))
+    return fnmatchcase(name, pattern) or (
+        pattern.startswith("*.") and fnmatchcase(name, pattern[2:])
+    )
 
 
 class Setting:
     """A number or a tuple of `count` numbers; if `may_be_schedule`, also a function of the step."""
 
     def __init__(
-        self, owner: str, name: str, value: Any, least: float = 0, below: float = math.inf, count: int | None = None, may_be_schedule: bool = False
+        self,
+        owner: str,
+        name: str,
+        value: Any,
+        least: float = 0,
+        below: float = math.inf,
+        count: int | None = None,
+        may_be_schedule: bool = False,
     ) -> None:
         self._owner, self.name, self._least, self._below = owner, name, least, below
         self._may_be_schedule = may_be_schedule
@@ -39,10 +48,17 @@ class Setting:
     def checked(self, value: Any) -> np.ndarray:
         shape = self.buffer.array.shape
         if shape and np.shape(value) != shape:
-            raise ValueError(f"{self._owner}: expected {shape[0]} numbers for {self.name}, got {value!r}")
-        numbers = [arguments.number(self._owner, self.name, x, self._least) for x in (value if shape else [value])]
+            raise ValueError(
+                f"{self._owner}: expected {shape[0]} numbers for {self.name}, got {value!r}"
+            )
+        numbers = [
+            arguments.number(self._owner, self.name, x, self._least)
+            for x in (value if shape else [value])
+        ]
         if max(numbers) >= self._below:
-            raise ValueError(f"{self._owner}: expected {self.name} below {self._below}, got {value}")
+            raise ValueError(
+                f"{self._owner}: expected {self.name} below {self._below}, got {value}"
+            )
         return np.reshape(numbers, shape)
 
     def set(self, value: Any) -> None:
@@ -60,7 +76,14 @@ class Setting:
 
     def of(self, parameter: str | None = None, step: Symbol = None) -> Symbol:
         """The value for a parameter, as float64."""
-        chosen = next((s for pattern, s in self.overrides.items() if parameter and matches(parameter, pattern)), self)
+        chosen = next(
+            (
+                s
+                for pattern, s in self.overrides.items()
+                if parameter and matches(parameter, pattern)
+            ),
+            self,
+        )
         if trace := tracing.current():
             trace.watch(self)
             trace.watch(chosen)
@@ -79,7 +102,9 @@ class Settings:
     def __getattr__(self, name: str) -> Any:
         settings = vars(self).get("_settings", {})
         if name not in settings:
-            raise AttributeError(f"{type(self).__name__} has no {name!r}; its settings are {', '.join(settings)}")
+            raise AttributeError(
+                f"{type(self).__name__} has no {name!r}; its settings are {', '.join(settings)}"
+            )
         return settings[name].get()
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -89,7 +114,11 @@ class Settings:
         elif name.startswith("_") or not type(self).__module__.startswith("toolkit."):
             super().__setattr__(name, value)
         else:
-            raise AttributeError(f"{type(self).__name__} has no {name!r} to set; its settings are {', '.join(settings)}")
+            raise AttributeError(
+                f"{type(self).__name__} has no {name!r} to set; its settings are "
+                f"{', '.join(settings)}"
+            )
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(f'{k}={s.get()}' for k, s in self._settings.items())})"
+        settings = ", ".join(f"{name}={s.get()}" for name, s in self._settings.items())
+        return f"{type(self).__name__}({settings})"

@@ -30,7 +30,7 @@ def select(condition: Symbol, yes: Any, no: Any) -> Any:
 
 
 class Store:
-    """What stands under a parameter's name belongs to that parameter's lineage: it survives freezing,
+    """What stands under a parameter's name belongs to its lineage: it survives freezing,
     renaming and ``model - lr * dmodel``, while a replaced layer starts afresh."""
 
     def __init__(self) -> None:
@@ -38,7 +38,9 @@ class Store:
         self.by_parameter: WeakKeyDictionary[Lineage, dict[tree.Path, Buffer]] = WeakKeyDictionary()
         self.pending: dict[str, np.ndarray] = {}  # loaded, but not yet met
 
-    def buffer(self, params: Mapping[str, Symbol], dtype: str, path: tree.Path, first: Any) -> Buffer:
+    def buffer(
+        self, params: Mapping[str, Symbol], dtype: str, path: tree.Path, first: Any
+    ) -> Buffer:
         shelf, key, name = self.common, path, name_of(path)
         if owner := next((part for part in path if isinstance(part, Name)), None):
             dtype = params[owner].dtype
@@ -50,7 +52,9 @@ class Store:
         if key not in shelf or shelf[key].type.shape != first.shape:
             buffer = Buffer(first, dtype=dtype)
             if name in self.pending:
-                buffer.set_value(buffer.converted(self.pending[name], f"the loaded optimizer state {name}"))
+                buffer.set_value(
+                    buffer.converted(self.pending[name], f"the loaded optimizer state {name}")
+                )
                 del self.pending[name]
             shelf[key] = buffer
         shelf[key].switch_dtype(dtype)
@@ -67,10 +71,17 @@ class Store:
 
     def successor(self, transform: Transform, values: Mapping[str, Any]) -> "Store":
         """A store of loaded values, checked as far as is possible without the model."""
-        probes = {Name(f"\0{rank}\0"): np.zeros((2,) * rank, "float32") for rank in range(5)}
-        forms = {re.sub("\0.\0", ".+", re.escape(name_of(path))) for path in tree.leaves_by_path(transform.init(probes))}
+        probes: dict[str, Any] = {
+            Name(f"\0{rank}\0"): np.zeros((2,) * rank, "float32") for rank in range(5)
+        }
+        forms = {
+            re.sub("\0.\0", ".+", re.escape(name_of(path)))
+            for path in tree.leaves_by_path(transform.init(probes))
+        }
         if foreign := [name for name in values if not re.fullmatch("|".join(forms), name)]:
-            raise ValueError(f"this state is another optimizer's: unexpected {', '.join(foreign[:5])}")
+            raise ValueError(
+                f"this state is another optimizer's: unexpected {', '.join(foreign[:5])}"
+            )
         for buffer in self.buffers():
             if buffer.name in values:
                 buffer.converted(values[buffer.name])
@@ -82,4 +93,8 @@ class Store:
         return self.common, list(self.by_parameter.items()), self.pending
 
     def __setstate__(self, state: Any) -> None:
-        self.common, self.by_parameter, self.pending = state[0], WeakKeyDictionary(state[1]), state[2]
+        self.common, self.by_parameter, self.pending = (
+            state[0],
+            WeakKeyDictionary(state[1]),
+            state[2],
+        )

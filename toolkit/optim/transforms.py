@@ -80,7 +80,9 @@ def scale_by_schedule(schedule: Callable[[Symbol], Symbol]) -> Transform:
     """``schedule(t) * g``, where t counts the updates from 0."""
     if not callable(schedule):
         raise TypeError(f"scale_by_schedule: expected a function of the step, got {schedule!r}")
-    return Scale(Setting("scale_by_schedule", "schedule", schedule, -math.inf, may_be_schedule=True))
+    return Scale(
+        Setting("scale_by_schedule", "schedule", schedule, -math.inf, may_be_schedule=True)
+    )
 
 
 def add_decayed_weights(weight_decay: float) -> Transform:

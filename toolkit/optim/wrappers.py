@@ -30,7 +30,10 @@ class _Gate(_Wrapper):
     def run_if(self, condition: Symbol, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         steps, inner = Chain.update(self, grads, state["inner"], params)
         # Adding minus zero leaves every number as it is, bit for bit.
-        steps = {name: pt.switch(condition, step, np.array(-0.0, step.dtype)) for name, step in steps.items()}
+        steps = {
+            name: pt.switch(condition, step, np.array(-0.0, step.dtype))
+            for name, step in steps.items()
+        }
         return steps, {"inner": select(condition, inner, state["inner"])}
 
     def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
@@ -48,13 +51,22 @@ class _ApplyEvery(_Gate):
 
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         position = (state["position"] + 1) % self._k
-        sums, is_due = {name: state["sum"][name] + g for name, g in grads.items()}, pt.eq(position, 0)
+        sums, is_due = (
+            {name: state["sum"][name] + g for name, g in grads.items()},
+            pt.eq(position, 0),
+        )
         totals = {name: total / self._k for name, total in sums.items()} if self._mean else sums
         steps, new = self.run_if(is_due, totals, state, params)
-        return steps, new | {"position": position, "sum": {k: pt.switch(is_due, 0, x) for k, x in sums.items()}}
+        return steps, new | {
+            "position": position,
+            "sum": {k: pt.switch(is_due, 0, x) for k, x in sums.items()},
+        }
 
     def after_overflow(self, state: Any) -> Any:
-        return super().after_overflow(state) | {"position": 0, "sum": dict.fromkeys(state["sum"], 0)}
+        return super().after_overflow(state) | {
+            "position": 0,
+            "sum": dict.fromkeys(state["sum"], 0),
+        }
 
 
 class _SkipNonfinite(_Gate):
