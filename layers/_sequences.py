@@ -4,7 +4,7 @@ import pytensor.tensor as pt
 
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, broadcast
 
 
 def require_batch_first(owner: object, batch_first: bool) -> None:
@@ -32,7 +32,7 @@ def checked_lengths(x: Symbol, lengths: Symbol) -> Symbol:
     """Each row's number of steps, as int64; all of them if `lengths` is None."""
     batch, steps = checks.lengths(x)[:2]
     if lengths is None:
-        return pt.alloc(pt.cast(steps, "int64"), batch)
+        return broadcast(pt.cast(steps, "int64"), [batch])
     lengths = tensor(lengths)
     message = "expected a length for each row of the input {1}, got shape {0}"
     lengths = checks.require(lengths, checks.equal(checks.lengths(lengths), [batch]), message, x)

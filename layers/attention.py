@@ -14,7 +14,7 @@ from toolkit.module import Module
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import Symbol, is_float
+from toolkit.ops.graph import Symbol, is_float, zeros
 from toolkit.ops.softmax import Softmax
 from toolkit.variables import Parameter
 
@@ -27,7 +27,7 @@ def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
             "for a mask in which 1 means keep, pass mask == 0"
         )
     message = f"expected {name} of shape ({axes}), here {{1}}, got {{0}}"
-    return checks.require_same_shape(mask, pt.zeros(shape, "bool"), message)[0]
+    return checks.require_same_shape(mask, zeros(shape, "bool"), message)[0]
 
 
 def _masked(scores: Symbol, mask: Symbol) -> Symbol:

@@ -3,13 +3,12 @@
 from typing import ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
 
 from toolkit import arguments, random, tracing
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, zeros
 
 
 def drop(owner: Module, x: Symbol, p: float, shared_axes: int = 0) -> Symbol:
@@ -19,7 +18,7 @@ def drop(owner: Module, x: Symbol, p: float, shared_axes: int = 0) -> Symbol:
         return x
     (x,) = floating(x)
     shape = checks.lengths(x)[: x.ndim - shared_axes] + [1] * shared_axes
-    is_kept = random.uniform_like(pt.zeros(shape, x.dtype)) >= np.array(p, x.dtype)
+    is_kept = random.uniform_like(zeros(shape, x.dtype)) >= np.array(p, x.dtype)
     return x * (is_kept * np.array(1 / (1 - p) if p < 1 else 0, x.dtype))
 
 

@@ -11,7 +11,7 @@ from toolkit.layers._common import Sizes
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, broadcast
 from toolkit.ops.take import Take
 
 
@@ -62,7 +62,8 @@ class _ZeroPad(_Pad):
     def _pad(self, x: Symbol, axis: int, before: int, after: int) -> Symbol:
         shape, value = checks.lengths(x), np.array(self.value, x.dtype)
         first, last = (
-            pt.alloc(value, *shape[:axis], n, *shape[axis + 1 :]) for n in (before, after)
+            broadcast(pt.constant(value, dtype=x.dtype), [*shape[:axis], n, *shape[axis + 1 :]])
+            for n in (before, after)
         )
         return pt.concatenate([first, x, last], axis)
 

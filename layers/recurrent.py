@@ -19,7 +19,7 @@ from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, zeros
 from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.variables import Parameter
 
@@ -64,23 +64,23 @@ class _Gated(Module):
         """The input's projection, h, c, and the state's weight and bias, in one dtype."""
         weights = [getattr(self, role + suffix, None) for role in ROLES]
         x, h, c, weight_ih, weight_hh, *biases = floating(x, h, c, *weights)
-        bias_hh = biases[1] if biases else pt.zeros(checks.lengths(weight_hh)[:1], x.dtype)
+        bias_hh = biases[1] if biases else zeros(checks.lengths(weight_hh)[:1], x.dtype)
         return [Dense()(x, weight_ih, *biases[:1]), h, c, weight_hh, bias_hh]
 
     def _first_state(self, hx: Any, x: Symbol, stacked: Sequence[int] = ()) -> list[Symbol]:
         """h and c, checked. All but the LSTM get a c of zeros, which nothing reads."""
         shape = [*stacked, checks.length(x, 0), self.hidden_size]
-        zeros = pt.zeros(shape, x.dtype)
+        nothing = zeros(shape, x.dtype)
         if hx is None:
-            return [zeros, zeros]
+            return [nothing, nothing]
         if self.kind == "lstm" and not (isinstance(hx, tuple | list) and len(hx) == 2):
             raise TypeError("expected the state as a pair (h, c)")
         message = "expected a state of shape {1}, got {0}"
         given = [
-            checks.require_same_shape(floating(state)[0], zeros, message)[0]
+            checks.require_same_shape(floating(state)[0], nothing, message)[0]
             for state in (hx if self.kind == "lstm" else [hx])
         ]
-        return [*given, zeros][:2]
+        return [*given, nothing][:2]
 
     def _state(self, h: Symbol, c: Symbol) -> Any:
         return (h, c) if self.kind == "lstm" else h

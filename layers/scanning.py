@@ -13,7 +13,7 @@ from toolkit.module import Module
 from toolkit.narrowing import narrow
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, typed_like
+from toolkit.ops.graph import Symbol, typed_like, zeros
 
 
 def _where_live(is_live: Symbol, new: Symbol, old: Any) -> Symbol:
@@ -49,7 +49,7 @@ class Recurrent(Module):
         if hasattr(self.cell, "initial_state"):
             return self.cell.initial_state(x)
         if hasattr(self.cell, "hidden_size"):
-            return pt.zeros((checks.length(x, 0), self.cell.hidden_size), floating(x)[0].dtype)
+            return zeros((checks.length(x, 0), self.cell.hidden_size), floating(x)[0].dtype)
         raise TypeError(
             "cannot tell the first state: pass hx, or give the cell an initial_state(x) method "
             "or a hidden_size"

@@ -236,3 +236,20 @@ def test_minimize_takes_nests_and_draws_afresh():
     assert_close([result["b"][0], result["b"][1].weights[0].get_value()], [1, -1], 1e-3)
     assert values[-500:].std() > 1
     assert start["b"][1].weights[0].get_value() == 0
+
+
+def test_gradients_reach_what_a_scan_closes_over(backend):
+    def cube(a):
+        return pytensor.scan(
+            lambda h: h * a, outputs_info=pt.ones_like(a), n_steps=3, return_updates=False
+        )[-1]
+
+    assert tk.value_and_grad(lambda a: cube(a) + a)(2.0) == (10, 13)
+    model, x = layers.Recurrent(layers.GRUCell(3, 2)), normal(2, 4, 3)
+    model.accumulate_gradients(x, None, lambda y, _: y[0].sum())
+    assert_close(dict(tk.grad(lambda model: model(x)[0].sum())(model)), gradients(model))
+
+
+def test_loops_can_run_in_float64():
+    x, _ = tk.minimize(lambda x: (x - 0.1) ** 2, 0.0, optim.SGD(0.5), 2, dtype="float64")
+    assert x == 0.1

@@ -1,4 +1,5 @@
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 import pytest
 from support import assert_close, assert_same
@@ -106,3 +107,14 @@ def test_a_modules_trainable_parameters_are_sampled():
 def test_bad_arguments(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call()
+
+
+def test_a_density_may_hold_a_scan():
+    def log_prob(a):
+        return -pytensor.scan(
+            lambda h: h * a, outputs_info=pt.ones_like(a), n_steps=2, return_updates=False
+        )[-1]
+
+    samples, rate = mcmc.sample_chain(mcmc.hmc(log_prob, 0.3, 4), 1.0, 5000, seed=0)
+    assert samples.var() == pytest.approx(0.5, abs=0.05)
+    assert rate > 0.95  # which takes the right gradient

@@ -2,12 +2,15 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from contextlib import ExitStack
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import DTypeLike
+from pytensor.compile.ops import view_op
 from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Apply
 
 from toolkit import nests, tracing, tree
 from toolkit.compiling import Function
@@ -17,29 +20,62 @@ from toolkit.module import Module
 from toolkit.narrowing import narrow
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild
+from toolkit.ops.graph import (
+    Symbol,
+    is_float,
+    is_symbol,
+    is_tensor,
+    leaves_of,
+    rebuild,
+    zeros,
+)
 from toolkit.variables import Derived, Parameter
 
 
-def variables(nest: Any) -> Any:
-    """A like nest of new floating symbols, to differentiate for, with the values of the old."""
-    fresh = {}
-    for path, x in nests.leaves(nest).items():
-        if not isinstance(x, str | bool):
-            fresh[path] = floating(np.asarray(x) if isinstance(x, list) else x)[0].copy()
-    return nests.replaced(nest, fresh)
+def as_floats(nest: Any) -> dict[tree.Path, Symbol]:
+    """The leaves of a nest, as floating symbols."""
+    found = nests.leaves(nest).items()
+    return {
+        path: floating(np.asarray(x) if isinstance(x, list) else x)[0]
+        for path, x in found
+        if not isinstance(x, str | bool)
+    }
 
 
-def gradients_of(cost: Symbol, nest: Any) -> Any:
-    """The gradient of a scalar for a nest from `variables`. Frozen parameters get zeros."""
-    own = {path: x for path, x in nests.leaves(nest).items() if is_symbol(x)}
-    free = {path: x for path, x in own.items() if getattr(x, "trainable", True)}
-    grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
-    if not tracing.current() or internals.scan_depth():  # no later pass would find the placeholder
-        grads, _ = differentiate(grads)
-    found = dict(zip(free, grads, strict=True))
-    values = {path: found[path] if path in found else pt.zeros_like(x) for path, x in own.items()}
-    return nests.replaced(nest, values, keep_modules=False)
+class Varied:
+    """A nest of new symbols to differentiate for, with the values of an old one.
+
+    Inside the ``with`` block they have no origin. A scan copies into its body all that it closes
+    over, down to such roots, and a gradient would miss the copies. At the block's end they get
+    their
+    values.
+    """
+
+    def __init__(self, nest: Any) -> None:
+        self._values = as_floats(nest)
+        self._roots = {path: x.type() for path, x in self._values.items()}
+        self.nest = nests.replaced(nest, self._roots)
+
+    def __enter__(self) -> Self:
+        if trace := tracing.current():
+            trace.stand_ins.update(zip(self._roots.values(), self._values.values(), strict=True))
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for path, root in self._roots.items():
+            Apply(view_op, [self._values[path]], [root])
+
+    def gradient(self, cost: Symbol) -> Any:
+        """After the block, the gradient of a scalar. Frozen parameters get zeros."""
+        free = {k: x for k, x in self._roots.items() if getattr(self._values[k], "trainable", True)}
+        grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
+        if (
+            not tracing.current() or internals.scan_depth()
+        ):  # no later pass would find the placeholder
+            grads, _ = differentiate(grads)
+        found = dict(zip(free, grads, strict=True))
+        values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
+        return nests.replaced(self.nest, values, keep_modules=False)
 
 
 def _as_cost(value: Any, dout: Any) -> Symbol:
@@ -103,13 +139,13 @@ class _Differentiated:
     def __call__(self, *inputs: Any, dout: Any = None, **named: Any) -> Any:
         given: dict[Any, Any] = dict(enumerate(inputs)) | named
         keys = [position if position in given else name for position, name in self.wrt]
-        for key in dict.fromkeys(keys):
-            if given.get(key) is None:
-                raise TypeError(f"the argument {key!r} to differentiate for was not given")
-            given[key] = variables(given[key])
+        if missing := [key for key in keys if given.get(key) is None]:
+            raise TypeError(f"the argument {missing[0]!r} to differentiate for was not given")
         if trace := tracing.current():
             trace.watch(self.f)
-        with tracing.differentiating() as extra_losses:
+        with ExitStack() as stack, tracing.differentiating() as extra_losses:
+            varied = {key: stack.enter_context(Varied(given[key])) for key in dict.fromkeys(keys)}
+            given |= {key: each.nest for key, each in varied.items()}
             result = self.f(
                 *(given[i] for i in range(len(inputs))), **{name: given[name] for name in named}
             )
@@ -119,7 +155,7 @@ class _Differentiated:
             )
         value, *aux = result if self.has_aux else (result,)
         cost = pt.add(_as_cost(value, dout), *(term.mean() for term in extra_losses))
-        grads = [gradients_of(cost, given[key]) for key in keys]
+        grads = [varied[key].gradient(cost) for key in keys]
         if not self.with_value:
             bare = grads[0] if len(grads) == 1 else tuple(grads)
             return (bare, *aux) if aux else bare
@@ -185,7 +221,7 @@ def functional_call(
     for name, symbol in symbols.items():
         message = f"expected shape {{1}} for {name}, got {{0}}"
         new[id(own[name])], _ = checks.require_same_shape(
-            symbol, pt.zeros(own[name].type.shape), message
+            symbol, zeros(own[name].type.shape), message
         )
     twin: Module = nests.clone(model, lambda x: new.get(id(x), x))
     if tracing.current():

@@ -1,6 +1,7 @@
 """Whole loops inside one compiled call."""
 
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, nests, random, tracing
 from toolkit.compiling import Function
-from toolkit.functional import value_and_grad, variables
+from toolkit.functional import as_floats, value_and_grad
 from toolkit.operands import tensor
 from toolkit.ops.graph import Symbol, leaves_of, rebuild, typed_like
 from toolkit.program import is_wide, prepare
@@ -43,7 +44,7 @@ def repeat(
         path: tensor(x) for path, x in nests.leaves(carry).items() if getattr(x, "trainable", True)
     }
     stand_ins, turn = {path: x.type() for path, x in first.items()}, pt.lscalar("turn")
-    trace.inputs_of_loops.update(
+    trace.stand_ins.update(
         {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}
     )
     with trace.own_updates() as updates, random.at_step(turn):
@@ -88,20 +89,27 @@ def _minimize(
         value, grads = value_and_grad(objective)(params)
         return opt(params, grads), value
 
-    return repeat(step, variables(params), steps)
+    return repeat(step, nests.replaced(params, as_floats(params)), steps)
 
 
-_compiled = Function(_minimize, label="minimize")
+@cache
+def _compiled(dtype: str | None) -> Function:
+    return Function(_minimize, dtype, "minimize")
 
 
 def minimize(
-    objective: Callable[[Any], Symbol], params: Any, opt: Any, steps: int
+    objective: Callable[[Any], Symbol],
+    params: Any,
+    opt: Any,
+    steps: int,
+    *,
+    dtype: str | None = None,
 ) -> tuple[Any, np.ndarray]:
     """Takes `steps` steps of an optimizer on ``objective(params)``, all in one compiled call.
 
-    `params` is an array, a module or a nest of those, and is left alone. Returns the final
-    parameters, and the objective's value before each step. `opt` keeps its state, so a second call
-    goes on from the first.
+    `params` is an array, a module or a nest of those. Returns new parameters, and the objective's
+    value before each step. `opt` keeps its state, so a second call goes on from the first. `dtype`
+    is as for `function`.
 
     Examples
     --------
@@ -114,7 +122,7 @@ def minimize(
         raise TypeError(
             "minimize: expected (objective, params, opt, steps), with a function and an optimizer"
         )
-    result, values = _compiled(
+    result, values = _compiled(dtype)(
         objective, params, opt, ticks(arguments.whole("minimize", "steps", steps))
     )
     return result, values

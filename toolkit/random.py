@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, tracing, tree
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.ops.graph import Symbol, is_symbol, zeros
 from toolkit.ops.random import Uniform, derived_key, derived_stream
 from toolkit.variables import Buffer
 
@@ -127,7 +127,7 @@ def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *set
         return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(
             _checked(key), *settings
         )
-    like = pt.zeros(shape, trace.dtype if trace else "float32")
+    like = zeros(shape, trace.dtype if trace else "float32")
     units = [
         uniform_like(like) if key is None else Uniform(i)(like, _checked(key)) for i in range(count)
     ]

@@ -43,8 +43,8 @@ class Trace:
         )
         self.origins: dict[Symbol, str] = {}  # the module that made each variable
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
-        self.inputs_of_loops: dict[Symbol, Symbol] = {}  # their values in that turn
-        self._root = root
+        self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
+        self.root = root
         self._paths = {id(module): path for path, module in named(root, Holder)}
         self._copies: list[Any] = []  # kept, so that their ids stay theirs
         self._stack: list[Any] = []
@@ -56,7 +56,7 @@ class Trace:
     def name_of(self, module: object) -> str:
         path = self._paths.get(id(module))
         kind = label(module)
-        return f"{label(self._root)}.{path} ({kind})" if path else kind
+        return f"{label(self.root)}.{path} ({kind})" if path else kind
 
     def name_like(self, copies: dict[int, Any]) -> None:
         """Gives copies of modules the paths of their originals, whose ids are the keys."""
@@ -91,8 +91,8 @@ class Trace:
     ) -> list[Any]:
         """Runs part of the graph in NumPy, for an error's sake. What cannot be computed is None."""
         outputs = list(outputs)
-        while not self.inputs_of_loops.keys().isdisjoint(leaves_of(outputs)):
-            outputs = rebuild(outputs, self._inherit_origin, self.inputs_of_loops)
+        while not self.stand_ins.keys().isdisjoint(leaves_of(outputs)):
+            outputs = rebuild(outputs, self._inherit_origin, self.stand_ins)
         values = diagnosis.evaluate(outputs, inputs, self.origins, origin)
         return [values.get(y) for y in outputs]
 
@@ -133,7 +133,7 @@ class Trace:
 
     def _attribute(self, nest: Any) -> None:
         """Notes the running module as the origin of all new nodes behind the symbols in `nest`."""
-        name = self.name_of(self._stack[-1] if self._stack else self._root)
+        name = self.name_of(self._stack[-1] if self._stack else self.root)
         symbols = filter(is_symbol, tree.leaves_by_path(nest).values())
         for node in nodes_of(symbols, self.origins):
             self.origins.update(dict.fromkeys(node.outputs, name))

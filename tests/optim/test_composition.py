@@ -190,3 +190,24 @@ def test_global_clipping_grows_linearly_with_the_parameters(monkeypatch):
         assert_same(model.weights[0].get_value(), model.weights[-1].get_value())
         assert_close(model.weights[-1].get_value(), [-0.6, -0.8])
     assert sizes[1] <= 10.5 * sizes[0]
+
+
+def test_saved_state_is_never_silently_anothers():
+    model, opt = mlp(), optim.SGD(0.1, 0.9)
+    step, old = tk.TrainStep(model, losses.CrossEntropy(), opt), model[2]
+    step(*batch())
+    saved = opt.state_dict()["1.2.bias.velocity"]
+    model[2] = mlp()[2]
+    step(*batch())
+    model[2] = old
+    assert_same(opt.state_dict()["1.2.bias.velocity"], saved)
+
+    (loaded := optim.SGD(schedules.constant(5))).load_state_dict(opt.state_dict())
+    assert loaded.lr == 0.1
+    with pytest.warns(UserWarning, match="matches no parameter"):
+        loaded.update_parameters(model[0])
+
+    opt.update_parameters(other := mlp())
+    assert other is not model
+    with pytest.raises(ValueError, match="steps several models"):
+        opt.state_dict()

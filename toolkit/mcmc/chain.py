@@ -1,6 +1,7 @@
 """Running a chain."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, nests, random
 from toolkit.compiling import Function
-from toolkit.functional import variables
+from toolkit.functional import as_floats
 from toolkit.looping import repeat, ticks
 from toolkit.mcmc.kernels import Kernel
 from toolkit.ops.graph import Symbol
@@ -27,7 +28,7 @@ def _run(
         carry, _ = move(carry) if thin is None else repeat(move, carry, thin)
         return carry, carry[0]
 
-    position, none_yet = variables(position), pt.zeros((), "int64")
+    position, none_yet = nests.replaced(position, as_floats(position)), pt.zeros((), "int64")
     with random.drawing_from(random.STREAM if key is None else key):
         carry = position, kernel.init(position), none_yet
         if burn_in is not None:
@@ -36,7 +37,9 @@ def _run(
     return samples, accepted
 
 
-_compiled = Function(_run, label="sample_chain")
+@cache
+def _compiled(dtype: str | None) -> Function:
+    return Function(_run, dtype, "sample_chain")
 
 
 def sample_chain(
@@ -47,6 +50,8 @@ def sample_chain(
     burn_in: int = 0,
     thin: int = 1,
     seed: int | None = None,
+    *,
+    dtype: str | None = None,
 ) -> tuple[Any, float]:
     """Takes ``burn_in + n * thin`` steps from `state`, in one compiled call.
 
@@ -74,7 +79,7 @@ def sample_chain(
     n, thin = arguments.whole(name, "n", n), arguments.whole(name, "thin", thin)
     burn_in = arguments.whole(name, "burn_in", burn_in, 0)
     key = None if seed is None else random.key(seed)
-    samples, accepted = _compiled(
+    samples, accepted = _compiled(dtype)(
         kernel,
         state,
         key,

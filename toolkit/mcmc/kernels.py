@@ -8,7 +8,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import arguments, nests, random, tracing
-from toolkit.functional import gradients_of, variables
+from toolkit.functional import Varied
 from toolkit.looping import repeat
 from toolkit.ops import checks
 from toolkit.ops.graph import Symbol, is_symbol
@@ -37,7 +37,8 @@ def _noise(position: Any) -> Flat:
 
 def _moved(position: Any, distance: float, direction: Flat) -> Any:
     return nests.replaced(
-        position, {k: x + distance * direction[k] for k, x in _free(position).items()}
+        position,
+        {k: (x + distance * direction[k]).astype(x.dtype) for k, x in _free(position).items()},
     )
 
 
@@ -58,9 +59,9 @@ def _evaluate(function: Callable[..., Symbol], *positions: Any) -> Symbol:
 
 
 def _with_gradient(log_prob: LogDensity, position: Any) -> tuple[Symbol, Flat]:
-    position = variables(position)
-    value = _evaluate(log_prob, position)
-    grads = nests.leaves(gradients_of(value, position))
+    with Varied(position) as varied:
+        value = _evaluate(log_prob, varied.nest)
+    grads = nests.leaves(varied.gradient(value))
     return value, {path: grads[path] for path in _free(position)}
 
 

@@ -14,7 +14,7 @@ from pytensor.raise_op import CheckAndRaise
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.ops.graph import Symbol, is_symbol, zeros
 
 
 class _Shown:
@@ -151,4 +151,4 @@ def require_indices(indices: Symbol, count: Any, message: str, exempt: int | Non
         valid &= pt.eq(indices, pt.floor(indices))
     if exempt is not None:
         valid |= pt.eq(indices, exempt)
-    return require(indices, valid, message, pt.zeros((count,), dtype="bool")).astype("int64")
+    return require(indices, valid, message, zeros((count,), dtype="bool")).astype("int64")

@@ -16,7 +16,7 @@ from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import lengths
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, zeros
 from toolkit.ops.window import Sweep, Window
 
 
@@ -117,7 +117,7 @@ class ConvTranspose(KernelOp):
     conv: Conv
 
     def definition(self, x: Symbol, weight: Symbol) -> list[Symbol]:
-        origin = pt.zeros(self.shapes(lengths(x), lengths(weight))[0], x.dtype)
+        origin = zeros(self.shapes(lengths(x), lengths(weight))[0], x.dtype)
         return self.conv.defined_gradients([origin, weight], [0], {0: x})
 
     def shapes(self, x: Lengths, weight: Lengths) -> list[Lengths]:

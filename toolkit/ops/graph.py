@@ -80,6 +80,26 @@ def typed_like(value: Symbol, model: Symbol) -> Symbol:
     return pt.specify_shape(value, model.type.shape)
 
 
+def broadcast(value: Symbol, shape: Any) -> Symbol:
+    """As ``pt.alloc``, whose time grows with the whole graph behind a symbolic length."""
+    shape = (
+        list(shape) if isinstance(shape, tuple | list) or getattr(shape, "ndim", False) else [shape]
+    )
+    lengths = [pt.as_tensor_variable(n) for n in shape]
+    if any(n.ndim or "int" not in n.dtype for n in lengths):
+        raise TypeError(f"expected a shape of integers, got {shape}")
+    known = [pt.get_scalar_constant_value(n, raise_not_constant=False) for n in lengths]
+    result = pt.tensor(
+        dtype=value.dtype, shape=tuple(None if is_symbol(n) else int(n) for n in known)
+    )
+    Apply(pt.alloc, [value, *(n.astype("int64") for n in lengths)], [result])
+    return result
+
+
+def zeros(shape: Any, dtype: str = "float32") -> Symbol:
+    return broadcast(pt.constant(0, dtype=dtype), shape)
+
+
 class Promotion(ViewOp):
     """Marks the input of a cast that only follows other operands, which narrowing may undo."""
 

@@ -20,7 +20,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.ops.graph import Symbol, is_tensor, reapply
+from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -62,7 +62,13 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
 
 
 def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
-    return list(op.inner_inputs), list(op.inner_outputs)
+    """A copy of an op's inner graph, in ordinary nodes: PyTensor 3.4 freezes its own."""
+
+    def thawed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
+        return list(Apply(node.op, inputs, [y.type() for y in node.outputs]).outputs)
+
+    inputs = {x: x.type() for x in op.inner_inputs}
+    return list(inputs.values()), rebuild(list(op.inner_outputs), thawed, inputs)
 
 
 def basic_indices(op: Any, values: Sequence[Any]) -> tuple[Any, ...]:

@@ -13,7 +13,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from toolkit.ops import internals
 from toolkit.ops.base import KernelOp, inline_definition
-from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.ops.graph import Symbol, broadcast, is_tensor, reapply, rebuild, typed_like
 from toolkit.ops.native import is_broadcast
 
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
@@ -40,7 +40,7 @@ def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
         return list(map(typed_like, results, node.outputs))
     is_set = isinstance(op, IncSubtensor) and op.set_instead_of_inc
     if is_set and len(op.idx_list) == 1 and _starts_a_history(*inputs[:2]):
-        return [typed_like(pt.alloc(inputs[1], *inputs[0].owner.inputs), node.outputs[0])]
+        return [typed_like(broadcast(inputs[1], inputs[0].owner.inputs), node.outputs[0])]
     if isinstance(op, IncSubtensor) and not op.set_instead_of_inc:
         x, part, *indices = inputs
         total = (Subtensor(op.idx_list)(x, *indices) + part).astype(x.dtype)

@@ -14,7 +14,7 @@ from toolkit.kernels.build import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length, lengths
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, zeros
 
 # From the input's and the state's projections, each split into gates, and (h, c), to the next (h,
 # c).
@@ -93,7 +93,7 @@ class Recurrence(KernelOp):
         sequences = [x.swapaxes(0, 1)[order], is_live[order]]
         hs, cs = pytensor.scan(step, sequences, first, [weight, bias], return_updates=False)
         y = pt.switch(is_live[..., None], hs[order], 0).swapaxes(0, 1)
-        unused = [pt.zeros(shape, x.dtype) for shape in self.shapes(lengths(x), lengths(h))[3:]]
+        unused = [zeros(shape, x.dtype) for shape in self.shapes(lengths(x), lengths(h))[3:]]
         return [y, hs[-1], cs[-1], *unused]
 
     def shapes(self, x: Lengths, h: Lengths, *others: Lengths) -> list[Lengths]:

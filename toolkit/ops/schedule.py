@@ -129,9 +129,7 @@ class Schedule:
         """How to plan a scan's body, if its length is known and all of it runs natively."""
         if not internals.is_plain_scan(node, is_known):
             return None
-        inner_inputs, inner_outputs = internals.inner_graph(node.op)
-        inputs = [x.type() for x in inner_inputs]
-        outputs = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
+        inputs, outputs = internals.inner_graph(node.op)
         inner = Schedule(inputs, {}, outputs, {})
         stage, *others = inner._stages
         if others or not inner._data.issuperset(stage.imports):

@@ -14,7 +14,7 @@ from toolkit.members import Holder, named
 from toolkit.module import Module
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, zeros
 from toolkit.optim.base import Chain, Transform, Tree
 from toolkit.optim.settings import Setting, Settings, matches
 from toolkit.optim.state import AVERAGE, Name, Store, select
@@ -146,6 +146,11 @@ class Optimizer(Settings):
             return {}
         first = self.init({name: _example(p) for name, p in params.items()})
         buffers = tree.map_with_paths(partial(self._store.buffer, params, trace.dtype), first)
+        self._store.met(
+            trace.root,
+            everything,
+            lambda: self.init({name: _example(p) for name, p in everything.items()}),
+        )
         state = tree.map_with_paths(lambda _, buffer: trace.latest(buffer), buffers)
         steps, new_state = self.update({name: grads[name] for name in params}, state, params)
         if differences := tree.leaves_by_path(state).keys() ^ tree.leaves_by_path(new_state).keys():
@@ -220,7 +225,7 @@ class Optimizer(Settings):
         }
         self._store = store
         for key, value in numbers.items():
-            settings[key].buffer.set_value(value)
+            settings[key].set(value)
 
     def cache_info(self) -> CacheInfo:
         """How many functions this optimizer has compiled itself, and how many calls needed none."""
@@ -249,7 +254,7 @@ def _sized(trace: Trace, name: str, leaf: Any) -> Symbol:
         f"the optimizer's state for {name} has shape {{1}}, but got shape {{0}}; use a new "
         "optimizer"
     )
-    return checks.require_same_shape(p, pt.zeros(np.shape(value)), message)[0]
+    return checks.require_same_shape(p, zeros(np.shape(value)), message)[0]
 
 
 def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:

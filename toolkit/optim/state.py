@@ -1,18 +1,20 @@
 """Where an optimizer keeps its transform's state."""
 
 import re
-from collections.abc import Iterator, Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import tree
+from toolkit import arguments, tree
+from toolkit.members import named
 from toolkit.nests import name_of
 from toolkit.ops.graph import Symbol
 from toolkit.optim.base import Transform
-from toolkit.variables import Buffer, Lineage
+from toolkit.variables import Buffer, Lineage, Parameter
 
 AVERAGE = "averaged_weights"  # the key under which `ema` keeps them
 
@@ -36,6 +38,7 @@ class Store:
     def __init__(self) -> None:
         self.common: dict[tree.Path, Buffer] = {}
         self.by_parameter: WeakKeyDictionary[Lineage, dict[tree.Path, Buffer]] = WeakKeyDictionary()
+        self.models: WeakKeyDictionary[Lineage, weakref.ref[Any]] = WeakKeyDictionary()
         self.pending: dict[str, np.ndarray] = {}  # loaded, but not yet met
 
     def buffer(
@@ -66,8 +69,44 @@ class Store:
             yield from shelf.values()
 
     def values(self) -> dict[str, np.ndarray]:
+        """All state by name. A replaced parameter's gives way to that of its replacement."""
+        models = {lineage: model() for lineage, model in self.models.items()}
+        held = {
+            id(m): {p.lineage for _, p in named(m, Parameter)}
+            for m in models.values()
+            if m is not None
+        }
+        own: dict[str, list[Buffer]] = {}
+        gone: dict[str, Buffer] = {}
+        for lineage, shelf in self.by_parameter.items():
+            for buffer in shelf.values():
+                if lineage in held.get(id(models.get(lineage)), ()):
+                    own.setdefault(buffer.name, []).append(buffer)
+                else:
+                    gone[buffer.name] = buffer
+        if clashes := [name for name, buffers in own.items() if len(buffers) > 1]:
+            raise ValueError(
+                f"this optimizer steps several models, and {clashes[0]} would name state of more "
+                "than one; "
+                "give each its own optimizer, or make them children of one module"
+            )
+        buffers = [*self.common.values(), *gone.values(), *(buffer for (buffer,) in own.values())]
         loaded = {name: array.copy() for name, array in self.pending.items()}
-        return loaded | {buffer.name: buffer.get_value() for buffer in self.buffers()}
+        return loaded | {buffer.name: buffer.get_value() for buffer in buffers}
+
+    def met(self, model: object, params: Mapping[str, Symbol], first: Callable[[], Any]) -> None:
+        """Notes whose parameters these are, and reports loaded state that is not in `first()`."""
+        self.models.update(
+            (p.lineage, weakref.ref(model)) for p in params.values() if hasattr(p, "lineage")
+        )
+        known = set(map(name_of, tree.leaves_by_path(first()))) if self.pending else set()
+        strays = [key for key in self.pending if key not in known]
+        if strays:
+            arguments.warn(
+                f"the loaded optimizer state {', '.join(strays[:5])} matches no parameter's "
+                "name, and is dropped"
+            )
+            self.pending = {key: value for key, value in self.pending.items() if key not in strays}
 
     def successor(self, transform: Transform, values: Mapping[str, Any]) -> "Store":
         """A store of loaded values, checked as far as is possible without the model."""
@@ -93,6 +132,7 @@ class Store:
         return self.common, list(self.by_parameter.items()), self.pending
 
     def __setstate__(self, state: Any) -> None:
+        self.models = WeakKeyDictionary()
         self.common, self.by_parameter, self.pending = (
             state[0],
             WeakKeyDictionary(state[1]),
