@@ -74,7 +74,7 @@ class Recurrent(Module):
         x = x if lengths is None else _where_live(is_live, x, pt.zeros((), x.dtype))
         first: list[Symbol] = []
         structure = tree.flatten(self._first_state(x[:, 0]) if hx is None else hx, first)
-        first = _settled(first, first)
+        first = _narrowed(first)
 
         # A step outside the scan finds wrong shapes where they can be named, and is never computed.
         message = "expected the cell to keep the state's shape {0}, got {1}"
@@ -86,7 +86,8 @@ class Recurrent(Module):
 
         def step(x: Symbol, is_live: Symbol, time: Symbol, *state: Symbol) -> list[Symbol]:
             with random.at_step(time):
-                new = _settled(self._step(x, structure, state), state)
+                new = _narrowed(self._step(x, structure, state))
+            new = [y.astype(old.dtype) for y, old in zip(new, state, strict=True)]
             if lengths is not None:
                 new = [_where_live(is_live, *pair) for pair in zip(new, state, strict=True)]
             return [
@@ -110,13 +111,7 @@ class Recurrent(Module):
         return "reverse=True" * self.reverse
 
 
-def _settled(values: Sequence[Any], like: Sequence[Any]) -> list[Symbol]:
+def _narrowed(values: Sequence[Any]) -> list[Symbol]:
     """A scan fixes its body's dtypes while tracing, so the body is narrowed beforehand."""
     symbols, trace = [tensor(value) for value in values], tracing.current()
-    if trace and trace.dtype == "float32":
-        symbols = narrow(symbols, ())
-    return (
-        symbols
-        if values is like
-        else [y.astype(old.dtype) for y, old in zip(symbols, like, strict=True)]
-    )
+    return narrow(symbols, ()) if trace and trace.dtype == "float32" else symbols

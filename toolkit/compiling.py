@@ -22,11 +22,11 @@ class _Slot(str):
     __slots__ = ()
 
 
-def _take_out(nest: Any, is_wanted: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+def _take_out(nest: Any) -> tuple[Any, list[Any]]:
     found: list[Any] = []
 
     def convert(path: tree.Path, leaf: Any) -> Any:
-        if not is_wanted(leaf):
+        if not _is_object(leaf):
             return leaf
         found.append(leaf)
         return _Slot(len(found) - 1)
@@ -101,7 +101,7 @@ class Function:
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         if tracing.current() or tree.has_symbols((inputs, named)):
             return self._symbolic(*inputs, **named)
-        nest, objects = _take_out((inputs, named), _is_object)
+        nest, objects = _take_out((inputs, named))
         seen: dict[int, int] = {}
         key = tuple(
             [nests.describe(x, seen) if isinstance(x, Holder) else _identity(x) for x in objects]
@@ -137,7 +137,7 @@ class Function:
         for obj in (self._symbolic, *objects):
             trace.watch(obj)
         inputs, named = _put_back(nest, objects)
-        result, returned = _take_out(self._symbolic(*inputs, **named), _is_object)
+        result, returned = _take_out(self._symbolic(*inputs, **named))
         modules = [x for x in returned if isinstance(x, Holder)]
         state: list[Symbol] = _state_of(modules)
 

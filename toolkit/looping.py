@@ -40,9 +40,7 @@ def repeat(
         return carry, nests.replaced(
             output, {k: y[None] for k, y in nests.leaves(output).items()}, False
         )
-    first = {
-        path: tensor(x) for path, x in nests.leaves(carry).items() if getattr(x, "trainable", True)
-    }
+    first = {path: tensor(x) for path, x in nests.trainable(carry).items()}
     stand_ins, turn = {path: x.type() for path, x in first.items()}, pt.lscalar("turn")
     trace.stand_ins.update(
         {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}

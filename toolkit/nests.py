@@ -100,6 +100,11 @@ def leaves(nest: Any) -> dict[tree.Path, Any]:
     return found
 
 
+def trainable(nest: Any) -> dict[tree.Path, Any]:
+    """The `leaves` that may move: all but frozen parameters."""
+    return {path: x for path, x in leaves(nest).items() if getattr(x, "trainable", True)}
+
+
 def replaced(nest: Any, values: Mapping[tree.Path, Any], keep_modules: bool = True) -> Any:
     """`nest` with other `leaves`. Unless `keep_modules`, a module becomes a `Tree`."""
 

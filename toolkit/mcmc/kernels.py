@@ -27,18 +27,17 @@ class Kernel(Protocol):
         """The next position and state, and whether the move was accepted."""
 
 
-def _free(position: Any) -> Flat:
-    return {path: x for path, x in nests.leaves(position).items() if getattr(x, "trainable", True)}
-
-
 def _noise(position: Any) -> Flat:
-    return {path: random.normal(checks.lengths(x)) for path, x in _free(position).items()}
+    return {path: random.normal(checks.lengths(x)) for path, x in nests.trainable(position).items()}
 
 
 def _moved(position: Any, distance: float, direction: Flat) -> Any:
     return nests.replaced(
         position,
-        {k: (x + distance * direction[k]).astype(x.dtype) for k, x in _free(position).items()},
+        {
+            k: (x + distance * direction[k]).astype(x.dtype)
+            for k, x in nests.trainable(position).items()
+        },
     )
 
 
@@ -62,7 +61,7 @@ def _with_gradient(log_prob: LogDensity, position: Any) -> tuple[Symbol, Flat]:
     with Varied(position) as varied:
         value = _evaluate(log_prob, varied.nest)
     grads = nests.leaves(varied.gradient(value))
-    return value, {path: grads[path] for path in _free(position)}
+    return value, {path: grads[path] for path in nests.trainable(position)}
 
 
 def _decide(

@@ -69,9 +69,6 @@ class KernelOp(Op):
     def has_kernel(self, node: Apply) -> bool:
         return all(x.dtype in REAL_DTYPES for x in (*node.inputs, *node.outputs) if is_float(x))
 
-    def check_values(self, *values: Any) -> None:
-        """Raises the error that says what is wrong with some NumPy inputs, if anything is."""
-
     def make_node(self, *inputs: Any) -> Apply:
         symbols = [pt.as_tensor_variable(x) for x in inputs]
         known = [[math.nan if n is None else n for n in x.type.shape] for x in symbols]
@@ -84,7 +81,6 @@ class KernelOp(Op):
         return [tuple(shape) for shape in self.shapes(*arguments[-1])]  # the others vary by version
 
     def perform(self, node: Apply, inputs: Sequence[Any], output_storage: Any) -> None:
-        self.check_values(*inputs)
         results = _interpreted(self, tuple(x.type for x in node.inputs))(*inputs)
         for cell, result in zip(output_storage, results, strict=True):
             cell[0] = result

@@ -70,14 +70,12 @@ class Require(KernelOp):
             raise ValueError(_render(self.message, [shown.shape for shown in (x, *others)]))
         return [x]
 
-    def check_values(self, x: Any, condition: Any, *others: Any) -> None:
+    def perform(self, node: Any, inputs: Sequence[Any], output_storage: Any) -> None:
+        x, condition, *others = inputs
         if not np.all(condition):
             value = x[~condition][0] if np.shape(condition) == x.shape else "a value"
             raise ValueError(_render(self.message, [shown.shape for shown in (x, *others)], value))
-
-    def perform(self, node: Any, inputs: Sequence[Any], output_storage: Any) -> None:
-        self.check_values(*inputs)
-        output_storage[0][0] = inputs[0].copy()
+        output_storage[0][0] = x.copy()
 
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
         return [cotangents[0], *(DisconnectedType()() for _ in inputs[1:])]

@@ -71,11 +71,8 @@ class Store:
     def values(self) -> dict[str, np.ndarray]:
         """All state by name. A replaced parameter's gives way to that of its replacement."""
         models = {lineage: model() for lineage, model in self.models.items()}
-        held = {
-            id(m): {p.lineage for _, p in named(m, Parameter)}
-            for m in models.values()
-            if m is not None
-        }
+        alive = {id(model): model for model in models.values() if model is not None}
+        held = {key: {p.lineage for _, p in named(m, Parameter)} for key, m in alive.items()}
         own: dict[str, list[Buffer]] = {}
         gone: dict[str, Buffer] = {}
         for lineage, shelf in self.by_parameter.items():
