@@ -7,6 +7,7 @@ from toolkit.looping import minimize
 from toolkit.loss import Loss
 from toolkit.module import Module
 from toolkit.nests import tree_map
+from toolkit.profiling import profile
 from toolkit.random import seed
 from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.step import TrainStep
@@ -31,6 +32,7 @@ __all__ = [
     "mcmc",
     "minimize",
     "optim",
+    "profile",
     "random",
     "seed",
     "set_backend",

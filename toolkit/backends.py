@@ -15,7 +15,7 @@ from filelock import FileLock
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
 
-from toolkit import arguments
+from toolkit import arguments, settings
 from toolkit.kernels import build, runtime
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol, is_tensor, leaves_of, rebuild
@@ -110,7 +110,7 @@ class KernelExecutable:
 
     def __init__(self, program: Program, backend: str) -> None:
         self._schedule = schedule = Schedule(
-            program.data, program.state, program.outputs, program.updates
+            program.data, program.state, program.outputs, program.updates, settings.current.meter
         )
         read = set(leaves_of(schedule.results))
         self._exposed = [i for i, x in enumerate(program.state) if x in read]

@@ -3,7 +3,9 @@
 import os
 import threading
 from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import product
 from operator import is_, itemgetter
 from typing import Any, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
@@ -43,6 +45,19 @@ _recent: deque[Executable] = deque(maxlen=16)  # so do functions that are made a
 
 _first = itemgetter(0)
 
+_journals: list[dict[int, tuple[list[np.ndarray], np.ndarray]]] = []  # old values, by their cells
+
+
+@contextmanager
+def undoing_writes() -> Iterator[None]:
+    """Puts back, at the end, all that the functions which are bound in this block may write."""
+    _journals.append({})
+    try:
+        yield
+    finally:
+        for cell, value in _journals.pop().values():
+            cell[0][...] = value
+
 
 class CacheInfo(NamedTuple):
     compiles: int
@@ -79,6 +94,8 @@ class Binding:
         self._executable = executable
         self._cells = [internals.storage_of(x) for x in graph.state]
         self._bind()
+        for journal, cell in product(_journals, map(internals.storage_of, graph.updates)):
+            journal.setdefault(id(cell), (cell, cell[0].copy()))
 
     def _bind(self) -> None:
         for cell in self._cells:
@@ -196,6 +213,8 @@ class FunctionCache:
 
     def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
         backend = settings.current.backend
+        if settings.current.meter:  # code of its own, which is timed and knows this model's names
+            return compile_program(graph.program(), backend)
         fingerprint = (backend, graph.fingerprint())
         executable = self._compiled.pop(fingerprint, None)
         if executable:

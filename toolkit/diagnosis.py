@@ -10,7 +10,7 @@ from pytensor.graph.basic import Apply, Constant
 
 from toolkit.ops import internals
 from toolkit.ops.checks import Require
-from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of
+from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, origin_of
 
 
 class Located:
@@ -40,7 +40,6 @@ def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
 def evaluate(
     outputs: Sequence[Symbol],
     inputs: Mapping[Symbol, Any],
-    origins: Mapping[Symbol, str],
     default_origin: str,
 ) -> dict[Symbol, Any]:
     """The values of all variables that can be computed. A failing node raises a located error."""
@@ -58,6 +57,6 @@ def evaluate(
             except (NotImplementedError, MemoryError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
-                origin = origins.get(node.outputs[0], default_origin)
+                origin = origin_of(node.outputs[0]) or default_origin
                 raise LocatedValueError(f"{origin}: {_describe(node, arguments, error)}") from None
     return values

@@ -10,7 +10,8 @@ import pytensor
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from toolkit.ops.graph import Symbol, nodes_of, rebuild, typed_like
+from toolkit import settings
+from toolkit.ops.graph import Symbol, attribute, is_float, nodes_of, origin_of, rebuild, typed_like
 
 FRAMES_PER_NODE = 6  # that PyTensor's recursive algorithms may need
 
@@ -54,6 +55,22 @@ def room_to_recurse(roots: Sequence[Symbol]) -> Iterator[None]:
         sys.setrecursionlimit(limit)
 
 
+def _attributed_gradients(wrt: list[Symbol], known: dict[Symbol, Symbol]) -> list[Symbol]:
+    """Gradients in which each node has the origin of the node that it differentiates."""
+    nodes = nodes_of(known)
+    # A variable's gradient is made by its users, and the first of them completes it.
+    users = {x: node for node in reversed(nodes) for x in node.inputs if is_float(x)}
+    wanted = [*wrt, *users]
+    found: Any = pytensor.grad(
+        None, wanted, known_grads=known, disconnected_inputs="ignore", null_gradients="return"
+    )
+    grads = dict(zip(wanted, found, strict=True))
+    for node in reversed(nodes):
+        own = [grads[x] for x in node.inputs if users.get(x) is node]
+        attribute(own, origin_of(node.outputs[0]))
+    return [grads[x] for x in wrt]
+
+
 def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
     """Expands the placeholders. Returns the new roots, and the costs and gradients in them."""
     found: list[Symbol] = []
@@ -63,7 +80,11 @@ def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
             return None
         cost, scale, *wrt = inputs
         known = {cost.copy(): scale.astype(cost.dtype)}
-        grads: Any = pytensor.grad(None, wrt, known_grads=known, disconnected_inputs="ignore")
+        grads: Any = (
+            _attributed_gradients(wrt, known)
+            if settings.current.meter
+            else pytensor.grad(None, wrt, known_grads=known, disconnected_inputs="ignore")
+        )
         grads = [typed_like(g.astype(x.dtype), x) for g, x in zip(grads, wrt, strict=True)]
         found.extend([cost, *grads])
         return list(grads)

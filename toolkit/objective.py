@@ -11,7 +11,7 @@ from toolkit import arguments, tracing, tree
 from toolkit.gradients import influences
 from toolkit.members import Holder, named
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_symbol, nodes_of
+from toolkit.ops.graph import Symbol, attribute, is_symbol, nodes_of
 from toolkit.tracing import Trace
 from toolkit.variables import Parameter
 
@@ -90,6 +90,7 @@ def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Sy
     )
     with tracing.located(name, trace):
         cost = scalar_cost(loss, tree.map_with_paths(_not_empty, output), target)
+    attribute([cost], name)
     return pt.add(cost, *(term.mean() for term in trace.extra_losses))
 
 

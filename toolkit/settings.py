@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from toolkit import arguments
-from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
+from toolkit.kernels.runtime import MAX_THREADS, Meter, usable_cpus
 
 BACKENDS = ("numba", "c", "python")
 
@@ -12,6 +12,7 @@ BACKENDS = ("numba", "c", "python")
 class Settings:
     backend: str = "numba"
     threads: int = usable_cpus()
+    meter: Meter | None = None  # while profiling
 
 
 current = Settings()

@@ -16,7 +16,7 @@ from toolkit import arguments, diagnosis, tree
 from toolkit.members import Holder, containers, label, named
 from toolkit.ops import checks, internals
 from toolkit.ops.checks import UnmetRequirementError
-from toolkit.ops.graph import Symbol, is_symbol, leaves_of, nodes_of, reapply, rebuild
+from toolkit.ops.graph import Symbol, attribute, is_symbol, leaves_of, rebuild
 from toolkit.variables import Derived
 
 
@@ -41,7 +41,6 @@ class Trace:
         self.afterwards: Callable[[Any], Any] | None = (
             None  # gets each call's result, and returns it
         )
-        self.origins: dict[Symbol, str] = {}  # the module that made each variable
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
         self.root = root
@@ -92,15 +91,9 @@ class Trace:
         """Runs part of the graph in NumPy, for an error's sake. What cannot be computed is None."""
         outputs = list(outputs)
         while not self.stand_ins.keys().isdisjoint(leaves_of(outputs)):
-            outputs = rebuild(outputs, self._inherit_origin, self.stand_ins)
-        values = diagnosis.evaluate(outputs, inputs, self.origins, origin)
+            outputs = rebuild(outputs, given=self.stand_ins)
+        values = diagnosis.evaluate(outputs, inputs, origin)
         return [values.get(y) for y in outputs]
-
-    def _inherit_origin(self, node: Any, inputs: list[Symbol]) -> list[Symbol]:
-        outputs = reapply(node, inputs)
-        if origin := self.origins.get(node.outputs[0]):
-            self.origins.update(dict.fromkeys(outputs, origin))
-        return outputs
 
     def offer_updates(self, module: Any, pairs: Any) -> None:
         """Takes a user's updates. Of several for one variable, the first stays."""
@@ -134,9 +127,7 @@ class Trace:
     def _attribute(self, nest: Any) -> None:
         """Notes the running module as the origin of all new nodes behind the symbols in `nest`."""
         name = self.name_of(self._stack[-1] if self._stack else self.root)
-        symbols = filter(is_symbol, tree.leaves_by_path(nest).values())
-        for node in nodes_of(symbols, self.origins):
-            self.origins.update(dict.fromkeys(node.outputs, name))
+        attribute(filter(is_symbol, tree.leaves_by_path(nest).values()), name)
 
     def run(
         self,

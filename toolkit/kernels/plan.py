@@ -19,6 +19,9 @@ ALIGNMENT = 64
 # A second thread pays once it gets a few microseconds' work: about this many elements to stream.
 ELEMENTS_PER_TASK = 1 << 14
 
+Label = tuple[str, str]  # a step's module and op, for profiles
+COPYING = ("(copying results)",) * 2
+
 
 @dataclass(eq=False, slots=True)
 class Step:
@@ -29,6 +32,7 @@ class Step:
     tasks: int
     replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
     may_fail: bool
+    label: Label
 
 
 class Plan:
@@ -37,6 +41,7 @@ class Plan:
     def __init__(self, threads: int) -> None:
         self.threads = threads
         self.steps: list[Step] = []
+        self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
 
     def tasks(self, elements: float, limit: int | None = None) -> int:
@@ -62,7 +67,8 @@ class Plan:
         if any(array.size for array in writes or reads):
             tied = {a.block for a in reads if a not in in_step or not a.is_whole}
             replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
-            self.steps.append(Step(function, writes, reads, args, tasks, replaceable, may_fail))
+            step = Step(function, writes, reads, args, tasks, replaceable, may_fail, self.label)
+            self.steps.append(step)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         if min(shape, default=0) < 0:
@@ -116,6 +122,7 @@ class Plan:
         `deliveries` are ``(target, value)`` pairs, assigned as if all at once and after every
         check. `kept` are the arena's blocks that later stages will read.
         """
+        self.label = COPYING
         pairs = [(target, value) for target, value in deliveries if target != value]
         targets = {target.block for target, _ in pairs}
         pairs = [(to, self.copy(value) if value.block in targets else value) for to, value in pairs]

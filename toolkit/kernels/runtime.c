@@ -16,6 +16,7 @@ typedef struct plan {
     const i64 *key;    /* the shapes and strides of the imports that it was made for */
     const i64 *shapes; /* of the exports */
     const i64 *code;   /* each step: kernel, tasks, operands, words, (base, offset)..., word... */
+    i64 *clocks;       /* if not NULL, each step adds its nanoseconds to its own */
     i64 steps, first_slot, imports, exports, arena_bytes, last;
 } plan;
 
@@ -74,7 +75,7 @@ static plan *find(plan *candidate, const i64 *key, i64 words) {
     return candidate;
 }
 
-static int run_steps(const i64 *code, i64 steps, char *const *bases) {
+static int run_steps(const i64 *code, i64 steps, char *const *bases, i64 *clocks) {
     for (i64 step = 0; step < steps; step++) {
         kernel function = (kernel)code[0];
         i64 tasks = code[1], operands = code[2], words = code[3];
@@ -82,7 +83,10 @@ static int run_steps(const i64 *code, i64 steps, char *const *bases) {
         code += 4;
         for (i64 i = 0; i < operands; i++, code += 2)
             arrays[i] = (void *)((intptr_t)bases[code[0]] + code[1]);
-        if (run_tasks(function, arrays, code, tasks)) return CHECK_FAILED;
+        if (clocks) clocks[step] -= nanoseconds();
+        int failed = run_tasks(function, arrays, code, tasks);
+        if (clocks) clocks[step] += nanoseconds();
+        if (failed) return CHECK_FAILED;
         code += words;
     }
     return OK;
@@ -100,7 +104,7 @@ KERNEL(repeat, repeat_args) {
     bases[ARENA] = arrays[args->arena], bases[ABSOLUTE] = NULL;
     memcpy(moving, arrays + args->arena + 1, args->operands * sizeof *moving);
     for (i64 turn = 0; turn < args->count; turn++) {
-        if (run_steps(args->words + args->operands, args->steps, bases)) return 1;
+        if (run_steps(args->words + args->operands, args->steps, bases, NULL)) return 1;
         for (i64 i = 0; i < args->operands; i++) moving[i] += args->words[i];
     }
     return 0;
@@ -133,7 +137,7 @@ i64 run(frame *call) {
         uint64_t mode = float_mode();
         set_float_mode(mode | FLUSH_TO_ZERO);
         call->bases[ARENA] = call->arena.memory;
-        call->status = run_steps(now->code, now->steps, call->bases);
+        call->status = run_steps(now->code, now->steps, call->bases, now->clocks);
         set_float_mode(mode);
     } else {
         call->status = OUT_OF_MEMORY;

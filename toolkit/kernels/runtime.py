@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 from enum import IntEnum
@@ -11,6 +12,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from toolkit.kernels import build
+from toolkit.kernels.plan import Label
 
 MAX_THREADS = 256  # as in threads.h
 
@@ -29,7 +31,7 @@ class Status(IntEnum):
 
 class _Plan(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("sibling", "child", "key", "shapes", "code")),
+        *((name, c_void_p) for name in ("sibling", "child", "key", "shapes", "code", "clocks")),
         *((name, c_int64) for name in ("steps", "first_slot", "imports", "exports")),
         *((name, c_int64) for name in ("arena_bytes", "last")),
     )
@@ -69,6 +71,29 @@ def build_problem() -> str | None:
     return None
 
 
+class Meter:
+    """Adds up the time that the steps of plans take, by their labels."""
+
+    def __init__(self) -> None:
+        self._plans: list[tuple[Sequence[Label], np.ndarray]] = []
+
+    def clocks(self, labels: Sequence[Label]) -> np.ndarray:
+        """Counters of nanoseconds for a plan with these steps."""
+        self._plans.append((labels, np.zeros(len(labels), np.int64)))
+        return self._plans[-1][1]
+
+    def reset(self) -> None:
+        for _, clocks in self._plans:
+            clocks.fill(0)
+
+    def seconds(self) -> dict[Label, float]:
+        found = defaultdict[Label, float](float)
+        for labels, clocks in self._plans:
+            for label, nanoseconds in zip(labels, clocks.tolist(), strict=True):
+                found[label] += nanoseconds / 1e9
+        return found
+
+
 class PlanNode(Generic[State]):
     """A finished plan, in the tree of plans. `state` is what the next stage is planned from."""
 
@@ -79,14 +104,16 @@ class PlanNode(Generic[State]):
         shapes: Sequence[int] = (),
         code: Sequence[int] = (),
         owners: object = None,
+        clocks: np.ndarray | None = None,
         **fields: int,
     ) -> None:
         self.state = state
-        self._owners = owners  # of the constants that the code points to
+        self._owners = owners, clocks  # of the memory that the struct and the code point to
         self._words = np.array([*key, *shapes, *code, 0], dtype=np.int64)
         key_at = self._words.ctypes.data
         shapes_at = key_at + 8 * len(key)
         self._struct = _Plan(None, None, key_at, shapes_at, shapes_at + 8 * len(shapes), **fields)
+        self._struct.clocks = None if clocks is None else clocks.ctypes.data
         self.address = ctypes.addressof(self._struct)
         self._children: dict[int, PlanNode[State]] = {}
 

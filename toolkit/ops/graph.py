@@ -48,6 +48,22 @@ def leaves_of(outputs: Sequence[Symbol]) -> list[Symbol]:
     return list(dict.fromkeys(x for x in used if x.owner is None))
 
 
+def origin_of(variable: Symbol) -> str | None:
+    """The name of the module that made a variable. `rebuild` hands it on."""
+    return getattr(variable.tag, "origin", None)
+
+
+def attribute(outputs: Iterable[Symbol], origin: str | None, given: Container[Symbol] = ()) -> None:
+    """Gives an origin to the nodes that compute `outputs`, back to those that have one."""
+    stack = list(outputs) if origin else []
+    while stack:
+        y = stack.pop()
+        if y.owner and y not in given and not origin_of(y):
+            for output in y.owner.outputs:
+                output.tag.origin = origin
+            stack += y.owner.inputs
+
+
 def reapply(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol]:
     """The outputs of `node` on other inputs of the same types."""
     if all(new is old for new, old in zip(inputs, node.inputs, strict=True)):
@@ -67,8 +83,9 @@ def rebuild(
     new = dict(given or {})
     for node in nodes_of(outputs, new):
         inputs = [new.get(x, x) for x in node.inputs]
-        results = rule(node, inputs) if rule else None
-        for old, result in zip(node.outputs, results or reapply(node, inputs), strict=True):
+        results = (rule(node, inputs) if rule else None) or reapply(node, inputs)
+        attribute(results, origin_of(node.outputs[0]), set(inputs))
+        for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(out, out) for out in outputs]
 

@@ -22,12 +22,12 @@ from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, external, itemsize
-from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Plan
-from toolkit.kernels.runtime import Frame, PlanNode
+from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
+from toolkit.kernels.runtime import Frame, Meter, PlanNode
 from toolkit.ops import internals, scan
 from toolkit.ops.base import KernelOp
 from toolkit.ops.elementwise import Fusion, fuse, is_fusible
-from toolkit.ops.graph import Symbol, is_tensor, nodes_of, rebuild
+from toolkit.ops.graph import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.ops.lowering import lower
 from toolkit.ops.native import ALL, NONE, Native, is_broadcast, native_form
 from toolkit.ops.stage import FRAME_TYPE, Stage
@@ -39,6 +39,7 @@ class _Task(NamedTuple):
     launch: Callable[..., list[Any]]
     inputs: Sequence[Symbol]
     outputs: Sequence[Symbol]
+    label: Label
     settings: range = range(0)
     shape_only: range = range(0)
 
@@ -58,6 +59,10 @@ class _Progress(NamedTuple):
     stage: int
     threads: int
     values: dict[Symbol, Any]
+
+
+def _label(node: Apply, op: str) -> Label:
+    return origin_of(node.outputs[0]) or "(no module)", op
 
 
 def _evaluated(node: Apply) -> Native:
@@ -87,8 +92,9 @@ class Schedule:
         state: Mapping[Symbol, tuple[int, ...]],
         outputs: Sequence[Symbol],
         updates: Mapping[Symbol, Symbol],
+        meter: Meter | None = None,
     ) -> None:
-        self._data, self._state = set(data), state
+        self._data, self._state, self._meter = set(data), state, meter
         lowered = lower([*outputs, *updates.values()])
         self._updates = dict(zip(updates, lowered[len(outputs) :], strict=True))
         self._roots: dict[int, PlanNode[_Progress]] = {}
@@ -177,13 +183,16 @@ class Schedule:
     def _task(self, item: Apply | Fusion) -> _Task:
         if isinstance(item, Fusion):
             self._loops.append(item.loop.source)
-            return _Task(item.launch, item.inputs, item.outputs)
+            return _Task(
+                item.launch, item.inputs, item.outputs, _label(item.nodes[-1], "elementwise")
+            )
         launch, settings, shape_only = self._native[item]
         positions = range(item.nin)
         return _Task(
             lambda plan, *inputs: launch(plan, item, *inputs),
             item.inputs,
             item.outputs,
+            _label(item, str(item.op).partition("{")[0]),
             positions[settings],
             positions[shape_only],
         )
@@ -268,6 +277,7 @@ class Schedule:
             shapes=shapes,
             code=code,
             owners=plan.constants,
+            clocks=self._meter.clocks([step.label for step in plan.steps]) if self._meter else None,
             steps=len(plan.steps),
             first_slot=stage.first_slot,
             imports=len(stage.imports),
@@ -283,6 +293,7 @@ def _run(
     """Plans the tasks, adding their results to `values`. Returns how to find a variable's array."""
     value, array_of = partial(_value, values), partial(_array, plan, values)
     for task in tasks:
+        plan.label = task.label
         inputs = (
             value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs)
         )

@@ -14,7 +14,7 @@ from toolkit.members import Holder, named
 from toolkit.module import Module
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, zeros
+from toolkit.ops.graph import Symbol, attribute, zeros
 from toolkit.optim.base import Chain, Transform, Tree
 from toolkit.optim.settings import Setting, Settings, matches
 from toolkit.optim.state import AVERAGE, Name, Store, select
@@ -167,6 +167,8 @@ class Optimizer(Settings):
         new = tree.leaves_by_path(new_state)
         for path, buffer in tree.leaves_by_path(buffers).items():
             trace.update(buffer, pt.as_tensor_variable(new[path]).astype(buffer.dtype))
+        made = [*values.values(), *map(trace.latest, tree.leaves_by_path(buffers).values())]
+        attribute(made, type(self).__name__, set(grads.values()))
         return values
 
     def _check_groups(self, names: Collection[str]) -> None:

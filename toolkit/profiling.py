@@ -1,0 +1,76 @@
+"""Where the time of a step goes."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from toolkit import arguments, cache, settings
+from toolkit.kernels.runtime import Meter
+
+OUTSIDE = "(Python, and operations without a kernel)"
+MOST_ROWS = 25  # in each printed table
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Seconds a call, from the largest share down. Printing it gives both tables.
+
+    Attributes
+    ----------
+    total : float
+    by_layer : dict
+        For each module, without its children: forward and backward together.
+    by_op : dict
+    """
+
+    total: float
+    by_layer: dict[str, float]
+    by_op: dict[str, float]
+
+    def __repr__(self) -> str:
+        lines = [f"{1e3 * self.total:.3f} ms a call"]
+        for title, times in (("layer", self.by_layer), ("op", self.by_op)):
+            rows = list(times.items())
+            if rest := rows[MOST_ROWS:]:
+                rows[MOST_ROWS:] = [(f"({len(rest)} more)", sum(seconds for _, seconds in rest))]
+            lines += ["", f"       ms  share  {title}"]
+            lines += [f"{1e3 * t:9.3f} {t / self.total:6.1%}  {name}" for name, t in rows]
+        return "\n".join(lines)
+
+
+def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Profile:
+    """Calls ``step(*batch)`` again and again for about `seconds`, and times every kernel.
+
+    `step` is a `TrainStep`, a model, or any function that makes compiled calls. All that those
+    calls write (parameters, statistics, optimizer state, the random stream) is put back afterwards.
+    A loop that several layers share counts for the last of them.
+    """
+    if not callable(step):
+        raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
+    seconds = arguments.number("profile", "seconds", seconds, 0)
+    with cache.LOCK, cache.undoing_writes():
+        meter = settings.current.meter = Meter()
+        try:
+            step(*batch)  # compiles
+            meter.reset()
+            calls, total, start = 0, 0.0, time.perf_counter()
+            while not calls or total < seconds:
+                step(*batch)
+                calls, total = calls + 1, time.perf_counter() - start
+        finally:
+            settings.current.meter = None
+    if not (readings := meter.seconds()):
+        raise ValueError(
+            "profile: no kernel ran; it needs a compiled call, on the 'numba' or 'c' backend"
+        )
+    readings[OUTSIDE, OUTSIDE] = total - sum(readings.values())
+
+    def table(column: int) -> dict[str, float]:
+        sums = defaultdict[str, float](float)
+        for label, spent in readings.items():
+            sums[label[column]] += spent / calls
+        return dict(sorted(sums.items(), key=lambda row: -row[1]))
+
+    return Profile(total / calls, table(0), table(1))
