@@ -1,115 +1,155 @@
-"""Times one float32 training step against PyTorch and JAX. docs/performance.md has the method."""
+"""Measures the toolkit against PyTorch and JAX. docs/performance.md has the method."""
 
 import argparse
-import os
-import statistics
-import sys
-import tempfile
-import time
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
-from unittest import mock
+from pathlib import Path
 
-import numpy as np
-from benchmarking.worker import Worker
-from benchmarking.workloads import WORKLOADS, Arrays, Workload
+from benchmarking import chart
+from benchmarking.contests import OURS, PEERS, STEP, Entries, Turns, started, starts
+from benchmarking.worker import Requests, Worker
+from benchmarking.workloads import AWKWARD, FAMILIES, parse
 
-OURS = {
-    "TrainStep": ("toolkit", "numba"),
-    "three calls": ("toolkit", "loop"),
-    "C backend": ("toolkit", "c"),
+Rows = Iterator[Sequence[object]]  # the header first
+
+# A workload, and the same with ten times the layers or the batch.
+GROWTH = {
+    "mlp, 3 to 30 layers": ("mlp:widths=256x256x256", "mlp:widths=" + "x".join(["256"] * 30)),
+    "encoder, 2 to 20 layers": ("encoder", "encoder:depth=20"),
+    "mlp, batch 128 to 1280": ("mlp", "mlp:batch=1280"),
+    "lenet, batch 64 to 640": ("lenet", "lenet:batch=640"),
 }
-PEERS = {"torch": ("torch", "eager"), "torch.compile": ("torch", "compile"), "jax": ("jax", "jit")}
-
-PAUSE = 0.25  # seconds between turns, for the last contestant's threads to stop spinning
-
-# Relative to the norm of all gradients. Rounding alone moves a few ReLUs and pooling winners.
-TOLERANCE = 5e-3
 
 
-def check_agreement(results: dict[str, tuple[float, Arrays]]) -> None:
-    (_, (loss, grads)), *others = results.items()
-    norm = np.sqrt(sum(np.square(g).sum() for g in grads.values()))
-    for name, (other_loss, other_grads) in others:
-        errors = [np.linalg.norm(g - other_grads[key]) / norm for key, g in grads.items()]
-        if not (abs(loss - other_loss) < 1e-4 and np.max(errors) < TOLERANCE):
-            sys.exit(
-                f"{name} disagrees: loss {other_loss} for {loss}, gradient error {np.max(errors)}"
+def milliseconds(seconds: float) -> str:
+    return f"{1e3 * seconds:#.3g}".rstrip(".") if seconds < 1 else f"{1e3 * seconds:.0f}"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:.0f}"
+
+
+def speed_up(times: dict[str, float], ours: str) -> str:
+    best = min((seconds for name, seconds in times.items() if name in PEERS), default=None)
+    return f"{best / times[ours]:.2f}x" if best else "-"
+
+
+class Tables:
+    """Each public method gives a table, and its docstring the caption."""
+
+    def __init__(self, workloads: list[str], peers: Entries, turns: Turns) -> None:
+        self.workloads, self.peers, self.turns = workloads, peers, turns
+        self.times: dict[str, dict[str, float]] = {}
+        self.peaks: dict[str, dict[str, float]] = {}
+
+    def steps(self) -> Rows:
+        """Milliseconds a step. Speed-up: the fastest peer's time over TrainStep's."""
+        rate = self.turns.product_rate(STEP | self.peers)
+        yield "workload", *OURS, *self.peers, "speed-up", f"share of {rate / 1e9:.0f} GFLOP/s"
+        for name in self.workloads:
+            times, self.peaks[name] = self.turns.training(parse(name), OURS | self.peers)
+            self.times[name], share = times, parse(name).flops() / times["TrainStep"] / rate
+            cells = map(milliseconds, times.values())
+            yield name, *cells, speed_up(times, "TrainStep"), f"{share:.0%}"
+
+    def starts(self) -> Rows:
+        """Seconds from process start to the first finished step, and peak resident megabytes."""
+        yield "workload", "empty caches", "second process", "memory", *self.peers
+        for name in self.workloads:
+            peaks = self.peaks.get(name) or self.turns.training(parse(name), STEP | self.peers)[1]
+            seconds = [f"{start.seconds:.1f}" for start in starts(parse(name))]
+            yield name, *seconds, *(megabytes(peaks[who]) for who in STEP | self.peers)
+
+    def inference(self) -> Rows:
+        """Microseconds for a forward pass in eval mode."""
+        yield "workload", "forward", *self.peers, "speed-up"
+        for name in ("tiny:batch=1", "mlp:batch=1"):
+            times = self.turns.inference(parse(name), STEP | self.peers)
+            cells = [f"{1e6 * seconds:.1f}" for seconds in times.values()]
+            yield name, *cells, speed_up(times, "TrainStep")
+
+    def growth(self) -> Rows:
+        """What ten times the layers or the batch multiplies the costs by."""
+        yield "change", "first call, empty caches", "first call, second process", "step", "memory"
+        for change, names in GROWTH.items():
+            costs = {name: [start.first_call for start in starts(parse(name))] for name in names}
+            with started({name: (*STEP["TrainStep"], parse(name)) for name in names}) as workers:
+                for name, seconds in self.turns.times(workers, Requests.step_time).items():
+                    costs[name] += [seconds, workers[name].ask(Requests.peak_bytes)]
+            yield change, *(f"{b / a:.1f}" for a, b in zip(*costs.values(), strict=True))
+
+    def endurance(self) -> Rows:
+        """Peak resident megabytes in a long run."""
+        yield "workload", "after 100 steps", "after 10,100"
+        with Worker(*STEP["TrainStep"], parse("mlp")) as worker:
+            peaks = []
+            for count in (100, 10_000):
+                worker.ask(Requests.steps, count)
+                peaks.append(f"{worker.ask(Requests.peak_bytes) / 1e6:.1f}")
+        yield "mlp", *peaks
+
+    def loops(self) -> Rows:
+        """Milliseconds for 10,000 small steps."""
+        from benchmarking.loops import loop_times  # here, so that the workers do not import toolkit
+
+        yield "loop", "in one compiled call", "called from Python", "speed-up"
+        for name, (compiled, stepwise) in loop_times(self.turns.rounds).items():
+            yield (
+                name,
+                milliseconds(compiled),
+                milliseconds(stepwise),
+                f"{stepwise / compiled:.1f}x",
             )
 
 
-def step_times(
-    workload: Workload, entries: dict[str, tuple[str, str]], rounds: int, seconds: float
-) -> dict[str, float]:
-    with ExitStack() as stack:
-        workers = {
-            name: stack.enter_context(Worker(*entry, workload)) for name, entry in entries.items()
-        }
-        check_agreement({name: worker.ask("gradients") for name, worker in workers.items()})
-        times: dict[str, list[float]] = {name: [] for name in workers}
-        for _ in range(1 + rounds):  # the first warms up
-            for name, worker in workers.items():
-                time.sleep(PAUSE)
-                times[name].append(worker.ask("time", seconds))
-    return {name: statistics.median(values[1:]) for name, values in times.items()}
+TABLES = [name for name in vars(Tables) if not name.startswith("_")]
 
 
-def start_times(workload: Workload) -> list[float]:
-    """Seconds from process start to the first finished step: on empty caches, then once more."""
-    seconds = []
-    with tempfile.TemporaryDirectory() as cache:
-        flags = f"{os.environ.get('PYTENSOR_FLAGS', '')},base_compiledir={cache}"
-        with mock.patch.dict(os.environ, PYTENSOR_FLAGS=flags):
-            for _ in range(2):
-                with Worker(*OURS["TrainStep"], workload) as worker:
-                    seconds.append(worker.first_step)
-    return seconds
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(f"{cell!s:>13}" for cell in cells) + " |", flush=True)
+def show(table: Callable[[], Rows]) -> None:
+    print(f"{table.__doc__}\n")
+    for number, cells in enumerate(table()):
+        print("| " + " | ".join(f"{cell!s:>9}" for cell in cells) + " |", flush=True)
+        if number == 0:
+            print("|" + "|".join("-" * (2 + max(9, len(str(cell)))) for cell in cells) + "|")
+    print()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(WORKLOADS)}; default: all")
-    parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
-    parser.add_argument("--rounds", type=int, default=5, help="turns for each contestant (5)")
-    parser.add_argument("--seconds", type=float, default=1.0, help="the length of a turn (1)")
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        help=f"any of {', '.join(FAMILIES)}, perhaps with other sizes, as in {AWKWARD[0]}; "
+        "default: all, and some with awkward sizes",
+    )
+    add("--tables", nargs="+", choices=TABLES, help="default: all, or steps if given workloads")
+    add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
+    add("--rounds", type=int, default=7, help="turns for each contestant (7)")
+    add("--seconds", type=float, default=0.4, help="the length of a turn (0.4)")
+    add("--chart", type=Path, help="where to save a picture of the steps table")
     options = parser.parse_args()
-    if unknown := set(options.workloads) - set(WORKLOADS):
-        parser.error(f"unknown workloads: {', '.join(unknown)}")
-    if options.rounds < 1:
-        parser.error("--rounds must be at least 1")
-    if missing := [name for name in options.peers if not find_spec(PEERS[name][0])]:
+    chosen = options.tables or (["steps"] if options.workloads else TABLES)
+    try:
+        for name in options.workloads:
+            parse(name)
+    except ValueError as error:
+        parser.error(str(error))
+    if options.rounds < 1 or (options.chart and "steps" not in chosen):
+        parser.error("--rounds must be at least 1, and --chart needs the steps table")
+    needed = [PEERS[name][0] for name in options.peers] + ["matplotlib"] * bool(options.chart)
+    if missing := {name for name in needed if not find_spec(name)}:
         parser.error(f"not installed: {', '.join(missing)}; run `pip install '.[benchmark]'`")
 
-    from benchmarking.loops import loop_times  # here, so that the workers do not import toolkit
-
-    entries = OURS | {name: PEERS[name] for name in options.peers}
-    print("Milliseconds a step. Speed-up: the fastest peer's time over TrainStep's.\n")
-    header = ["workload", *entries, "speed-up", "cold start", "warm start"]
-    row(*header)
-    row(*["-" * 13] * len(header))
-    for name in options.workloads or WORKLOADS:
-        times = step_times(WORKLOADS[name], entries, options.rounds, options.seconds)
-        best = min((times[peer] for peer in options.peers), default=None)
-        ratio = f"{best / times['TrainStep']:.2f}x" if best else "-"
-        starts = [f"{seconds:.1f} s" for seconds in start_times(WORKLOADS[name])]
-        row(name, *(f"{1e3 * seconds:#.3g}" for seconds in times.values()), ratio, *starts)
-    if not options.workloads:
-        print(
-            "\nMilliseconds for 10,000 small steps, in one compiled call and called from Python.\n"
-        )
-        row("loop", "compiled", "from Python", "speed-up")
-        row(*["-" * 13] * 4)
-        for name, (compiled, stepwise) in loop_times(options.rounds).items():
-            row(
-                name,
-                f"{1e3 * compiled:#.3g}",
-                f"{1e3 * stepwise:#.3g}",
-                f"{stepwise / compiled:.1f}x",
-            )
+    tables = Tables(
+        options.workloads or [*FAMILIES, *AWKWARD],
+        {name: PEERS[name] for name in options.peers},
+        Turns(options.rounds, options.seconds),
+    )
+    for name in chosen:
+        show(getattr(tables, name))
+    if options.chart:
+        chart.draw(tables.times, options.chart)
 
 
 if __name__ == "__main__":

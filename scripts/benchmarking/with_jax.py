@@ -1,5 +1,6 @@
 """JAX with Optax: one jitted step with donated state, in JAX's own weight layouts."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,8 +10,36 @@ import optax
 
 from benchmarking.workloads import Arrays, Contestant, Workload
 
-# From PyTorch's axis order to JAX's, by rank.
-ORDER = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
+
+def order(name: str, rank: int) -> tuple[int, ...]:
+    """From PyTorch's axis order to JAX's."""
+    return (0, 1) if name.endswith(".w") else {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}[rank]
+
+
+def lstm(x: Any, own: Any) -> Any:
+    def step(state: Any, projected: Any) -> Any:
+        i, f, g, o = jnp.split(projected + state[0] @ own["weight_hh_l0"], 4, axis=1)
+        c = jax.nn.sigmoid(f) * state[1] + jax.nn.sigmoid(i) * jnp.tanh(g)
+        h = jax.nn.sigmoid(o) * jnp.tanh(c)
+        return (h, c), h
+
+    first = jnp.zeros((len(x), len(own["weight_hh_l0"])))
+    projected = x.swapaxes(0, 1) @ own["weight_ih_l0"] + own["bias_ih_l0"] + own["bias_hh_l0"]
+    return jax.lax.scan(step, (first, first), projected)[1].swapaxes(0, 1)
+
+
+def encoder(x: Any, own: Any, heads: int) -> Any:
+    def linear(x: Any, name: str) -> Any:
+        return x @ own[f"{name}weight"] + own[f"{name}bias"]
+
+    def norm(x: Any, name: str) -> Any:
+        x = (x - x.mean(-1, keepdims=True)) * jax.lax.rsqrt(x.var(-1, keepdims=True) + 1e-5)
+        return x * own[f"{name}.weight"] + own[f"{name}.bias"]
+
+    parts = jnp.split(linear(x, "self_attn.in_proj_"), 3, axis=2)
+    mixed = jax.nn.dot_product_attention(*(p.reshape(*x.shape[:2], heads, -1) for p in parts))
+    x = norm(x + linear(mixed.reshape(x.shape), "self_attn.out_proj."), "norm1")
+    return norm(x + linear(jax.nn.relu(linear(x, "linear1.")), "linear2."), "norm2")
 
 
 def batch_norm(x: Any, weight: Any, bias: Any, running: Any) -> tuple[Any, Any]:
@@ -24,7 +53,8 @@ class Entry(Contestant):
     def __init__(self, workload: Workload, variant: str) -> None:
         self.layers, self.opt = workload.layers, optax.adam(1e-3)
         params = {
-            name: jnp.array(w.transpose(ORDER[w.ndim])) for name, w in workload.weights().items()
+            name: jnp.array(w.transpose(order(name, w.ndim)))
+            for name, w in workload.weights().items()
         }
         running = {
             i: jnp.stack([jnp.zeros(layer[1]), jnp.ones(layer[1])])
@@ -35,12 +65,13 @@ class Entry(Contestant):
         self.state = params, self.opt.init(params), running, key
         self.jitted = jax.jit(self.update, donate_argnums=0)
 
-    def cost(self, params: Any, running: Any, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    def forward(self, params: Any, running: Any, key: Any, x: Any) -> tuple[Any, Any]:
         running = dict(running)
         x = x.transpose(0, 2, 3, 1) if x.ndim == 4 else x
         for i, (kind, *sizes) in enumerate(self.layers):
-            weight, bias = params.get(f"{i}.weight"), params.get(f"{i}.bias")
-            if kind == "linear":
+            own = {k.partition(".")[2]: p for k, p in params.items() if k.startswith(f"{i}.")}
+            weight, bias = own.get("weight", own.get("w")), own.get("bias")
+            if kind in ("linear", "plain"):
                 x = x @ weight + bias
             elif kind == "conv":
                 layouts = ("NHWC", "HWIO", "NHWC")
@@ -49,8 +80,14 @@ class Entry(Contestant):
                 )
             elif kind == "norm":
                 x, running[i] = batch_norm(x, weight, bias, running[i])
-            elif kind == "relu":
-                x = jax.nn.relu(x)
+            elif kind in ("relu", "tanh"):
+                x = getattr(jax.nn, kind)(x)
+            elif kind == "lstm":
+                x = lstm(x, own)
+            elif kind == "encoder":
+                x = encoder(x, own, sizes[1])
+            elif kind in ("last", "mean"):
+                x = x[:, -1] if kind == "last" else x.mean(1)
             elif kind == "pool":
                 x = jax.lax.reduce_window(
                     x, -jnp.inf, jax.lax.max, (1, 2, 2, 1), (1, 2, 2, 1), "VALID"
@@ -60,7 +97,11 @@ class Entry(Contestant):
             elif kind == "dropout":
                 key, own = jax.random.split(key)
                 x = x * jax.random.bernoulli(own, 1 - sizes[0], x.shape) / (1 - sizes[0])
-        return optax.softmax_cross_entropy_with_integer_labels(x, y).mean(), (running, key)
+        return x, (running, key)
+
+    def cost(self, params: Any, running: Any, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
+        logits, rest = self.forward(params, running, key, x)
+        return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean(), rest
 
     def update(self, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
         params, moments, *rest = state
@@ -72,10 +113,15 @@ class Entry(Contestant):
         params, _, *rest = self.state
         (loss, _), grads = jax.jit(jax.value_and_grad(self.cost, has_aux=True))(params, *rest, x, y)
         return float(loss), {
-            name: np.transpose(np.asarray(g), np.argsort(ORDER[g.ndim]))
+            name: np.transpose(np.asarray(g), np.argsort(order(name, g.ndim)))
             for name, g in grads.items()
         }
 
     def step(self, x: np.ndarray, y: np.ndarray) -> float:
         self.state, loss = self.jitted(self.state, x, y)
         return float(loss)
+
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        params = self.state[0]
+        jitted = jax.jit(lambda x: self.forward(params, {}, None, x)[0])  # weights as constants
+        return lambda x: np.asarray(jitted(x))

@@ -1,12 +1,26 @@
 """The toolkit: TrainStep on the Numba or C backend, or the three-call loop."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
+import pytensor.tensor as pt
 
 import toolkit as tk
 from benchmarking.workloads import Arrays, Contestant, Workload
 from toolkit import layers, losses, optim
+
+
+class Plain(tk.Module):
+    """A layer as a user would write it."""
+
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.w, self.bias = tk.Parameter(np.zeros((before, after))), tk.Parameter(np.zeros(after))
+
+    def symb_forward(self, x: Any) -> Any:
+        return x @ self.w + self.bias
+
 
 LAYERS: dict[str, Callable[..., tk.Module]] = {
     "linear": layers.Linear,
@@ -18,6 +32,12 @@ LAYERS: dict[str, Callable[..., tk.Module]] = {
     "pool": lambda: layers.MaxPool2d(2),
     "flatten": layers.Flatten,
     "dropout": layers.Dropout,
+    "lstm": layers.LSTM,
+    "last": lambda: layers.Lambda(lambda output, state: output[:, -1]),
+    "encoder": lambda width, heads, hidden: layers.TransformerEncoderLayer(width, heads, hidden, 0),
+    "mean": lambda: layers.Lambda(lambda x: x.mean(axis=1)),
+    "plain": Plain,
+    "tanh": lambda: layers.Lambda(pt.tanh),
 }
 
 
@@ -43,3 +63,6 @@ class Entry(Contestant):
 
     def step(self, x: np.ndarray, y: np.ndarray) -> float:
         return float(self.run(x, y))
+
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        return self.model.eval().forward

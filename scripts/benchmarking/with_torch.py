@@ -1,12 +1,35 @@
 """PyTorch with fused Adam and channels-last images, eager or under torch.compile."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import torch
 from torch import nn
 
 from benchmarking.workloads import Arrays, Contestant, Workload
+
+
+class Lambda(nn.Module):
+    def __init__(self, function: Callable[[Any], torch.Tensor]) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Any) -> torch.Tensor:
+        return self.function(x)
+
+
+class Plain(nn.Module):
+    def __init__(self, before: int, after: int) -> None:
+        super().__init__()
+        self.w, self.bias = (
+            nn.Parameter(torch.zeros(before, after)),
+            nn.Parameter(torch.zeros(after)),
+        )
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.addmm(self.bias, x, self.w)
+
 
 LAYERS: dict[str, Callable[..., nn.Module]] = {
     "linear": nn.Linear,
@@ -18,6 +41,12 @@ LAYERS: dict[str, Callable[..., nn.Module]] = {
     "pool": lambda: nn.MaxPool2d(2),
     "flatten": nn.Flatten,
     "dropout": nn.Dropout,
+    "lstm": lambda *sizes: nn.LSTM(*sizes, batch_first=True),
+    "last": lambda: Lambda(lambda pair: pair[0][:, -1]),
+    "encoder": lambda *sizes: nn.TransformerEncoderLayer(*sizes, dropout=0.0, batch_first=True),
+    "mean": lambda: Lambda(lambda x: x.mean(1)),
+    "plain": Plain,
+    "tanh": nn.Tanh,
 }
 
 
@@ -29,7 +58,8 @@ class Entry(Contestant):
         self.model.load_state_dict(weights, strict=False)
         self.model.to(memory_format=torch.channels_last)
         self.opt = torch.optim.Adam(self.model.parameters(), fused=True)
-        self.cost = torch.compile(self.eager_cost) if variant == "compile" else self.eager_cost
+        self.prepared = torch.compile if variant == "compile" else lambda function: function
+        self.cost = self.prepared(self.eager_cost)
 
     def eager_cost(self, x: torch.Tensor, y: torch.Tensor) -> torch.Tensor:
         if x.ndim == 4:
@@ -47,3 +77,8 @@ class Entry(Contestant):
         loss.backward()
         self.opt.step()
         return float(loss.item())
+
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        torch.set_grad_enabled(False)
+        model = self.prepared(self.model.eval().requires_grad_(False))
+        return lambda x: model(torch.from_numpy(x)).numpy()

@@ -2,36 +2,73 @@
 
 import importlib
 import multiprocessing
+import re
 import statistics
 import time
-from itertools import cycle
+from collections.abc import Callable
+from functools import cached_property
+from itertools import cycle, islice
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
-from benchmarking.workloads import Workload
+from benchmarking.workloads import Arrays, Workload
 
 
-def _serve(pipe: Connection, framework: str, variant: str, workload: Workload) -> None:
-    entry = importlib.import_module(f"benchmarking.with_{framework}").Entry
-    contestant, batches = entry(workload, variant), workload.batches()
-    contestant.step(*batches[0])
-    pipe.send(None)
-    stream = cycle(batches)
-    for request, seconds in iter(pipe.recv, None):
-        if request == "gradients":
-            pipe.send(entry(workload.without_dropout(), variant).gradients(*batches[0]))
-            continue
+class Requests:
+    """What a worker can be asked, on its own side."""
+
+    def __init__(self, framework: str, variant: str, workload: Workload) -> None:
+        self._entry = importlib.import_module(f"benchmarking.with_{framework}").Entry
+        self._variant, self._workload = variant, workload
+        self._contestant, self._batches = self._entry(workload, variant), workload.batches()
+
+    @cached_property
+    def _predict(self) -> Any:
+        return self._contestant.predictor()
+
+    def _median(self, call: Callable[..., Any], inputs: int, seconds: float) -> float:
         times, deadline = list[float](), time.perf_counter() + seconds
-        while time.perf_counter() < deadline or len(times) < 3:
-            x, y = next(stream)
+        for batch in cycle([batch[:inputs] for batch in self._batches]):
             start = time.perf_counter()
-            contestant.step(x, y)
+            call(*batch)
             times.append(time.perf_counter() - start)
-        pipe.send(statistics.median(times))
+            if start > deadline and len(times) >= 3:
+                break
+        return statistics.median(times)
+
+    def step_time(self, seconds: float) -> float:
+        return self._median(self._contestant.step, 2, seconds)
+
+    def forward_time(self, seconds: float) -> float:
+        return self._median(self._predict, 1, seconds)
+
+    def steps(self, count: int) -> float:
+        start = time.perf_counter()
+        for x, y in islice(cycle(self._batches), count):
+            self._contestant.step(x, y)
+        return time.perf_counter() - start
+
+    def gradients(self) -> tuple[float, Arrays]:
+        fresh = self._entry(self._workload.without_dropout(), self._variant)
+        loss, grads = fresh.gradients(*self._batches[0])
+        return loss, grads
+
+    def peak_bytes(self) -> float:
+        """The most memory that has been resident. Only Linux tells it apart from the parent's."""
+        status = Path("/proc/self/status")
+        found = re.search(r"VmHWM:\s*(\d+)", status.read_text()) if status.exists() else None
+        return 1024 * float(found[1] if found else "nan")
+
+
+def _serve(pipe: Connection, *entry: Any) -> None:
+    requests = Requests(*entry)
+    for request, arguments in iter(pipe.recv, None):
+        pipe.send(request(requests, *arguments))
 
 
 class Worker:
-    """Starts the process and waits for its first step, which took `first_step` seconds in all."""
+    """Starts the process. `ask` runs a method of `Requests` there, and waits for its result."""
 
     def __init__(self, framework: str, variant: str, workload: Workload) -> None:
         context = multiprocessing.get_context("spawn")
@@ -39,14 +76,11 @@ class Worker:
         self._process = context.Process(
             target=_serve, args=(far_end, framework, variant, workload), daemon=True
         )
-        start = time.perf_counter()
         self._process.start()
         far_end.close()
-        self._pipe.recv()
-        self.first_step = time.perf_counter() - start
 
-    def ask(self, request: str, seconds: float = 0) -> Any:
-        self._pipe.send((request, seconds))
+    def ask(self, request: Callable[..., Any], *arguments: Any) -> Any:
+        self._pipe.send((request, arguments))
         return self._pipe.recv()
 
     def __enter__(self) -> "Worker":

@@ -1,9 +1,9 @@
 import subprocess
 import sys
 
-import benchmark
 import numpy as np
 import pytest
+from benchmarking.contests import check_agreement
 from support import ROOT
 
 
@@ -23,4 +23,4 @@ def test_it_prints_a_row_after_checking_the_peer(torch):
 def test_a_contestant_with_other_numbers_stops_it(other):
     results = {"ours": (1.0, {"w": np.ones(1)}), "peer": (other[0], {"w": np.array(other[1])})}
     with pytest.raises(SystemExit, match="peer disagrees"):
-        benchmark.check_agreement(results)
+        check_agreement(results)
