@@ -12,6 +12,7 @@ from toolkit.operands import floating, on_axis
 from toolkit.ops import checks, softmax
 from toolkit.ops.base import KernelOp
 from toolkit.ops.graph import Symbol
+from toolkit.ops.pooled_norm import relu
 from toolkit.variables import Parameter
 
 
@@ -20,7 +21,7 @@ class ReLU(Module):
 
     def symb_forward(self, x: Symbol) -> Symbol:
         (x,) = floating(x)
-        return pt.switch(x <= 0, 0, x)
+        return relu(x)
 
 
 class Tanh(Module):

@@ -16,6 +16,7 @@ from toolkit.gradients import differentiate, room_to_recurse
 from toolkit.narrowing import narrow
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
+from toolkit.ops.pooled_norm import pool_early
 from toolkit.tracing import Trace
 from toolkit.variables import State
 
@@ -33,6 +34,7 @@ def prepare(
 ) -> list[Symbol]:
     """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
     roots = narrow(roots, wide) if dtype == "float32" else roots
+    roots = rebuild(roots, pool_early)
     is_fragile = safety.needs_stabilising(roots)
     with room_to_recurse(roots):
         roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))

@@ -6,11 +6,12 @@ import pytest
 from support import Apply, assert_close, gradients, inner_product
 
 import toolkit as tk
-from toolkit.kernels import plan
+from toolkit.kernels import plan, winograd
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
 from toolkit.ops.norm import BatchNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
+from toolkit.ops.pooled_norm import relu
 from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
@@ -54,6 +55,18 @@ def conv(rng):
     return Conv(window, groups), shapes[: rng.integers(2, 4)]
 
 
+def minimal_conv(rng):
+    size, (inputs, outputs) = int(rng.choice([3, 5])), sizes(rng, 2, [1, 7, 16, 33, 70])
+    sweeps = [Sweep(size, 1, *map(int, rng.integers(0, size + 1, 2))) for _ in range(2)]
+    spatial = [sweep.shortest_input + int(rng.integers(18)) for sweep in sweeps]
+    shapes = [
+        (int(rng.integers(1, 8)), inputs, *spatial),
+        (outputs, inputs, size, size),
+        (outputs,),
+    ]
+    return Conv(Window(tuple(sweeps))), shapes[: rng.integers(2, 4)]
+
+
 def pool_window(rng, most_dilation):
     sweeps = []
     for _ in range(rng.integers(1, 4)):
@@ -77,6 +90,18 @@ def batch_norm(rng):
     *rows, channels = sizes(rng, rng.integers(1, 3))
     shapes = [(*sizes(rng, 1, SIZES[3:]), *rows, channels), (channels,), (channels,)]
     return lambda *inputs: BatchNorm(1e-3)(*inputs)[0], shapes
+
+
+def pooled_norm(rng):
+    window, [(batch, channels, *spatial)] = pool_window(rng, 2)
+    activation = relu if rng.random() < 0.7 else lambda x: x
+
+    def function(x, weight, bias):
+        y, mean, _ = BatchNorm(1e-3)(pt.moveaxis(x, 1, -1), weight, bias)
+        pooled = MaxPool(window)(activation(pt.moveaxis(y, -1, 1)))[0]
+        return pt.concatenate([pooled.ravel(), mean])
+
+    return function, [(batch + 3, channels, *spatial), (channels,), (channels,)]
 
 
 def log_softmax(rng):
@@ -190,7 +215,7 @@ def scrambled(rng, shape):
 
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum, recurrence]
-CASES += [matmul, total, broadcasting, rearranging]
+CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -198,6 +223,7 @@ CASES += [matmul, total, broadcasting, rearranging]
 def test_outputs_and_gradients(case, seed, monkeypatch):
     rng = np.random.default_rng([seed, *case.__name__.encode()])
     function, shapes = case(rng)
+    monkeypatch.setattr(winograd, "pays", lambda *_: case is minimal_conv)
     arrays, views = zip(*(scrambled(rng, shape) for shape in shapes), strict=True)
     dtype, tolerance = ("float64", 1e-12) if seed % 3 == 2 else ("float32", 2e-5)
     model = Apply(

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Collection
 from functools import cache
 from math import prod
+from typing import NamedTuple
 
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, dense_strides, layouts, merge_axes
@@ -12,6 +13,7 @@ from toolkit.kernels.plan import Plan
 # Costs in units of one streamed element, for dividing a contraction among threads.
 MULTIPLY_COST = 1 / 24
 PACK_COST = 1
+READ_COST = 1
 PARTIAL_SUM_COST = 2
 
 # Up to this many results, threads sum parts of the terms and a second pass adds up the parts.
@@ -54,34 +56,38 @@ def _reduce(plan: Plan, name: str, x: Array, axes: Collection[int]) -> Array:
     return out.view(kept_shape, [strides.get(i, 1) for i in range(x.ndim) if i not in axes])
 
 
+class TileShape(NamedTuple):
+    rows: int
+    columns: int
+    lanes: int  # of a vector
+
+
 @cache
-def _tile_shape(dtype: str) -> tuple[int, ...]:
-    """A tile's rows and columns, and the lanes of a vector."""
+def tile_shape(dtype: str) -> TileShape:
     library = build.load(build.source_of("contract", dtype))
-    return tuple((ctypes.c_int64 * 3).in_dll(library, "tile_shape"))
+    return TileShape(*(ctypes.c_int64 * 3).in_dll(library, "tile_shape"))
 
 
 def packed(plan: Plan, b: Array) -> Array:
-    """A matrix in the panels of tiles.h, for a kernel that multiplies by it many times."""
-    (depth, width), (_, panel, lanes) = b.shape, _tile_shape(b.dtype)
+    """Matrices in the panels of tiles.h, for a kernel that multiplies by them many times."""
+    (*stack, depth, width), (_, panel, lanes) = b.shape, tile_shape(b.dtype)
     whole, rest = divmod(width, panel)
     last_width = -(-rest // lanes) * lanes
-    out = plan.empty((depth * (whole * panel + last_width),), b.dtype)
+    out = plan.empty((*stack, depth * (whole * panel + last_width)), b.dtype)
+    rows, outer = [slice(None)] * (b.ndim - 1), out.strides[:-1]
     if whole:
-        panels = b.take(slice(None), slice(whole * panel)).split(1, whole)
-        plan.assign(out.view(panels.shape, (panel, depth * panel, 1)), panels)
-    last = out.view((depth, last_width), (last_width, 1), depth * whole * panel)
-    plan.fill(last, 0)
-    plan.assign(
-        last.take(slice(None), slice(rest)), b.take(slice(None), slice(whole * panel, None))
-    )
+        panels = b.take(*rows, slice(whole * panel)).split(-1, whole)
+        plan.assign(out.view(panels.shape, (*outer, panel, depth * panel, 1)), panels)
+    last = out.view((*stack, depth, last_width), (*outer, last_width, 1), depth * whole * panel)
+    plan.fill(last.take(*rows, slice(rest, None)), 0)
+    plan.assign(last.take(*rows, slice(rest)), b.take(*rows, slice(whole * panel, None)))
     return out
 
 
 def _divide(tasks: int, sizes: tuple[int, int, int, int], dtype: str) -> tuple[int, int, int, int]:
     """The parts of batch, m, k and n that leave the busiest of at most `tasks` the least work."""
     batch, m, k, n = sizes
-    rows, columns, _ = _tile_shape(dtype)
+    rows, columns, _ = tile_shape(dtype)
 
     def cost(parts: tuple[int, int, int, int]) -> float:
         grains = (1, rows, 1, columns)
@@ -89,7 +95,7 @@ def _divide(tasks: int, sizes: tuple[int, int, int, int], dtype: str) -> tuple[i
             min(size, -(-size // (part * grain)) * grain)
             for size, part, grain in zip(sizes, parts, grains, strict=True)
         )
-        own = batches * depth * width * (height * MULTIPLY_COST + PACK_COST)
+        own = batches * depth * (width * (height * MULTIPLY_COST + PACK_COST) + height * READ_COST)
         return own + (batch * m * n * PARTIAL_SUM_COST if parts[2] > 1 else 0)
 
     options = [

@@ -54,18 +54,27 @@ KERNEL(moment_sums, norm_args) {
     return 0;
 }
 
-/* arrays: mean, variance, scale, sums, x, weight */
+/* arrays: mean, variance, sums, x */
 KERNEL(moments, norm_args) {
-    real *mean = arrays[0], *variance = arrays[1], *scale = arrays[2];
-    const real *x = arrays[4], *weight = arrays[5];
+    real *mean = arrays[0], *variance = arrays[1];
+    const real *x = arrays[3];
     range mine = share(args->channels, 1, task, tasks);
     for (i64 c = mine.start; c < mine.stop; c++) {
-        double d = total(arrays[3], args, 0, c) / args->rows;
-        double spread = total(arrays[3], args, 1, c) / args->rows - d * d;
+        double d = total(arrays[2], args, 0, c) / args->rows;
+        double spread = total(arrays[2], args, 1, c) / args->rows - d * d;
         mean[c] = x[c] + d;
         variance[c] = spread < 0 ? 0 : spread;
-        scale[c] = weight[c] / __builtin_sqrt(variance[c] + args->eps);
     }
+    return 0;
+}
+
+/* arrays: scale, variance, weight */
+KERNEL(scales, norm_args) {
+    real *scale = arrays[0];
+    const real *variance = arrays[1], *weight = arrays[2];
+    range mine = share(args->channels, 1, task, tasks);
+    for (i64 c = mine.start; c < mine.stop; c++)
+        scale[c] = weight[c] / __builtin_sqrt(variance[c] + args->eps);
     return 0;
 }
 

@@ -18,6 +18,13 @@ typedef int64_t whole;
 
 #define INLINE static inline __attribute__((always_inline))
 
+/* Before a loop of a short, constant length, so that the arrays it indexes become registers. */
+#ifdef __clang__
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
+#define UNROLLED _Pragma("GCC unroll 16")
+#endif
+
 /* Before a loop: its iterations are independent, though an output may replace an input. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -83,10 +90,18 @@ INLINE void store(real *to, vec v) { memcpy(to, &v, sizeof v); }
 #define MASKED_STORE __builtin_ia32_storeupd512_mask
 #endif
 
+INLINE ivec lane_numbers(void) {
+    ivec numbers;
+    FOR_LANES(lane) numbers[lane] = lane;
+    return numbers;
+}
+
 INLINE vec load_some(const real *from, i64 count) {
     if (count >= LANES) return load(from);
-#ifdef MASKED_LOAD
+#if defined(__AVX512F__)
     return MASKED_LOAD(from, splat(0), (1u << count) - 1);
+#elif defined(__AVX2__) && REAL_BYTES == 4
+    return __builtin_ia32_maskloadps256((const vec *)from, lane_numbers() < (whole)count);
 #else
     vec v = {0};
     FOR_LANES(lane) if (lane < count) v[lane] = from[lane];
@@ -99,10 +114,13 @@ INLINE void store_some(real *to, vec v, i64 count) {
         store(to, v);
         return;
     }
-#ifdef MASKED_STORE
+#if defined(__AVX512F__)
     MASKED_STORE(to, v, (1u << count) - 1);
-#else
-    FOR_LANES(lane) if (lane < count) to[lane] = v[lane];
+#else /* a half, a quarter...: AVX2's masked stores are slower on AMD's processors */
+    real lanes[LANES], *from = lanes;
+    store(lanes, v);
+    UNROLLED for (int piece = LANES / 2; piece; piece /= 2)
+        if (count & piece) memcpy(to, from, piece * sizeof *to), to += piece, from += piece;
 #endif
 }
 

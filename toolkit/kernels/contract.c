@@ -7,10 +7,12 @@
 #include "tiles.h"
 
 enum {
-    ROW_BLOCK = 32 * TILE_ROWS,                 /* rows whose offsets are tabled at a time */
-    MAX_DEPTH = 1024,                           /* a tile's rows of `a` then stay in L1 */
-    MAX_WIDTH = 256,                            /* columns in a packed block */
-    PACKED_SIZE = (384 << 10) / sizeof(real),   /* a packed block stays in L2 */
+    ROW_BLOCK = 8 * TILE_ROWS, /* rows of `a` that are tabled, and perhaps packed, at a time */
+    MAX_DEPTH = 512,           /* a tile's rows of `a` then stay in L1 */
+    MAX_WIDTH = 512,           /* columns in a packed block */
+    PACKED_SIZE = (256 << 10) / sizeof(real), /* a packed block stays in L2 */
+    CACHE_LINE = 64 / sizeof(real),
+    AHEAD = 16, /* rows to prefetch where they lie too far apart for the processor to guess */
 };
 
 typedef struct {
@@ -21,7 +23,9 @@ typedef struct {
     layout a_batch, a_m, a_k, b_batch, b_k, b_n, c_batch, c_m, bias_batch;
 } contract_args;
 
-static _Thread_local _Alignas(64) real packed_block[PACKED_SIZE];
+static _Thread_local struct {
+    _Alignas(64) real b[PACKED_SIZE], a[ROW_BLOCK * MAX_DEPTH];
+} buffers;
 
 static i64 offset_at(const layout *axes, i64 position) {
     cursor at;
@@ -54,16 +58,13 @@ INLINE int is_dense(const layout *axes) { return axes->rank == 1 && axes->stride
 
 /* log2(LANES) perfect shuffles transpose a square. */
 INLINE void transpose(vec square[LANES]) {
-#pragma GCC unroll 4
-    for (int round = 1; round < LANES; round *= 2) {
+    UNROLLED for (int round = 1; round < LANES; round *= 2) {
         vec next[LANES];
-#pragma GCC unroll 8
-        for (int i = 0; i < LANES / 2; i++) {
+        UNROLLED for (int i = 0; i < LANES / 2; i++) {
             next[2 * i] = INTERLEAVE(square[i], square[i + LANES / 2], 0);
             next[2 * i + 1] = INTERLEAVE(square[i], square[i + LANES / 2], LANES / 2);
         }
-#pragma GCC unroll 16
-        FOR_LANES(i) square[i] = next[i];
+        UNROLLED FOR_LANES(i) square[i] = next[i];
     }
 }
 
@@ -73,13 +74,21 @@ typedef struct {
     i64 depth, width, k_offsets[MAX_DEPTH], n_offsets[MAX_WIDTH];
 } block;
 
-/* These three fill one vector's worth of columns, from `n` on, in a panel with rows `row` apart. */
-
-static void pack_rows(real *to, i64 row, const block *from, i64 n) {
-    const real *b = from->b + from->n_offsets[n];
-    i64 columns = from->width - n, depth = from->depth;
-    for (i64 k = 0; k < depth; k++) store(to + k * row, load_some(b + from->k_offsets[k], columns));
+static void pack_rows(real *packed, const block *from) {
+    const i64 depth = from->depth, width = from->width, whole = width / PANEL * PANEL;
+    const i64 last_row = panel_vectors(width - whole) * LANES;
+    for (i64 k = 0; k < depth; k++) {
+        const real *b = from->b + from->n_offsets[0] + from->k_offsets[k];
+        for (i64 n = 0; n < whole; n += PANEL)
+            UNROLLED for (int i = 0; i < PANEL; i += LANES)
+                store(packed + n * depth + k * PANEL + i, load(b + n + i));
+        for (i64 i = 0; i < last_row; i += LANES)
+            store(packed + whole * depth + k * last_row + i,
+                  load_some(b + whole + i, width - whole - i));
+    }
 }
+
+/* These two fill one vector's worth of columns, from `n` on, in a panel with rows `row` apart. */
 
 static void pack_scattered(real *to, i64 row, const block *from, i64 n, i64 first_k) {
     i64 columns = min(LANES, from->width - n);
@@ -95,44 +104,62 @@ static void pack_columns(real *to, i64 row, const block *from, i64 n) {
     i64 k = 0, last = from->width - 1;
     for (; k + LANES <= from->depth; k += LANES) {
         vec square[LANES];
-#pragma GCC unroll 16
-        FOR_LANES(i) square[i] = load(b + from->n_offsets[min(n + i, last)] + k);
+        UNROLLED FOR_LANES(i) square[i] = load(b + from->n_offsets[min(n + i, last)] + k);
         transpose(square);
-#pragma GCC unroll 16
-        FOR_LANES(i) store(to + (k + i) * row, square[i]);
+        UNROLLED FOR_LANES(i) store(to + (k + i) * row, square[i]);
     }
     pack_scattered(to, row, from, n, k);
 }
 
 static void pack(real *packed, const block *from, const contract_args *args) {
+    if (is_dense(&args->b_n)) {
+        pack_rows(packed, from);
+        return;
+    }
     for (i64 n = 0; n < from->width; n += LANES) {
         i64 panel = n / PANEL * PANEL, row = panel_vectors(from->width - panel) * LANES;
         real *to = packed + panel * from->depth + (n - panel);
-        if (is_dense(&args->b_n)) pack_rows(to, row, from, n);
-        else if (is_dense(&args->b_k)) pack_columns(to, row, from, n);
+        if (is_dense(&args->b_k)) pack_columns(to, row, from, n);
         else pack_scattered(to, row, from, n, 0);
+    }
+}
+
+/* Copies dense rows of a transposed `a` to [depth][ROW_BLOCK]. */
+static void pack_transposed(real *to, const real *a, i64 rows, const i64 *a_depths, i64 depth) {
+    for (i64 k = 0; k < depth; k++, to += ROW_BLOCK) {
+        const real *from = a + a_depths[k], *ahead = a + a_depths[min(k + AHEAD, depth - 1)];
+        UNROLLED for (int i = 0; i < ROW_BLOCK + CACHE_LINE - 1; i += CACHE_LINE)
+            __builtin_prefetch(ahead + i);
+        if (rows == ROW_BLOCK) memcpy(to, from, ROW_BLOCK * sizeof *to);
+        else for (i64 i = 0; i < rows; i += LANES) store(to + i, load_some(from + i, rows - i));
     }
 }
 
 /* ---- Multiplying ---- */
 
-/* Multiplies the rows `m` by a packed block; `whole_block` is a tile as wide as that block. */
-static void multiply_block(const tile *whole_block, range m, const contract_args *args) {
-    i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK];
-    tile t = *whole_block;
+/* Multiplies the rows `m` by a packed block. `s` lacks only what concerns the rows. */
+static void multiply_block(strip s, range m, const contract_args *args) {
+    i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK], packed_depths[MAX_DEPTH];
+    const real *a = s.a;
+    const i64 *a_depths = s.a_depths;
+    /* A transposed `a` is worth copying if it is spread out and several panels will reread it. */
+    const i64 spread = args->a_k.stride[args->a_k.rank - 1] * s.depth;
+    const int packs = is_dense(&args->a_m) && spread > 4 * L1_SHARE && s.columns > PANEL;
+    if (packs) {
+        for (i64 k = 0; k < s.depth; k++) packed_depths[k] = k * ROW_BLOCK;
+        s.a = buffers.a, s.a_depths = packed_depths;
+    }
     for (i64 start = m.start; start < m.stop; start += ROW_BLOCK) {
         i64 rows = min(ROW_BLOCK, m.stop - start);
         tabulate(a_rows, &args->a_m, start, rows);
         tabulate(c_rows, &args->c_m, start, rows);
+        if (packs) {
+            pack_transposed(buffers.a, a + start, rows, a_depths, s.depth);
+            for (i64 i = 0; i < rows; i++) a_rows[i] = i;
+        }
         for (i64 row = 0; row < rows; row += TILE_ROWS) {
-            t.a_rows = a_rows + row, t.c_rows = c_rows + row, t.rows = min(TILE_ROWS, rows - row);
-            for (i64 n = 0; n < whole_block->columns; n += PANEL) {
-                t.panel = whole_block->panel + n * t.depth;
-                t.bias = whole_block->bias ? whole_block->bias + n : NULL;
-                t.c = whole_block->c + n;
-                t.columns = whole_block->columns - n;
-                multiply_tile(&t);
-            }
+            s.a_rows = a_rows + row, s.c_rows = c_rows + row, s.rows = min(TILE_ROWS, rows - row);
+            multiply_strip(&s);
         }
     }
 }
@@ -150,7 +177,7 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
     i64 room = PACKED_SIZE / (ceil_div(width, LANES) * LANES);
     i64 depth = even_piece(k.stop - k.start, min(MAX_DEPTH, room), LANES);
     i64 a_depths[MAX_DEPTH];
-    real *packed = packed_block;
+    real *packed = buffers.b;
     block from;
     from.b = b;
     for (i64 column = n.start; column < n.stop; column += width) {
@@ -161,10 +188,10 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
             tabulate(from.k_offsets, &args->b_k, level, from.depth);
             tabulate(a_depths, &args->a_k, level, from.depth);
             pack(packed, &from, args);
-            tile t = {.a = a, .panel = packed, .bias = bias ? bias + column : NULL,
-                      .c = c + column, .a_depths = a_depths, .columns = from.width,
-                      .depth = from.depth, .accumulate = level > k.start};
-            multiply_block(&t, m, args);
+            strip s = {.a = a, .panels = packed, .bias = bias ? bias + column : NULL,
+                       .c = c + column, .a_depths = a_depths, .columns = from.width,
+                       .depth = from.depth, .accumulate = level > k.start};
+            multiply_block(s, m, args);
         }
     }
 }

@@ -77,8 +77,7 @@ INLINE float log1p_float32(float x) {
 
 INLINE float polynomial(float x, const float *coefficients, int count) {
     float result = coefficients[count - 1];
-#pragma GCC unroll 16
-    for (int i = count - 2; i >= 0; i--) result = result * x + coefficients[i];
+    UNROLLED for (int i = count - 2; i >= 0; i--) result = result * x + coefficients[i];
     return result;
 }
 
@@ -125,6 +124,7 @@ INLINE float erf_float32(float x) {
 INLINE vec exp_vec(vec x) {
     real lanes[LANES];
     store(lanes, x);
+#pragma GCC unroll 1 /* once unrolled, it is not vectorised */
     FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
     return load(lanes);
 }

@@ -8,13 +8,15 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels.array import Array, Block, dense_strides, itemsize, layouts
+from toolkit.kernels.array import Array, Block, dense_strides, itemsize, layouts, merge_axes
 from toolkit.kernels.build import kernel
 
 # Slots of the runtime's table of base addresses. The caller's arrays follow them.
 ARENA, ABSOLUTE, FIRST_FREE_SLOT = range(3)
 
 ALIGNMENT = 64
+
+SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
 
 # A second thread pays once it gets a few microseconds' work: about this many elements to stream.
 ELEMENTS_PER_TASK = 1 << 14
@@ -86,13 +88,16 @@ class Plan:
         """``target[...] = source``."""
         if source.dtype != target.dtype:
             raise TypeError(f"cannot copy {source.dtype} into {target.dtype}")
-        order = target.memory_order()
-        target, source = (
-            target.transpose(*order),
-            source.broadcast_to(target.shape).transpose(*order),
+        source, order = source.broadcast_to(target.shape), target.memory_order()
+        shape, *strides = (
+            [along[axis] for axis in order]
+            for along in (target.shape, target.strides, source.strides)
         )
-        axes = layouts(target.shape, target.strides, source.strides)
-        args = [target.size, itemsize(target.dtype), *axes]
+        shape, strides = merge_axes(shape, *strides)
+        if len(shape) > 1 and shape[-1] < SHORTEST_RUN <= shape[-2]:
+            for along in (shape, *strides):  # as when an image's three colours are put last
+                along[-1], along[-2] = along[-2], along[-1]
+        args = [target.size, itemsize(target.dtype), *layouts(shape, *strides)]
         self.call(kernel("strided", "copy"), [target], [source], args, self.tasks(target.size))
 
     def fill(self, target: Array, value: float) -> None:

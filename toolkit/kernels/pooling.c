@@ -3,7 +3,7 @@
  * images, so overlapping windows never race. */
 #include "common.h"
 
-enum { AXES = 3 };
+enum { AXES = 3, MOST_ARRAYS = 6 };
 
 typedef struct {
     i64 images, channels;
@@ -60,14 +60,22 @@ INLINE i64 tap_offset(const pool_args *p, const window *v, i64 i, i64 j, i64 k) 
 
 typedef void visitor(void *const *arrays, const pool_args *p, const window *v);
 
-/* If `clear`, arrays[0] is shaped like the input, and each image is zeroed before its turn. */
-INLINE void visit(visitor *body, void **arrays, int count, const pool_args *args, range images,
-                  int clear) {
+/* Sets the image at offset `x` of arrays[0], which is shaped like the input, before its turn. */
+typedef void starter(void *const *arrays, const pool_args *p, i64 x);
+
+INLINE void clear(void *const *arrays, const pool_args *p, i64 x) {
+    memset((real *)arrays[0] + x, 0, image_size(p, p->in) * sizeof(real));
+}
+
+INLINE int visit(starter *start, visitor *body, void **arrays, const int count,
+                 const pool_args *args, i64 task, i64 tasks) {
     const pool_args local = *args, *p = &local; /* copies, which no store can alias */
-    void *own[3] = {arrays[0], arrays[1], count > 2 ? arrays[2] : NULL};
+    void *own[MOST_ARRAYS];
+    memcpy(own, arrays, count * sizeof *own);
+    range images = share(p->images, 1, task, tasks);
     for (i64 image = images.start; image < images.stop; image++) {
         i64 x = image * image_size(p, p->in), y = image * image_size(p, p->out);
-        if (clear) memset((real *)own[0] + x, 0, image_size(p, p->in) * sizeof(real));
+        if (start) start(own, p, x);
         for (i64 d = 0; d < p->out[0]; d++)
             for (i64 h = 0; h < p->out[1]; h++) {
                 window v = {.d = span_at(p, 0, d), .h = span_at(p, 1, h)};
@@ -80,30 +88,66 @@ INLINE void visit(visitor *body, void **arrays, int count, const pool_args *args
                 }
             }
     }
+    return 0;
 }
 
 INLINE void add_to(real *to, vec v, i64 left) { store_some(to, load_some(to, left) + v, left); }
 
-/* The first of the largest values wins, and NaN beats every number. */
-INLINE void take_max(void *const *arrays, const pool_args *p, const window *v) {
-    vec best = splat(-__builtin_inf());
+/* A window's channels of a vector that has one number for each channel. */
+INLINE vec of_channels(const real *from, const pool_args *p, const window *v) {
+    return load_some(from + p->channels - v->left, v->left);
+}
+
+/* The first value with the largest product with `direction` wins, and NaN beats every number. */
+INLINE void take_best(void *const *arrays, const pool_args *p, const window *v, vec direction) {
+    vec top = splat(-__builtin_inf()), best = direction * top;
     whole first_tap = (v->d.first * p->size[1] + v->h.first) * p->size[2] + v->w.first;
     ivec winner = (ivec){0} + first_tap;
     FOR_TAPS(p, v, at) {
-        vec value = load_some((real *)arrays[2] + at, v->left);
-        ivec better = ~(value <= best) & (best == best);
-        best = choose(better, value, best);
+        vec value = load_some((real *)arrays[2] + at, v->left), score = value * direction;
+        ivec better = ~(score <= top) & (top == top);
+        top = choose(better, score, top), best = choose(better, value, best);
         winner = (better & TAP_NUMBER(p)) | (~better & winner);
     }
     store_some((real *)arrays[0] + v->y, best, v->left);
     store_some((real *)arrays[1] + v->y, (vec)winner, v->left);
 }
 
-INLINE void spread_max(void *const *arrays, const pool_args *p, const window *v) {
-    vec dy = load_some((real *)arrays[1] + v->y, v->left);
+INLINE void take_max(void *const *arrays, const pool_args *p, const window *v) {
+    take_best(arrays, p, v, splat(1));
+}
+
+INLINE void take_directed(void *const *arrays, const pool_args *p, const window *v) {
+    vec weight = of_channels(arrays[3], p, v), zero = {0};
+    take_best(arrays, p, v, choose(weight > 0, splat(1), choose(weight < 0, splat(-1), zero)));
+}
+
+INLINE void spread_scaled(void *const *arrays, const pool_args *p, const window *v, vec scale) {
+    vec dy = scale * load_some((real *)arrays[1] + v->y, v->left);
     ivec winner = (ivec)load_some((real *)arrays[2] + v->y, v->left);
     FOR_TAPS(p, v, at)
         add_to((real *)arrays[0] + at, (vec)((winner == TAP_NUMBER(p)) & (ivec)dy), v->left);
+}
+
+INLINE void spread_max(void *const *arrays, const pool_args *p, const window *v) {
+    spread_scaled(arrays, p, v, splat(1));
+}
+
+/* These two make batchnorm.c's input_gradient: the part that all pixels get, and the winners'. */
+
+INLINE void start_norm(void *const *arrays, const pool_args *p, i64 image) {
+    const real *mean = arrays[4], *scale = arrays[5];
+    const real *offset = scale + p->channels, *slope = offset + p->channels;
+    for (i64 at = image; at < image + image_size(p, p->in); at += p->channels)
+        for (i64 c = 0, left = p->channels; left > 0; c += LANES, left -= LANES) {
+            vec centred = load_some((real *)arrays[3] + at + c, left) - load_some(mean + c, left);
+            vec part = load_some(offset + c, left) + load_some(slope + c, left) * centred;
+            store_some((real *)arrays[0] + at + c, -load_some(scale + c, left) * part, left);
+        }
+}
+
+INLINE void spread_norm(void *const *arrays, const pool_args *p, const window *v) {
+    spread_scaled(arrays, p, v, of_channels(arrays[5], p, v));
 }
 
 INLINE real divisor(const window *v) { return v->d.counted * v->h.counted * v->w.counted; }
@@ -119,26 +163,13 @@ INLINE void spread_average(void *const *arrays, const pool_args *p, const window
     FOR_TAPS(p, v, at) add_to((real *)arrays[0] + at, part, v->left);
 }
 
-/* arrays: y, winner (`whole`), x */
-KERNEL(max_pool, pool_args) {
-    visit(take_max, arrays, 3, args, share(args->images, 1, task, tasks), 0);
-    return 0;
-}
+#define POOLING(name, start, body, count) \
+    KERNEL(name, pool_args) { return visit(start, body, arrays, count, args, task, tasks); }
 
-/* arrays: dx, dy, winner */
-KERNEL(max_pool_gradient, pool_args) {
-    visit(spread_max, arrays, 3, args, share(args->images, 1, task, tasks), 1);
-    return 0;
-}
-
-/* arrays: y, x */
-KERNEL(average_pool, pool_args) {
-    visit(take_average, arrays, 2, args, share(args->images, 1, task, tasks), 0);
-    return 0;
-}
-
-/* arrays: dx, dy */
-KERNEL(average_pool_gradient, pool_args) {
-    visit(spread_average, arrays, 2, args, share(args->images, 1, task, tasks), 1);
-    return 0;
-}
+/* The arrays are listed after each. `winner` is of `whole` numbers. */
+POOLING(max_pool, NULL, take_max, 3)                      /* y, winner, x */
+POOLING(max_pool_gradient, clear, spread_max, 3)          /* dx, dy, winner */
+POOLING(average_pool, NULL, take_average, 2)              /* y, x */
+POOLING(average_pool_gradient, clear, spread_average, 2)  /* dx, dy */
+POOLING(directed_max_pool, NULL, take_directed, 4)        /* y, winner, x, weight */
+POOLING(pooled_norm_gradient, start_norm, spread_norm, 6) /* dx, dy, winner, x, mean, factors */

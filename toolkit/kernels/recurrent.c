@@ -16,31 +16,6 @@ typedef struct {
 
 INLINE real sigmoid(real x) { return 1 / (1 + exp_real(-x)); }
 
-/* A matrix in panels. `depths` is 0, 1, 2... */
-typedef struct {
-    const real *panels;
-    const i64 *depths;
-    i64 depth, width;
-} matrix;
-
-/* For each of `rows`, c = a b + bias, or c += a b without a bias. */
-static void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_stride, range rows,
-                          const matrix *b, const real *bias) {
-    i64 a_rows[TILE_ROWS], c_rows[TILE_ROWS];
-    for (int i = 0; i < TILE_ROWS; i++) a_rows[i] = i * a_stride, c_rows[i] = i * c_stride;
-    tile t = {.a_rows = a_rows, .c_rows = c_rows, .a_depths = b->depths, .depth = b->depth,
-              .accumulate = !bias};
-    for (i64 n = 0; n < b->width; n += PANEL) {
-        t.panel = b->panels + n * b->depth, t.bias = bias ? bias + n : NULL;
-        t.columns = b->width - n;
-        for (i64 row = rows.start; row < rows.stop; row += TILE_ROWS) {
-            t.a = a + row * a_stride, t.c = c + row * c_stride + n;
-            t.rows = min(TILE_ROWS, rows.stop - row);
-            multiply_tile(&t);
-        }
-    }
-}
-
 #define FOR_UNITS INDEPENDENT for (i64 j = 0; j < n; j++)
 
 /* One row's step. `s` comes holding the state's projection, and leaves what the gradient needs:
@@ -99,7 +74,8 @@ KERNEL(recur, recurrent_args) {
     range mine = share(args->batch, 1, task, tasks);
     for (i64 turn = 0; turn < steps; turn++) {
         i64 t = args->reverse ? steps - 1 - turn : turn;
-        multiply_rows(saved + t * kept, steps * kept, h, n, mine, &weights, arrays[8]);
+        multiply_rows(saved + (mine.start * steps + t) * kept, steps * kept, h + mine.start * n, n,
+                      mine.stop - mine.start, &weights, arrays[8], 0);
         for (i64 row = mine.start, at = row * steps + t; row < mine.stop; row++, at += steps) {
             memcpy(old_h + at * n, h + row * n, n * sizeof *h);
             if (t < lengths[row]) {
@@ -133,7 +109,8 @@ KERNEL(recur_gradient, recurrent_args) {
                 memset(ds + at * wide, 0, wide * sizeof *ds);
             }
         }
-        multiply_rows(dh, n, ds + t * wide, steps * wide, mine, &weights, NULL);
+        multiply_rows(dh + mine.start * n, n, ds + (mine.start * steps + t) * wide, steps * wide,
+                      mine.stop - mine.start, &weights, NULL, 1);
     }
     return 0;
 }

@@ -9,12 +9,6 @@ typedef struct {
 
 #define ROW(array) ((real *)arrays[array] + row * classes)
 
-INLINE ivec lane_numbers(void) {
-    ivec numbers;
-    FOR_LANES(lane) numbers[lane] = lane;
-    return numbers;
-}
-
 /* Lanes past the end of the row hold minus infinity, which neither a maximum nor exp notices. */
 INLINE vec load_logits(const real *x, i64 left) {
     ivec is_inside = lane_numbers() < (whole)min(left, LANES);

@@ -1,5 +1,5 @@
 /* The innermost matrix product: a few rows of `a`, read where they lie one broadcast element at a
- * time, times one panel of `b`, which is packed as [depth][PANEL]. */
+ * time, times `b`, which is packed in panels of [depth][PANEL]. */
 #pragma once
 #include "common.h"
 
@@ -10,59 +10,89 @@
 #define TILE_VECTORS 2
 #endif
 
-enum { TILE_ROWS = 6, PANEL = TILE_VECTORS * LANES };
+enum {
+    TILE_ROWS = 6,
+    PANEL = TILE_VECTORS * LANES,
+    L1_SHARE = (16 << 10) / sizeof(real), /* elements that stay in L1 while others stream past */
+};
 
 const i64 tile_shape[3] = {TILE_ROWS, PANEL, LANES}; /* for the Python side */
 
 /* The last panel is only as many vectors wide as it needs. */
 INLINE i64 panel_vectors(i64 columns) { return min(TILE_VECTORS, ceil_div(columns, LANES)); }
 
+/* Up to TILE_ROWS rows of c = a b + bias, or of c += a b. */
 typedef struct {
-    const real *a, *panel, *bias; /* bias may be NULL */
+    const real *a, *panels, *bias; /* bias may be NULL */
     real *c;
     const i64 *a_rows, *c_rows, *a_depths; /* offsets */
     i64 rows, columns, depth, accumulate;
-} tile;
+} strip;
 
-INLINE void multiply(const tile *t, const int vectors) {
-    const real *a[TILE_ROWS], *b = t->panel;
+#define FOR_TILE(i, j) \
+    UNROLLED for (int i = 0; i < rows; i++) UNROLLED for (int j = 0; j < vectors; j++)
+
+/* One tile, from column `n` on. Its last vector has `last` columns. */
+INLINE void multiply_tile(const strip *s, const real *const *a, real *const *c, i64 n,
+                          const int rows, const int vectors, i64 last) {
+    const real *b = s->panels + n * s->depth;
     vec sums[TILE_ROWS][TILE_VECTORS];
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        a[i] = t->a + t->a_rows[min(i, t->rows - 1)]; /* spare rows repeat the last */
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) sums[i][j] = splat(0);
+    FOR_TILE(i, j) sums[i][j] = splat(0);
+#pragma GCC unroll 2
+    for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += vectors * LANES)
+        FOR_TILE(i, j) sums[i][j] += a[i][*k] * load(b + j * LANES);
+#define COUNT(j) (j < vectors - 1 ? LANES : last)
+    if (s->accumulate) {
+        FOR_TILE(i, j) sums[i][j] += load_some(c[i] + n + j * LANES, COUNT(j));
+    } else if (s->bias) {
+        FOR_TILE(i, j) sums[i][j] += load_some(s->bias + n + j * LANES, COUNT(j));
     }
-    for (const i64 *k = t->a_depths, *end = k + t->depth; k < end; k++, b += vectors * LANES) {
-#pragma GCC unroll 6
-        for (int i = 0; i < TILE_ROWS; i++) {
-            vec element = splat(a[i][*k]);
-#pragma GCC unroll 4
-            for (int j = 0; j < vectors; j++) sums[i][j] += element * load(b + j * LANES);
-        }
-    }
-    const i64 rows = t->rows, columns = t->columns;
-#pragma GCC unroll 6
-    for (int i = 0; i < TILE_ROWS; i++) {
-        if (i == rows) break;
-        real *c = t->c + t->c_rows[i];
-        const real *addend = t->accumulate ? c : t->bias;
-#pragma GCC unroll 4
-        for (int j = 0; j < vectors; j++) {
-            i64 left = j < vectors - 1 ? LANES : columns - j * LANES;
-            if (addend) sums[i][j] += load_some(addend + j * LANES, left);
-            store_some(c + j * LANES, sums[i][j], left);
-        }
-    }
+    FOR_TILE(i, j) store_some(c[i] + n + j * LANES, sums[i][j], COUNT(j));
 }
 
-static __attribute__((noinline)) void multiply_tile(const tile *t) {
-    switch (panel_vectors(t->columns)) {
-    case 1: multiply(t, 1); break;
-#if TILE_VECTORS == 4
-    case 2: multiply(t, 2); break;
-    case 3: multiply(t, 3); break;
-#endif
-    default: multiply(t, TILE_VECTORS);
+INLINE void multiply_tiles(const strip *s, const int rows) {
+    const real *a[TILE_ROWS];
+    real *c[TILE_ROWS];
+    UNROLLED for (int i = 0; i < rows; i++) { /* spare rows repeat the last */
+        a[i] = s->a + s->a_rows[min(i, s->rows - 1)];
+        c[i] = s->c + s->c_rows[min(i, s->rows - 1)];
+    }
+    i64 n = 0;
+    for (; n + PANEL <= s->columns; n += PANEL)
+        multiply_tile(s, a, c, n, rows, TILE_VECTORS, LANES);
+    i64 vectors = panel_vectors(s->columns - n), last = s->columns - n - (vectors - 1) * LANES;
+    UNROLLED for (int count = 1; count <= TILE_VECTORS; count++)
+        if (count == vectors) multiply_tile(s, a, c, n, rows, count, last);
+}
+
+/* A short strip still has four rows: with fewer sums, each would wait for its last addition. */
+static __attribute__((noinline)) void multiply_strip(const strip *s) {
+    if (s->rows > 4) multiply_tiles(s, TILE_ROWS);
+    else multiply_tiles(s, 4);
+}
+
+/* A matrix in panels, and the offsets of the terms in a row of what it is multiplied with. */
+typedef struct {
+    const real *panels;
+    const i64 *depths;
+    i64 depth, width;
+} matrix;
+
+/* For `rows` rows with these strides, c = a b + bias, or c += a b. Each panel is read once. */
+static inline void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_stride, i64 rows,
+                                 const matrix *b, const real *bias, int accumulate) {
+    i64 a_rows[TILE_ROWS], c_rows[TILE_ROWS];
+    for (int i = 0; i < TILE_ROWS; i++) a_rows[i] = i * a_stride, c_rows[i] = i * c_stride;
+    strip s = {.a_rows = a_rows, .c_rows = c_rows, .a_depths = b->depths, .depth = b->depth,
+               .accumulate = accumulate};
+    const i64 width = max(1, L1_SHARE / (b->depth * PANEL)) * PANEL;
+    for (i64 n = 0; n < b->width; n += width) {
+        s.panels = b->panels + n * b->depth, s.bias = bias ? bias + n : NULL;
+        s.columns = min(width, b->width - n);
+        for (i64 row = 0; row < rows; row += TILE_ROWS) {
+            s.a = a + row * a_stride, s.c = c + row * c_stride + n;
+            s.rows = min(TILE_ROWS, rows - row);
+            multiply_strip(&s);
+        }
     }
 }

@@ -11,6 +11,7 @@ from math import gcd, prod
 
 import pytensor.tensor as pt
 
+from toolkit.kernels import winograd
 from toolkit.kernels.algebra import contract, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
@@ -47,6 +48,9 @@ class Conv(KernelOp):
 
     def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
         y = _channels_last(plan, self.shapes(x.shape, weight.shape)[0], x.dtype)
+        if self._suits_winograd(y, taps := self._filters(weight).take(0)):
+            winograd.convolve(plan, _last(y), _last(x), taps, self._before, *bias)
+            return [y]
         biases = [b.split(0, self.groups) for b in bias]
         patches, filters = self._patches(plan, x), self._filters(weight)
         contract(plan, self._grouped(y), patches, filters, 1, x.ndim - 1, *biases)
@@ -56,13 +60,16 @@ class Conv(KernelOp):
         self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
     ) -> list[Array]:
         x, weight, *bias = inputs
-        dout = plan.dense(dout.moveaxis(1, -1)).moveaxis(-1, 1)
+        dout = plan.dense(_last(dout)).moveaxis(-1, 1)
         dbias = [sum_over(plan, dout, [0, *range(2, x.ndim)]) for _ in bias]
         dweight = self.weight_gradient(plan, x, dout, weight.shape)
         return [self.input_gradient(plan, dout, weight, x.shape), dweight, *dbias]
 
     def weight_gradient(self, plan: Plan, x: Array, dout: Array, shape: Sequence[int]) -> Array:
         dweight = plan.empty(shape, x.dtype)
+        if self._suits_winograd(dout, taps := self._filters(dweight).take(0)):
+            winograd.filter_gradient(plan, taps, _last(x), _last(dout), self._before)
+            return dweight
         taps_first = self._patches(plan, x).transpose(
             0, *range(x.ndim, 2 * x.ndim - 1), *range(1, x.ndim)
         )
@@ -72,15 +79,19 @@ class Conv(KernelOp):
     def input_gradient(self, plan: Plan, dout: Array, weight: Array, shape: Sequence[int]) -> Array:
         """Input positions that are equal modulo the stride meet the same taps, so each such phase
         is a stride-1 convolution of `dout`, and no product with an inserted zero is computed."""
-        sweeps = self.window.sweeps
+        sweeps, filters = self.window.sweeps, self._filters(weight).moveaxis(-1, -2)
+        dx = _channels_last(plan, shape, dout.dtype)
+        if self._suits_winograd(dx, filters.take(0)):
+            flipped = filters.take(0, slice(None, None, -1), slice(None, None, -1))
+            before = [s.size - 1 - s.before for s in sweeps]
+            winograd.convolve(plan, _last(dx), _last(dout), flipped, before)
+            return dx
         before = [max(0, (s.extent - 1 - s.before) // s.stride) for s in sweeps]
         after = [
             max(0, (length - 1 + s.before) // s.stride - (count - 1))
             for s, length, count in zip(sweeps, shape[2:], dout.shape[2:], strict=True)
         ]
         padded = self._grouped(_pad(plan, dout, before, after))
-        filters = self._filters(weight).moveaxis(-1, -2)
-        dx = _channels_last(plan, shape, dout.dtype)
         for phase in product(*(range(s.stride) for s in sweeps)):
             every = [slice(first, None, s.stride) for s, first in zip(sweeps, phase, strict=True)]
             target = self._grouped(dx).take(slice(None), slice(None), *every)
@@ -90,6 +101,15 @@ class Conv(KernelOp):
             patches = _slide(padded, target.shape[2:-1], ones, chosen.shape[1:-2], steps, starts)
             contract(plan, target, patches, chosen, 1, len(sweeps) + 1)
         return dx
+
+    def _suits_winograd(self, y: Array, filters: Array) -> bool:
+        is_plain = all(s.stride == s.dilation == 1 for s in self.window.sweeps)
+        is_planar = y.ndim == 4 and self.groups == 1
+        return is_plain and is_planar and winograd.pays(_last(y), filters.shape)
+
+    @property
+    def _before(self) -> list[int]:
+        return [sweep.before for sweep in self.window.sweeps]
 
     def _grouped(self, x: Array) -> Array:
         """As ``(group, batch, *spatial, channel)``."""
@@ -167,13 +187,17 @@ def _phase_taps(sweep: Sweep, phase: int, padding: int) -> tuple[slice, int, int
     return slice(0), 0, 0
 
 
+def _last(x: Array) -> Array:
+    return x.moveaxis(1, -1)
+
+
 def _channels_last(plan: Plan, shape: Sequence[int], dtype: str) -> Array:
     return plan.empty((shape[0], *shape[2:], shape[1]), dtype).moveaxis(-1, 1)
 
 
 def _pad(plan: Plan, x: Array, before: Sequence[int], after: Sequence[int]) -> Array:
     if not any(before) and not any(after):
-        return plan.dense(x.moveaxis(1, -1)).moveaxis(-1, 1)
+        return plan.dense(_last(x)).moveaxis(-1, 1)
     spatial = [sum(parts) for parts in zip(before, x.shape[2:], after, strict=True)]
     padded = _channels_last(plan, (*x.shape[:2], *spatial), x.dtype)
     plan.fill(padded, 0)

@@ -42,38 +42,56 @@ class BatchNorm(KernelOp):
         sums = plan.empty((tasks, 2, padded), "float64")
         return sums, [rows, channels, tasks, padded, float(self.eps)], tasks
 
-    def forward(self, plan: Plan, *inputs: Array) -> list[Array]:
-        x, weight, bias = map(plan.dense, inputs)
+    def forward(self, plan: Plan, x: Array, weight: Array, bias: Array) -> list[Array]:
         if not x.size or not x.shape[-1:] == weight.shape == bias.shape:
             raise ValueError(
                 f"cannot normalise shape {x.shape} with weights of shape {weight.shape}"
             )
+        x, mean, variance = plan.dense(x), *(plan.empty(weight.shape, x.dtype) for _ in range(2))
         sums, args, tasks = self._prepare(plan, x)
-        y, mean, variance, scale = (plan.empty(like.shape, x.dtype) for like in (x, *[weight] * 3))
         plan.call(kernel("batchnorm", "moment_sums", x.dtype), [sums], [x], args, tasks)
-        plan.call(
-            kernel("batchnorm", "moments", x.dtype),
-            [mean, variance, scale],
-            [sums, x, weight],
-            args,
-        )
-        plan.call(
-            kernel("batchnorm", "normalize", x.dtype), [y], [x, mean, scale, bias], args, tasks, [x]
-        )
-        return [y, mean, variance]
+        plan.call(kernel("batchnorm", "moments", x.dtype), [mean, variance], [sums, x], args)
+        return [self.normalise(plan, x, weight, bias, mean, variance), mean, variance]
+
+    def normalise(self, plan: Plan, x: Array, *vectors: Array) -> Array:
+        """The output for a dense `x`, given the weight, bias, mean and variance."""
+        weight, bias, mean, variance = map(plan.dense, vectors)
+        _, args, tasks = self._prepare(plan, x)
+        y, scale = plan.empty(x.shape, x.dtype), plan.empty(weight.shape, x.dtype)
+        plan.call(kernel("batchnorm", "scales", x.dtype), [scale], [variance, weight], args)
+        function = kernel("batchnorm", "normalize", x.dtype)
+        plan.call(function, [y], [x, mean, scale, bias], args, tasks, [x])
+        return y
+
+    def sum_gradients(
+        self,
+        plan: Plan,
+        x: Array,
+        dy: Array,
+        weight: Array,
+        mean: Array,
+        variance: Array,
+        rows: int,
+    ) -> list[Array]:
+        """The parameters' gradients and the coefficients of the input's, for a batch of `rows`.
+
+        The dense `x` and `dy` may leave out those rows in which `dy` is zero.
+        """
+        weight, mean, variance = map(plan.dense, (weight, mean, variance))
+        sums, args, tasks = self._prepare(plan, x)
+        results = [plan.empty((*lead, *weight.shape), x.dtype) for lead in ((), (), (3,))]
+        plan.call(kernel("batchnorm", "gradient_sums", x.dtype), [sums], [x, dy, mean], args, tasks)
+        function = kernel("batchnorm", "parameter_gradients", x.dtype)
+        plan.call(function, results, [sums, variance, weight], [rows, *args[1:]])
+        return results
 
     def backward(
         self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
     ) -> list[Array]:
         x, weight, mean, variance, dout = map(plan.dense, (*inputs[:2], *outputs[1:], dout))
-        sums, args, tasks = self._prepare(plan, x)
-        dx, dweight, dbias = (plan.empty(like.shape, x.dtype) for like in inputs)
-        factors = plan.empty((3, *weight.shape), x.dtype)
-        plan.call(
-            kernel("batchnorm", "gradient_sums", x.dtype), [sums], [x, dout, mean], args, tasks
-        )
-        function = kernel("batchnorm", "parameter_gradients", x.dtype)
-        plan.call(function, [dweight, dbias, factors], [sums, variance, weight], args)
+        rows, dx = prod(x.shape[:-1]), plan.empty(x.shape, x.dtype)
+        dweight, dbias, factors = self.sum_gradients(plan, x, dout, weight, mean, variance, rows)
+        _, args, tasks = self._prepare(plan, x)
         function = kernel("batchnorm", "input_gradient", x.dtype)
         plan.call(function, [dx], [x, dout, mean, factors], args, tasks, [dout])
         return [dx, dweight, dbias]

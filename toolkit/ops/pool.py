@@ -26,7 +26,7 @@ class _Pool(KernelOp):
     def shapes(self, x: Lengths) -> list[Lengths]:
         return [(*x[:2], *self.window.output_lengths(x))]
 
-    def _call(
+    def call(
         self, plan: Plan, name: str, x: Array, results: Sequence[tuple[Lengths, str]], *reads: Array
     ) -> list[Array]:
         """Plans a kernel of pooling.c for input `x`. `results` are their shapes and dtypes."""
@@ -40,7 +40,7 @@ class _Pool(KernelOp):
         args = [*x.shape[:2], *[1] * extra, *x.shape[2:], *[1] * extra, *outputs]
         args += [*size, *stride, *padding, *dilation, self.count_padding, is_adaptive]
         writes = [plan.empty((s[0], *s[2:], s[1]), dtype) for s, dtype in results]
-        dense = [plan.dense(array.moveaxis(1, -1)) for array in reads]
+        dense = [plan.dense(a.moveaxis(1, -1) if a.ndim > 1 else a) for a in reads]
         plan.call(
             kernel("pooling", name, x.dtype), writes, dense, args, plan.tasks(x.size, x.shape[0])
         )
@@ -66,13 +66,13 @@ class MaxPool(_Pool):
 
     def forward(self, plan: Plan, x: Array) -> list[Array]:
         results = list(zip(self.shapes(x.shape), self.dtypes(x.dtype), strict=True))
-        return self._call(plan, "max_pool", x, results, x)
+        return self.call(plan, "max_pool", x, results, x)
 
     def backward(
         self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
     ) -> list[Array]:
         (x,) = inputs
-        return self._call(plan, "max_pool_gradient", x, [(x.shape, x.dtype)], dout, outputs[1])
+        return self.call(plan, "max_pool_gradient", x, [(x.shape, x.dtype)], dout, outputs[1])
 
 
 @dataclass(frozen=True)
@@ -96,10 +96,10 @@ class AveragePool(_Pool):
         return self(tangents[0], *inputs[1:])
 
     def forward(self, plan: Plan, x: Array) -> list[Array]:
-        return self._call(plan, "average_pool", x, [(self.shapes(x.shape)[0], x.dtype)], x)
+        return self.call(plan, "average_pool", x, [(self.shapes(x.shape)[0], x.dtype)], x)
 
     def backward(
         self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
     ) -> list[Array]:
         (x,) = inputs
-        return self._call(plan, "average_pool_gradient", x, [(x.shape, x.dtype)], dout)
+        return self.call(plan, "average_pool_gradient", x, [(x.shape, x.dtype)], dout)

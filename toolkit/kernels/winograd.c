@@ -1,0 +1,166 @@
+/* Two-dimensional convolution at stride 1 by Winograd's minimal filtering: a square of OUT x OUT
+ * outputs takes SIDE x SIDE products for each pair of channels, not OUT x OUT times the taps.
+ *
+ * A chunk of squares at a time is transformed into a workspace that stays in cache, where each of
+ * the SIDE x SIDE points is one matrix product over the channels. winograd.py defines OUT, SIDE and
+ * the matrices as constants, so the products with their zeros and ones compile away. */
+#include "tiles.h"
+
+enum { POINTS = SIDE * SIDE };
+
+static const real input_matrix[SIDE][SIDE] = INPUT_MATRIX;
+static const real output_matrix[OUT][SIDE] = OUTPUT_MATRIX;
+
+/* A dense [images][height][width][channels] array. Its first square starts in the padding. */
+typedef struct {
+    i64 height, width, channels, top, left;
+    i64 point_stride; /* in the workspace, where a chunk of it is [POINTS][squares][channels] */
+} pictures;
+
+typedef struct {
+    i64 squares, down, across; /* in all, and in one image */
+    i64 chunk, workspace;      /* squares at a time, and elements of workspace for each task */
+    i64 filter_stride, has_bias;
+    pictures in, out;
+} winograd_args;
+
+/* to = m from, where m is `rows` x `columns` with these strides. */
+INLINE void apply(vec *to, const vec *from, const real *m, const int rows, const int columns,
+                  const int row_stride, const int column_stride) {
+    UNROLLED for (int i = 0; i < rows; i++) {
+        to[i] = splat(-0.0); /* which adds nothing to any number, so it compiles away too */
+        UNROLLED for (int j = 0; j < columns; j++) {
+            const real factor = m[i * row_stride + j * column_stride];
+            if (factor != 0) to[i] += factor * from[j];
+        }
+    }
+}
+
+/* Where a square lies: its first pixel's offset, and its rows and columns that are in the image. */
+typedef struct {
+    i64 offset;
+    range rows, columns;
+} place;
+
+INLINE place locate(const pictures *p, const winograd_args *args, i64 square) {
+    i64 image = square / (args->down * args->across);
+    i64 y = square / args->across % args->down * OUT - p->top;
+    i64 x = square % args->across * OUT - p->left;
+    return (place){((image * p->height + y) * p->width + x) * p->channels,
+                   {-y, p->height - y}, {-x, p->width - x}};
+}
+
+INLINE int holds(range r, i64 i) { return r.start <= i && i < r.stop; }
+INLINE i64 padded(i64 channels) { return ceil_div(channels, LANES) * LANES; }
+
+/* Transforms `side` x `side` pixels of each square by m, from both sides. The channels are cut into
+ * panels of `panel`, as in tiles.h. */
+INLINE void gather(real *points, const real *from, const pictures p, const winograd_args *args,
+                   range squares, i64 panel, const real *m, const int side, const int row_stride,
+                   const int column_stride) {
+    const i64 count = squares.stop - squares.start, wide = padded(p.channels);
+    for (i64 square = 0; square < count; square++) {
+        const place at = locate(&p, args, squares.start + square);
+        for (i64 c = 0; c < p.channels; c += LANES) {
+            vec half[SIDE][SIDE], line[SIDE], result[SIDE];
+            for (int i = 0; i < side; i++) {
+                i64 row = at.offset + i * p.width * p.channels + c;
+                UNROLLED for (int j = 0; j < side; j++)
+                    line[j] = holds(at.rows, i) && holds(at.columns, j)
+                                  ? load_some(from + (row + j * p.channels), p.channels - c)
+                                  : splat(0);
+                apply(half[i], line, m, SIDE, side, row_stride, column_stride);
+            }
+            i64 first = c / panel * panel;
+            real *to = points + first * count + square * min(panel, wide - first) + (c - first);
+            for (int j = 0; j < SIDE; j++) {
+                UNROLLED for (int i = 0; i < side; i++) line[i] = half[i][j];
+                apply(result, line, m, SIDE, side, row_stride, column_stride);
+                UNROLLED for (int i = 0; i < SIDE; i++)
+                    store(to + (i * SIDE + j) * p.point_stride, result[i]);
+            }
+        }
+    }
+}
+
+static void gather_inputs(real *points, const real *x, const winograd_args *args, range squares) {
+    i64 one_panel = padded(args->in.channels);
+    gather(points, x, args->in, args, squares, one_panel, *input_matrix, SIDE, SIDE, 1);
+}
+
+static void gather_gradients(real *points, const real *dy, const winograd_args *args,
+                             range squares) {
+    gather(points, dy, args->out, args, squares, PANEL, *output_matrix, OUT, 1, SIDE);
+}
+
+static void scatter(real *y, const real *points, const real *bias, const winograd_args *args,
+                    range squares) {
+    const pictures p = args->out;
+    for (i64 square = squares.start; square < squares.stop; square++) {
+        const place at = locate(&p, args, square);
+        for (i64 c = 0; c < p.channels; c += LANES, points += LANES) {
+            vec half[SIDE][OUT], line[SIDE], result[OUT];
+            vec shift = bias ? load_some(bias + c, p.channels - c) : splat(0);
+            for (int j = 0; j < SIDE; j++) {
+                UNROLLED for (int i = 0; i < SIDE; i++)
+                    line[i] = load(points + (i * SIDE + j) * p.point_stride);
+                apply(half[j], line, *output_matrix, OUT, SIDE, SIDE, 1);
+            }
+            for (int i = 0; i < min(OUT, at.rows.stop); i++) {
+                real *row = y + at.offset + i * p.width * p.channels + c;
+                UNROLLED for (int j = 0; j < SIDE; j++) line[j] = half[j][i];
+                apply(result, line, *output_matrix, OUT, SIDE, SIDE, 1);
+                UNROLLED for (int j = 0; j < OUT; j++)
+                    if (j < at.columns.stop)
+                        store_some(row + j * p.channels, result[j] + shift, p.channels - c);
+            }
+        }
+    }
+}
+
+#define FOR_CHUNKS(squares, count)                                                             \
+    for (range mine = share(args->squares, 1, task, tasks), squares = {mine.start, 0};         \
+         squares.stop = min(mine.stop, squares.start + args->chunk),                           \
+               count = squares.stop - squares.start, count > 0;                                \
+         squares.start += args->chunk)
+
+/* arrays: y, workspace, x, filters ([POINTS] packed matrices), depths, bias if any */
+KERNEL(convolve, winograd_args) {
+    const pictures *in = &args->in, *out = &args->out;
+    real *inputs = (real *)arrays[1] + task * args->workspace;
+    real *outputs = inputs + POINTS * in->point_stride;
+    i64 count;
+    FOR_CHUNKS(squares, count) {
+        gather_inputs(inputs, arrays[2], args, squares);
+        for (i64 i = 0; i < POINTS; i++) {
+            const real *panels = (real *)arrays[3] + i * args->filter_stride;
+            matrix filters = {panels, arrays[4], in->channels, padded(out->channels)};
+            multiply_rows(outputs + i * out->point_stride, filters.width,
+                          inputs + i * in->point_stride, padded(in->channels), count, &filters,
+                          NULL, 0);
+        }
+        scatter(arrays[0], outputs, args->has_bias ? arrays[5] : NULL, args, squares);
+    }
+    return 0;
+}
+
+/* arrays: the transformed filters' gradient ([tasks][POINTS][in][out, padded]), workspace, x, dy,
+ * depths. Every task has at least one square. */
+KERNEL(filter_gradient, winograd_args) {
+    const pictures *in = &args->in, *out = &args->out;
+    real *sums = (real *)arrays[0] + task * POINTS * args->filter_stride;
+    real *inputs = (real *)arrays[1] + task * args->workspace;
+    real *gradients = inputs + POINTS * in->point_stride;
+    i64 count;
+    FOR_CHUNKS(squares, count) {
+        gather_inputs(inputs, arrays[2], args, squares);
+        gather_gradients(gradients, arrays[3], args, squares);
+        for (i64 i = 0; i < POINTS; i++) {
+            const real *panels = gradients + i * out->point_stride;
+            matrix dy = {panels, arrays[4], count, padded(out->channels)};
+            multiply_rows(sums + i * args->filter_stride, dy.width, inputs + i * in->point_stride,
+                          1, in->channels, &dy, NULL, squares.start > mine.start);
+        }
+    }
+    return 0;
+}

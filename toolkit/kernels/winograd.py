@@ -1,0 +1,133 @@
+"""Plans 3x3 and 5x5 convolutions by minimal filtering (Lavin and Gray, 2016), where that pays.
+
+Images are ``(batch, height, width, channels)``, and filters ``(size, size, in, out)``.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from math import prod
+
+import numpy as np
+
+from toolkit.kernels import build
+from toolkit.kernels.algebra import MULTIPLY_COST, contract, matmul, packed, tile_shape
+from toolkit.kernels.array import Array
+from toolkit.kernels.plan import Plan
+
+OUT = 4  # the side of a square of outputs
+
+# For each filter size, where the polynomials are evaluated, besides at infinity. Numbers near 1 and
+# their reciprocals lose the least to rounding.
+NODES = {3: (0, 0.75, -0.75, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
+
+TRANSFORM_COST = 20  # of an element, in multiplications
+FEWEST_SQUARES, MOST_SQUARES = 24, 96  # in a chunk: whole tiles of tiles.h
+
+
+@cache
+def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Toom and Cook's B, G and A, for which a correlation is ``A @ ((G @ taps) * (B @ x))``."""
+    nodes = np.array(NODES[size], float)
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(nodes, terms, increasing=True), np.eye(terms)[-1]])
+
+    others = [np.delete(nodes, i) for i in range(len(nodes))]
+    inputs = np.array([*(np.append(np.poly(x)[::-1], 0) for x in others), np.poly(nodes)[::-1]])
+    scales = [*(np.prod(node - x) for node, x in zip(nodes, others, strict=True)), 1]
+    return inputs, evaluation(size) / np.array(scales)[:, None], evaluation(OUT).T
+
+
+@cache
+def _kernel(name: str, size: int, dtype: str) -> int:
+    inputs, _, outputs = _matrices(size)
+    constants = {"OUT": OUT, "SIDE": len(inputs), "INPUT_MATRIX": inputs, "OUTPUT_MATRIX": outputs}
+    braces = str.maketrans("[]", "{}")
+    header = "".join(
+        f"#define {key} {str(np.asarray(value).tolist()).translate(braces)}\n"
+        for key, value in constants.items()
+    )
+    return build.address(header + build.source_of("winograd", dtype), name)
+
+
+def _filter_transform(plan: Plan, size: int, dtype: str) -> Array:
+    """The ``(points, taps)`` matrix that applies G along both axes."""
+    g = _matrices(size)[1]
+    return plan.constant(np.kron(g, g), dtype)
+
+
+def _padded(channels: int, dtype: str) -> int:
+    lanes = tile_shape(dtype).lanes
+    return -(-channels // lanes) * lanes
+
+
+def _squares(y: Array) -> list[int]:
+    return [y.shape[0], *(-(-length // OUT) for length in y.shape[1:3])]
+
+
+def pays(y: Array, filters: Sequence[int]) -> bool:
+    """Whether this is the faster way to `y`, for filters of that shape."""
+    size, other_size, inputs, outputs = filters
+    if size != other_size or size not in NODES:
+        return False
+    pairs, channels = inputs * _padded(outputs, y.dtype), (inputs, outputs)
+    for_square = pairs + TRANSFORM_COST * sum(_padded(n, y.dtype) for n in channels)
+    for_filters = pairs * (size**2 + 2 * TRANSFORM_COST)
+    cost = (OUT + size - 1) ** 2 * (prod(_squares(y)) * for_square + for_filters)
+    return cost < prod(y.shape[:3]) * size**2 * pairs
+
+
+class _Layout:
+    """How the kernels divide the work, for input `x` and an output like `y`."""
+
+    def __init__(self, plan: Plan, x: Array, y: Array, size: int, before: Sequence[int]) -> None:
+        self.points, squares = (OUT + size - 1) ** 2, _squares(y)
+        self.inputs, self.outputs = (_padded(a.shape[-1], a.dtype) for a in (x, y))
+        # A chunk takes about as much room as the filters, which are read once for each chunk.
+        balanced = self.inputs * self.outputs // (self.inputs + self.outputs)
+        self.chunk = min(-(-balanced // FEWEST_SQUARES) * FEWEST_SQUARES, MOST_SQUARES)
+        work = self.points * prod(squares) * self.inputs * self.outputs * MULTIPLY_COST
+        self.tasks = plan.tasks(work, -(-prod(squares) // self.chunk))
+        # One cache line more, or the points of a square would share a few sets of the cache.
+        strides = [self.chunk * channels + 16 for channels in (self.inputs, self.outputs)]
+        self.workspace = plan.empty((self.tasks, self.points * sum(strides)), x.dtype)
+        self._sizes = [prod(squares), *squares[1:], self.chunk, self.workspace.shape[1]]
+        self._sizes.append(x.shape[-1] * self.outputs)
+        self._pictures = [*x.shape[1:], *before, strides[0], *y.shape[1:], 0, 0, strides[1]]
+
+    def arguments(self, has_bias: bool = False) -> list[int]:
+        return [*self._sizes, has_bias, *self._pictures]
+
+
+def convolve(
+    plan: Plan, y: Array, x: Array, filters: Array, before: Sequence[int], *bias: Array
+) -> None:
+    """Correlates `x`, padded with so many zeros `before` and any number after, into a dense `y`."""
+    size = filters.shape[0]
+    assert y.is_dense
+    if filters.shape[2:] != (x.shape[3], y.shape[3]) or any(b.shape != y.shape[3:] for b in bias):
+        raise ValueError(f"cannot convolve shape {x.shape} with filters of shape {filters.shape}")
+    layout = _Layout(plan, x, y, size, before)
+    taps = plan.reshape(packed(plan, filters), (size**2, x.shape[3] * layout.outputs))
+    transformed = matmul(plan, _filter_transform(plan, size, x.dtype), taps)
+    depths = plan.constant(np.arange(x.shape[3]), "int64")
+    reads = [plan.dense(x), transformed, depths, *map(plan.dense, bias)]
+    function = _kernel("convolve", size, x.dtype)
+    plan.call(function, [y, layout.workspace], reads, layout.arguments(bool(bias)), layout.tasks)
+
+
+def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequence[int]) -> None:
+    """Writes the gradient of `convolve` for its filters."""
+    size = out.shape[0]
+    layout = _Layout(plan, x, dy, size, before)
+    sums = plan.empty((layout.tasks, layout.points, x.shape[3], layout.outputs), x.dtype)
+    depths = plan.constant(np.arange(layout.chunk) * layout.inputs, "int64")
+    reads = [plan.dense(x), plan.dense(dy), depths]
+    function = _kernel("filter_gradient", size, x.dtype)
+    plan.call(function, [sums, layout.workspace], reads, layout.arguments(), layout.tasks)
+
+    back = _filter_transform(plan, size, x.dtype).split(1, size)
+    back = back.broadcast_to((layout.tasks, *back.shape)).transpose(2, 3, 0, 1)
+    taps = plan.empty((size, size, *sums.shape[2:]), x.dtype)
+    contract(plan, taps, back, sums, 0, 2)
+    plan.assign(out, taps.take(*[slice(None)] * 3, slice(dy.shape[3])))
