@@ -213,6 +213,15 @@ def scrambled(rng, shape):
     return rng.standard_normal(stored), lambda x: x.transpose(*map(int, np.argsort(order)))[every]
 
 
+def place_apart(self, kept):
+    """Gives each array memory of its own, full of NaN, where AddressSanitizer sees its ends."""
+    for block in {array.block for step in self.steps for array in (*step.writes, *step.reads)}:
+        if block.slot is None:
+            self.constants.append(np.full(block.nbytes, 0xFF, "uint8"))
+            block.slot, block.offset = plan.ABSOLUTE, self.constants[-1].ctypes.data
+    return 0
+
+
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum, recurrence]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
@@ -245,7 +254,9 @@ def test_outputs_and_gradients(case, seed, monkeypatch):
 
     expected = run("python", 1)
     monkeypatch.setattr(plan, "ELEMENTS_PER_TASK", 1)  # so that small arrays are divided too
-    for threads in (1, 2, 5):
+    assert_close(run("numba", 5), expected, tolerance)
+    monkeypatch.setattr(plan.Plan, "_place", place_apart)
+    for threads in (1, 2):
         assert_close(run("numba", threads), expected, tolerance)
 
 
