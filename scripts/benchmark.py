@@ -101,6 +101,14 @@ class Tables:
                 f"{stepwise / compiled:.1f}x",
             )
 
+    def fit(self) -> Rows:
+        """Milliseconds a step of mlp, in epochs of 100 steps."""
+        from benchmarking.fitting import step_times
+
+        yield "batches", "tk.fit", "bare TrainStep loop", "overhead"
+        for name, (fitted, bare) in step_times(10 * self.turns.rounds).items():
+            yield name, milliseconds(fitted), milliseconds(bare), f"{fitted / bare - 1:.1%}"
+
 
 TABLES = [name for name in vars(Tables) if not name.startswith("_")]
 

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+import toolkit as tk
+
 Split = tuple[np.ndarray, np.ndarray]
 
 # Fashion-MNIST is by Han Xiao, Kashif Rasul and Roland Vollgraf (Zalando Research, MIT licence).
@@ -22,8 +24,6 @@ FASHION_SHA256 = {  # of the unzipped files, since mirrors compress them differe
 }
 DEBIAN_FOLDER = Path("/usr/share/datasets/fashion-mnist")
 DOWNLOAD_FOLDER = Path.home() / ".cache" / "pytensor-toolkit" / "fashion-mnist"
-
-UNSIGNED_BYTES = b"\0\0\x08"  # how an IDX file of them starts; the rank follows
 
 
 class DataError(Exception):
@@ -39,17 +39,11 @@ def digits() -> tuple[Split, Split]:
     return (images[~is_test], data.target[~is_test]), (images[is_test], data.target[is_test])
 
 
-def read_idx(path: Path) -> np.ndarray:
+def _read(path: Path) -> np.ndarray:
     try:
-        content = path.read_bytes()
-        content = gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content
-        shape = struct.unpack_from(f">{content[3]}I", content, 4)
-    except (OSError, EOFError, IndexError, struct.error, zlib.error) as error:
-        raise DataError(f"{path} cannot be read: {error}") from None
-    start = 4 + 4 * len(shape)
-    if not content.startswith(UNSIGNED_BYTES) or len(content) != start + math.prod(shape):
-        raise DataError(f"{path} is not a whole IDX file of bytes")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
+        return tk.data.read_idx(path)
+    except (OSError, ValueError) as error:
+        raise DataError(str(error)) from None
 
 
 def _find(folder: Path, name: str) -> Path | None:
@@ -90,7 +84,7 @@ def fashion_mnist(folder: Path | None, may_download: bool) -> tuple[Split, Split
 
 
 def _split(images_path: Path, labels_path: Path) -> Split:
-    images, labels = read_idx(images_path), read_idx(labels_path)
+    images, labels = _read(images_path), _read(labels_path)
     if images.shape[1:] != (28, 28) or labels.shape != images.shape[:1] or len(labels) < 2:
         raise DataError(
             f"expected 28x28 images in {images_path} and a label for each in {labels_path}, "

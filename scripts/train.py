@@ -1,4 +1,4 @@
-"""Trains a small convolutional network, in a hand-written loop, and prints its test accuracy."""
+"""Trains a small convolutional network in a hand-written loop, or a model of your own table."""
 
 import argparse
 import math
@@ -9,12 +9,14 @@ from pathlib import Path
 
 import image_data
 import numpy as np
+import table_model
 from tqdm import tqdm
 
 import toolkit as tk
 from toolkit import layers, losses, optim
 
-EVALUATION_BATCH = 250
+IMAGE_EPOCHS = {"digits": 10, "fashion-mnist": 3}
+STATISTICS_BATCH = 250
 
 
 def lenet(side: int) -> tk.Module:
@@ -55,46 +57,48 @@ def train(model: tk.Module, x: np.ndarray, y: np.ndarray, options: argparse.Name
             total += float(model.accumulate_gradients(x[rows], y[rows], loss))
             opt.update_parameters(model)
             bar.set_postfix(loss=f"{total / (step + 1):.4f}", refresh=False)
-    for start in range(0, len(x), EVALUATION_BATCH):
-        model.accumulate_statistics(x[start : start + EVALUATION_BATCH])
-
-
-def accuracy(model: tk.Module, x: np.ndarray, y: np.ndarray) -> float:
-    model.eval()
-    scores = [
-        model.forward(x[i : i + EVALUATION_BATCH]) for i in range(0, len(x), EVALUATION_BATCH)
-    ]
-    return float(np.mean(np.concatenate(scores).argmax(axis=1) == y))
+    for start in range(0, len(x), STATISTICS_BATCH):
+        model.accumulate_statistics(x[start : start + STATISTICS_BATCH])
 
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser("scripts/run", description=__doc__)
     add = parser.add_argument
-    add("--data", choices=["digits", "fashion-mnist"], default="digits", help="default: digits")
-    add("--data-dir", type=Path, help="the folder with Fashion-MNIST's four IDX files")
-    add("--download", action="store_true", help="fetch Fashion-MNIST if it is missing")
-    add("--epochs", type=int, help="default: 10 for digits, 3 for Fashion-MNIST")
+    add("--data", default="digits", help="digits (default), fashion-mnist, or a CSV or .xlsx file")
+    add("--epochs", type=int, help="default: 10 for digits, 3 for Fashion-MNIST, 200 for a table")
     add("--batch-size", type=int, default=64, help="default: 64")
-    add("--lr", type=float, default=2e-3, help="Adam's first rate, before cosine decay (2e-3)")
+    add("--lr", type=float, default=2e-3, help="Adam's rate; for images, before its decay (2e-3)")
     add("--backend", choices=["numba", "c", "python"], default="numba", help="default: numba")
     add("--seed", type=int, default=0, help="default: 0")
+    add = parser.add_argument_group("Fashion-MNIST").add_argument
+    add("--data-dir", type=Path, help="the folder with its four IDX files")
+    add("--download", action="store_true", help="fetch it if it is missing")
+    table_model.add_options(parser.add_argument_group("tables"))
     options = parser.parse_args(argv)
     if options.epochs is None:
-        options.epochs = 10 if options.data == "digits" else 3
-    if (
-        options.epochs < 1
-        or options.batch_size < 2
-        or options.seed < 0
-        or not 0 < options.lr < math.inf
-    ):
+        options.epochs = IMAGE_EPOCHS.get(options.data, 200)
+    if min(options.epochs - 1, options.batch_size - 2, options.seed) < 0 or not 0 < options.lr < math.inf:
         parser.error("need --epochs >= 1, --batch-size >= 2, --seed >= 0 and --lr > 0")
-    if options.data == "digits" and (options.data_dir or options.download):
+    if options.data != "fashion-mnist" and (options.data_dir or options.download):
         parser.error("--data-dir and --download go with --data fashion-mnist")
+    if options.predict and (options.target or options.data != "digits"):
+        parser.error("--predict takes the new rows itself, without --data and --target")
+    if (options.data in IMAGE_EPOCHS) == bool(options.target):
+        parser.error("a table needs both --data FILE and --target COLUMN")
     return options
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse(argv)
+    tk.set_backend(options.backend)
+    tk.seed(options.seed)
+    if options.predict or options.target:
+        table_model.main(options)
+    else:
+        classify_images(options)
+
+
+def classify_images(options: argparse.Namespace) -> None:
     try:
         if options.data == "digits":
             splits = image_data.digits()
@@ -106,8 +110,6 @@ def main(argv: Sequence[str] | None = None) -> None:
     mean, deviation = float(x.mean()), float(x.std(dtype=np.float32))
     x, x_test = ((images.astype(np.float32) - mean) / deviation for images in (x, x_test))
 
-    tk.set_backend(options.backend)
-    tk.seed(options.seed)
     model = lenet(side=x.shape[-1])
     print(
         f"{options.data}: {len(x)} training and {len(x_test)} test images; "
@@ -117,7 +119,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     start = time.perf_counter()
     train(model, x, y, options)
     print(f"trained in {time.perf_counter() - start:.1f} s, compiling included")
-    print(f"test accuracy: {accuracy(model, x_test, y_test):.2%}")
+    accuracy = tk.evaluate(model, x_test, y_test, metrics="accuracy")["accuracy"]
+    print(f"test accuracy: {accuracy:.2%}")
 
 
 if __name__ == "__main__":

@@ -13,7 +13,7 @@ import toolkit as tk
 PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples_in(path)
 ]
-PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc]
+PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc, tk.data]
 MODULES = [f"{p.__name__}.{m.name}" for p in PACKAGES for m in pkgutil.iter_modules(p.__path__)]
 
 

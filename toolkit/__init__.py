@@ -1,7 +1,13 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import init, layers, losses, mcmc, optim, random
+from toolkit import data, init, layers, losses, mcmc, optim, random
 from toolkit.compiling import function
+from toolkit.fitting.callbacks import Callback
+from toolkit.fitting.evaluation import evaluate, predict
+from toolkit.fitting.history import History
+from toolkit.fitting.loop import fit
+from toolkit.storage.checkpoint import load, save
+from toolkit.summaries import summary
 from toolkit.functional import functional_call, grad, value_and_grad
 from toolkit.looping import minimize
 from toolkit.loss import Loss
@@ -18,6 +24,15 @@ __version__ = "0.1.0"
 __all__ = [
     "Buffer",
     "Loss",
+    "Callback",
+    "History",
+    "data",
+    "evaluate",
+    "predict",
+    "fit",
+    "load",
+    "save",
+    "summary",
     "Module",
     "Parameter",
     "TrainStep",

@@ -153,6 +153,18 @@ def _symbol_for(array: Any, float_dtype: str) -> Symbol:
     return pt.tensor(dtype=dtype, shape=tuple(1 if n == 1 else None for n in array.shape))
 
 
+@contextmanager
+def traced_on(root: Holder, purpose: Purpose, leaves: Sequence[np.ndarray]) -> Iterator[Trace]:
+    """An active trace, whose `inputs` are a symbol for each of `leaves`."""
+    dtype, name = dtype_of(root), label(root)
+    with tracing.located(name, None):
+        symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
+    data = _conform(leaves, [x.dtype for x in symbols])
+    trace = Trace(root, purpose, dtype, dict(zip(symbols, data, strict=True)))
+    with tracing.active(trace), tracing.located(name, trace):
+        yield trace
+
+
 class FunctionCache:
     """The compiled functions of one module, step or optimizer."""
 
@@ -194,14 +206,9 @@ class FunctionCache:
     def _add(
         self, key: Any, root: Holder, purpose: Purpose, build: Build, leaves: list[Any]
     ) -> Binding:
-        dtype, name = dtype_of(root), label(root)
-        with tracing.located(name, None):
-            symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
-        data = _conform(leaves, [x.dtype for x in symbols])
-        trace = Trace(root, purpose, dtype, dict(zip(symbols, data, strict=True)))
-        outputs: list[Any] = []
-        with tracing.active(trace), tracing.located(name, trace):
-            inputs = tree.unflatten((tuple, key[1]), iter(symbols))
+        name, outputs = label(root), list[Any]()
+        with traced_on(root, purpose, leaves) as trace:
+            inputs = tree.unflatten((tuple, key[1]), iter(trace.inputs))
             structure = tree.flatten(build(trace, *inputs), outputs)
             graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])
         binding = Binding(trace, graph, structure, self._executable(graph, key, name), name)

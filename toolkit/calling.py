@@ -8,11 +8,13 @@ from contextvars import ContextVar
 from typing import Any
 
 from toolkit import tracing
+from toolkit.ops import internals
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # For each listener, the results so far of the modules that it wants, by their ids.
-_listeners: ContextVar[tuple[dict[int, list[Any]], ...]] = ContextVar("listeners", default=())
+_Listener = tuple[dict[int, list[Any]], bool]
+_listeners: ContextVar[tuple[_Listener, ...]] = ContextVar("listeners", default=())
 _running: ContextVar[Any] = ContextVar("running", default=None)
 
 
@@ -58,10 +60,13 @@ def spreader(
 
 
 @contextmanager
-def listening(modules: Iterable[Any]) -> Iterator[dict[int, list[Any]]]:
-    """Collects the results of every call of some modules, by their ids."""
+def listening(modules: Iterable[Any], in_scans: bool = True) -> Iterator[dict[int, list[Any]]]:
+    """Collects the results of every call of some modules, by their ids.
+
+    A call inside a scan has no result outside it. It is an error if those are wanted too.
+    """
     heard: dict[int, list[Any]] = {id(module): [] for module in modules}
-    token = _listeners.set((*_listeners.get(), heard))
+    token = _listeners.set((*_listeners.get(), (heard, in_scans)))
     try:
         yield heard
     finally:
@@ -88,8 +93,8 @@ def traced(method: Callable[..., Any]) -> Callable[..., Any]:
                     result = method(self, *inputs, **keywords)
         finally:
             _running.reset(token)
-        for heard in _listeners.get():
-            if id(self) in heard:
+        for heard, in_scans in _listeners.get():
+            if id(self) in heard and (in_scans or not internals.scan_depth()):
                 tracing.refuse_inside_scan("capture an output", "return it as part of the state")
                 heard[id(self)].append(result)
         return result

@@ -9,8 +9,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
 
 from toolkit.ops import internals
-from toolkit.ops.checks import Require
-from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, origin_of
+from toolkit.ops.checks import Require, RequireFinite
+from toolkit.ops.graph import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
 
 
 class Located:
@@ -23,6 +23,35 @@ class LocatedValueError(Located, ValueError):
 
 class LocatedTypeError(Located, TypeError):
     pass
+
+
+class NonFiniteLossError(Located, FloatingPointError):
+    pass
+
+
+def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> str:
+    """Follows values that are not finite back from a loss, to the first node that gave one."""
+
+    def is_spoilt(x: Symbol) -> bool:
+        return x in values and is_float(x) and not np.isfinite(values[x]).all()
+
+    trail, culprits = {cost}, list[Apply]()
+    for node in reversed(nodes_of([cost])):
+        if not trail.isdisjoint(node.outputs):
+            trail.update(spoilt := list(filter(is_spoilt, node.inputs)))
+            sources = [x for x in spoilt if not x.owner]
+            if not spoilt or not all(isinstance(x, Constant) for x in sources):  # as masks are
+                culprits.append(node)
+    node = culprits[-1] if culprits else cost.owner
+    source = next((x for x in node.inputs if is_spoilt(x) and not x.owner), None)
+    cause = (
+        "was the first to give NaN or infinity; check its inputs' range, or lower the rate"
+        if source is None
+        else "has NaN or infinity in its weights; lower the rate, or clip the gradients"
+        if isinstance(source, SharedVariable)
+        else "was given NaN or infinity in the data"
+    )
+    return f"the loss is {values[cost]}: {origin_of(node.outputs[0]) or default_origin} {cause}"
 
 
 def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
@@ -57,6 +86,8 @@ def evaluate(
             except (NotImplementedError, MemoryError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
+                if isinstance(node.op, RequireFinite):
+                    raise NonFiniteLossError(_blame(node.inputs[0], values, default_origin)) from None
                 origin = origin_of(node.outputs[0]) or default_origin
                 raise LocatedValueError(f"{origin}: {_describe(node, arguments, error)}") from None
     return values

@@ -21,6 +21,9 @@ class Holder:
     # An attribute that adds nothing to dotted names, so that a wrapper keeps the wrapped one's.
     _unnamed: str | None = None
 
+    def _after_loading(self) -> None:
+        pass
+
 
 def _is_plain(value: Any) -> bool:
     if isinstance(value, list | tuple):

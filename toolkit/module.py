@@ -1,6 +1,7 @@
 """Module, the base class of every layer and model."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
 from reprlib import recursive_repr
 from textwrap import indent
@@ -16,7 +17,7 @@ from toolkit.calling import traced
 from toolkit.gradients import gradients
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.members import Holder, Watch, children, named, walk
-from toolkit.objective import LossFunction, loss_key, reached, total_cost, warn_of_strays
+from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Derived, Parameter, State
@@ -56,9 +57,8 @@ class Module(Holder):
     _listing: _Members | None
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
-        self = super().__new__(
-            cls
-        )  # all set-up is here, so forgetting super().__init__() is harmless
+        # All set-up is here, so forgetting super().__init__() is harmless.
+        self = super().__new__(cls)
         self.training_mode = True
         Module.clear(self)
         return self
@@ -159,6 +159,7 @@ class Module(Holder):
             return result
 
         trace.afterwards = note_misses
+        cost = guarded(cost)
         return (cost, output) if return_output else cost
 
     def accumulate_statistics(self, data_in: Any) -> None:
@@ -264,20 +265,14 @@ class Module(Holder):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of all parameters and buffers, by dotted name."""
-        return {name: variable.get_value() for name, variable in weights.saved_state(self).items()}
+        return weights.values(self)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> weights.LoadResult:
         """Loads all of `state` or, on any error, nothing.
 
         Unless `strict`, missing and unexpected keys are returned instead of refused.
         """
-        result = weights.load(self, state, strict)
-        for module in self.modules():
-            module._after_loading()
-        return result
-
-    def _after_loading(self) -> None:
-        pass
+        return weights.prepare(self, state, strict)()
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -297,3 +292,16 @@ class Module(Holder):
             return f"{type(self).__name__}({self.extra_repr()})"
         body = "\n".join(filter(None, [self.extra_repr(), *lines]))
         return f"{type(self).__name__}(\n{indent(body, '  ')}\n)"
+
+
+@contextmanager
+def in_mode(models: Iterable[Module], training: bool) -> Iterator[None]:
+    """Switches whole models, and afterwards gives each descendant its own mode back."""
+    before = [(module, module.training_mode) for model in models for module in model.modules()]
+    try:
+        for module, _ in before:
+            module.training_mode = training
+        yield
+    finally:
+        for module, mode in before:
+            module.training_mode = mode

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
-from toolkit import arguments, tracing, tree
+from toolkit import arguments, settings, tracing, tree
 from toolkit.gradients import influences
 from toolkit.members import Holder, named
 from toolkit.ops import checks, internals
@@ -65,11 +66,17 @@ def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     return cost
 
 
+def _with_count(cost: Symbol, source: Symbol) -> Symbol:
+    """Hands on what a `Loss` has divided its sum by, which is a batch's weight in a data set."""
+    cost.tag.count = getattr(source.tag, "count", None)
+    return cost
+
+
 def scalar_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     cost = checked_cost(loss, output, target)
     if cost.ndim and getattr(loss, "reduction", None) == "none":
         raise ValueError("gradients and sums need a scalar cost; use reduction='mean' or 'sum'")
-    return cost.mean()
+    return _with_count(cost.mean(), cost)
 
 
 def _not_empty(path: tree.Path, output: Any) -> Any:
@@ -91,7 +98,14 @@ def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Sy
     with tracing.located(name, trace):
         cost = scalar_cost(loss, tree.map_with_paths(_not_empty, output), target)
     attribute([cost], name)
-    return pt.add(cost, *(term.mean() for term in trace.extra_losses))
+    return _with_count(pt.add(cost, *(term.mean() for term in trace.extra_losses)), cost)
+
+
+def guarded(cost: Symbol) -> Symbol:
+    """`cost` which, under `settings.guarding`, fails the call unless it is finite."""
+    if not settings.current.is_guarding:
+        return cost
+    return checks.RequireFinite("the loss is not finite", ())(cost, abs(cost) < np.inf)
 
 
 def reached(cost: Symbol, parameters: Sequence[Parameter]) -> list[Parameter]:
@@ -109,6 +123,5 @@ def warn_of_strays(cost: Symbol, loss: LossFunction, parameters: Sequence[Parame
     if strays := reached(cost, [p for _, p in named(loss, Parameter) if p not in own]):
         arguments.warn(
             f"{type(loss).__name__} holds {len(strays)} parameters that are not the model's, so "
-            "they "
-            "are not trained; make the loss an attribute of the model, or freeze() them"
+            "they are not trained; make the loss an attribute of the model, or freeze() them"
         )

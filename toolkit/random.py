@@ -4,7 +4,7 @@ Without a key, a draw is fresh on each call and at each use. With ``key=``, it i
 the key, and can also be made outside any symbolic function. Either is the same on every backend.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -76,6 +76,15 @@ def host_generator() -> np.random.Generator:
     return _host
 
 
+def state() -> dict[str, Any]:
+    return {"stream": STREAM.get_value(), "weights": _host.bit_generator.state}
+
+
+def restore(saved: Mapping[str, Any]) -> None:
+    STREAM.set_value(saved["stream"])
+    _host.bit_generator.state = saved["weights"]
+
+
 def call_generator() -> np.random.Generator:
     """The generator from which the next call's ``pt.random`` draws come."""
     return np.random.default_rng(STREAM.array)
@@ -106,8 +115,7 @@ def uniform_like(like: Symbol) -> Symbol:
     if trace is None:
         raise ValueError(
             "cannot draw random numbers without a key outside the toolkit's own compiled calls, "
-            "where "
-            "they would never change; call eval() to switch dropout off"
+            "where they would never change; call eval() to switch dropout off"
         )
     if internals.scan_depth() > depth:
         raise ValueError(

@@ -1,8 +1,9 @@
 """Loss scales, and the size of a set of gradients."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import arguments
@@ -29,6 +30,16 @@ class LossScale:
 
     def state(self) -> dict[str, Buffer]:
         return {"scale": self.symbol}
+
+    def state_dict(self) -> dict[str, np.ndarray]:
+        return {name: buffer.get_value() for name, buffer in self.state().items()}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        own = self.state()
+        if wrong := own.keys() ^ state.keys():
+            raise ValueError(f"the loss scale is of another kind: {', '.join(wrong)} differs")
+        for name, value in {k: x.converted(state[k], k) for k, x in own.items()}.items():
+            own[name].set_value(value)
 
     def trace_update(self, trace: Trace, is_finite: Symbol) -> None:
         pass

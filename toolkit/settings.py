@@ -1,5 +1,7 @@
 """The process-wide choices: backend and thread count."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 from toolkit import arguments
@@ -13,9 +15,19 @@ class Settings:
     backend: str = "numba"
     threads: int = usable_cpus()
     meter: Meter | None = None  # while profiling
+    is_guarding: bool = False  # whether a loss that is not finite fails its gradient call
 
 
 current = Settings()
+
+
+@contextmanager
+def guarding() -> Iterator[None]:
+    before, current.is_guarding = current.is_guarding, True
+    try:
+        yield
+    finally:
+        current.is_guarding = before
 
 
 def set_backend(backend: str) -> None:

@@ -11,7 +11,7 @@ from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
 from toolkit.members import Holder, named
 from toolkit.module import Module
-from toolkit.objective import LossFunction, loss_key, reached, total_cost, warn_of_strays
+from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.scaling import DynamicLossScale, LossScale, global_norm
 from toolkit.tracing import Purpose, Trace
@@ -111,8 +111,13 @@ class TrainStep:
         self._has_norm = False
         self.clear()
 
-    def __call__(self, *batch: Any, loss_scale: float | None = None) -> Any:
-        """Takes one step, and returns the loss from before it. `loss_scale` is for this call."""
+    def __call__(self, *batch: Any, loss_scale: float | None = None, return_output: bool = False) -> Any:
+        """Takes one step, and returns the loss from before it, or ``(loss, output)``.
+
+        `loss_scale` is for this call alone.
+        """
+        if return_output and self._objective:
+            raise TypeError("TrainStep: an objective has no output; let it return (loss, extras)")
         if self._objective is None and len(batch) != 2:
             raise TypeError(
                 f"TrainStep: expected step(inputs, targets), got {len(batch)} arguments; put "
@@ -121,17 +126,18 @@ class TrainStep:
         scale = None if loss_scale is None else np.array(LossScale.checked(loss_scale))
         variant = (id(self.model), id(self.loss), id(self.opt))  # the cache entry holds all three
         result = self._functions.call(
-            self.model, Purpose.GRADIENTS, variant, self._build, scale, *batch
+            self.model, Purpose.GRADIENTS, variant, self._build, scale, bool(return_output), *batch
         )
         self._has_norm = scale is not None or self._scale is not None
         return (result[0][()], result[1]) if type(result) is tuple else result[()]
 
-    def _cost(self, trace: Trace, batch: Sequence[Any]) -> list[Any]:
+    def _cost(self, trace: Trace, batch: Sequence[Any], with_output: bool = False) -> list[Any]:
         """The cost, followed by the extras if there are any."""
         if self._objective is None:
-            cost = total_cost(trace, self.loss, self.model(batch[0]), batch[1])
+            output = self.model(batch[0])
+            cost = total_cost(trace, self.loss, output, batch[1])
             warn_of_strays(cost, self.loss, self.model.parameters())
-            return [cost]
+            return [cost, output] if with_output else [cost]
         trace.watch(self._objective)
         with tracing.located(getattr(self._objective, "__name__", "the objective"), trace):
             result = self._objective(*batch)
@@ -140,8 +146,8 @@ class TrainStep:
                 raise TypeError("expected it to return a scalar loss, or a pair (loss, extras)")
         return [pt.add(cost, *(term.mean() for term in trace.extra_losses)), *extras]
 
-    def _build(self, trace: Trace, override: Symbol, *batch: Any) -> Any:
-        cost, *extras = self._cost(trace, batch)
+    def _build(self, trace: Trace, override: Symbol, with_output: bool, *batch: Any) -> Any:
+        cost, *extras = self._cost(trace, batch, with_output)
         trained = reached(cost, [p for _, p in named(self.model, Parameter)])
         scale = self._scale.symbol if override is None and self._scale else override
         seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
@@ -157,7 +163,7 @@ class TrainStep:
             if self._scale and override is None:
                 self._scale.trace_update(trace, is_finite)
         self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)), is_finite)
-        return (cost, *extras) if extras else cost
+        return (guarded(cost), *extras) if extras else guarded(cost)
 
     @property
     def scale(self) -> float:

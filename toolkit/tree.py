@@ -45,7 +45,7 @@ def to_array(value: Any) -> np.ndarray:
     return array
 
 
-def _is_list_of_numbers(value: Any) -> bool:
+def is_list_of_numbers(value: Any) -> bool:
     if not isinstance(value, list):
         return False
     while isinstance(value, list | tuple) and value:
@@ -56,7 +56,7 @@ def _is_list_of_numbers(value: Any) -> bool:
 def flatten(nest: Any, leaves: list[Any]) -> Structure:
     """Appends a nest's arrays and symbols to `leaves`, and returns its structure."""
     if type(nest) is not np.ndarray or nest.dtype.kind not in "fiub":
-        if isinstance(nest, tuple | list) and not _is_list_of_numbers(nest):
+        if isinstance(nest, tuple | list) and not is_list_of_numbers(nest):
             kind = type(nest) if isinstance(nest, tuple) else list
             return kind, tuple([flatten(item, leaves) for item in nest])
         if nest is None or isinstance(nest, bool | np.bool_ | str):
@@ -102,7 +102,7 @@ def map_with_paths(
             return _mapping_type(nest)(
                 {key: visit(item, (*path, key)) for key, item in nest.items()}
             )
-        if isinstance(nest, tuple | list) and not (lists_are_arrays and _is_list_of_numbers(nest)):
+        if isinstance(nest, tuple | list) and not (lists_are_arrays and is_list_of_numbers(nest)):
             return sequence(type(nest), [visit(item, (*path, i)) for i, item in enumerate(nest)])
         return None if nest is None else function(path, nest)
 

@@ -1,11 +1,11 @@
 """Moving a module's state to and from dicts of NumPy arrays, under PyTorch's names."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.members import Holder, walk
+from toolkit.members import Holder, named, walk
 from toolkit.variables import State
 
 IGNORED_NAME = "num_batches_tracked"
@@ -23,8 +23,12 @@ def saved_state(root: Holder) -> dict[str, State]:
     }
 
 
-def load(root: Holder, values: Mapping[str, Any], strict: bool) -> LoadResult:
-    """Checks every entry, and only then assigns them."""
+def values(root: Holder) -> dict[str, np.ndarray]:
+    return {name: variable.get_value() for name, variable in saved_state(root).items()}
+
+
+def prepare(root: Holder, values: Mapping[str, Any], strict: bool = True) -> Callable[[], LoadResult]:
+    """Checks every entry, and returns a function that assigns them."""
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and arrays, got {type(values).__name__}")
     own, problems = saved_state(root), []
@@ -52,6 +56,12 @@ def load(root: Holder, values: Mapping[str, Any], strict: bool) -> LoadResult:
         raise ValueError(
             "\n  ".join([f"cannot load this state into {type(root).__name__}:", *problems])
         )
-    for variable, (_, array) in pending.items():
-        variable.set_value(array)
-    return LoadResult(missing, unexpected)
+
+    def assign() -> LoadResult:
+        for variable, (_, array) in pending.items():
+            variable.set_value(array)
+        for _, module in named(root, Holder):
+            module._after_loading()
+        return LoadResult(missing, unexpected)
+
+    return assign

@@ -81,6 +81,10 @@ class Require(KernelOp):
         return [cotangents[0], *(DisconnectedType()() for _ in inputs[1:])]
 
 
+class RequireFinite(Require):
+    """A check on a loss, whose failure `diagnosis` traces back to its source."""
+
+
 def require(
     x: Symbol, condition: Any, message: str, *others: Symbol, known: Sequence[int | None] = ()
 ) -> Symbol:

@@ -11,7 +11,7 @@ Examples
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -227,3 +227,9 @@ class ReduceOnPlateau:
             for holder in (self.opt, *self.opt.groups.values()):
                 if isinstance(rate := getattr(holder, "lr", None), float):
                     holder.lr = min(rate, max(rate * self.factor, self.min_lr))
+
+    def state_dict(self) -> dict[str, float]:
+        return {"best": self._best, "bad": self._bad, "resting": self._resting}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self._best, self._bad, self._resting = state["best"], state["bad"], state["resting"]

@@ -1,0 +1,58 @@
+import numpy as np
+import pandas as pd
+import pytest
+import train
+
+
+@pytest.fixture
+def table(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"size": rng.normal(500, 90, 300).round(1), "shop": rng.choice([*"xy"], 300)})
+    table["price"] = 1e4 + 20 * table["size"] + 3000 * (table["shop"] == "x")
+    table["Kind"] = np.where(table["size"] > 500, "=big", "small")
+    table.to_csv("t.csv", sep=";", decimal=",", index=False)
+    table[["shop", "size"]].to_csv("new.csv", index=False)
+    return table
+
+
+def learn_and_predict(*options):
+    train.main(["--data", "t.csv", *options])
+    train.main(["--predict", "new.csv"])
+    return pd.read_csv("trained/predictions.csv")
+
+
+def test_a_classifier(table, tmp_path):
+    predicted = learn_and_predict("--target", "kind", "--ignore", "price")["predicted Kind"]
+    assert np.mean(predicted == table["Kind"].replace("=big", "'=big")) > 0.95
+    assert (tmp_path / "trained/learning-curve.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_regressor(table):
+    predicted = learn_and_predict("--target", "price", "--ignore", "kind")["predicted price"]
+    assert abs(predicted - table["price"]).mean() < 0.1 * table["price"].std()
+
+
+def test_missing_cells_need_a_decision(table, capsys):
+    table.loc[3, "size"] = np.nan
+    table.to_csv("t.csv", index=False)
+    options = ["--data", "t.csv", "--target", "kind", "--epochs", "1"]
+    with pytest.raises(SystemExit, match=r"line 5, column 'size' is missing.*--missing drop"):
+        train.main(options)
+    for policy, rows in (("drop", 299), ("fill", 300)):
+        train.main([*options, "--missing", policy])
+        assert f"{rows} rows, 3 columns" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--data", "t.csv", "--target", "cost"], "no column 'cost'.*'price'"),
+        (["--data", "t.csv", "--target", "shop", "--task", "regress"], "holds text"),
+        (["--data", "nowhere.csv", "--target", "x"], "nowhere.csv"),
+        (["--predict", "new.csv"], "train first"),
+    ],
+)
+def test_mistakes_end_in_a_message(table, options, message):
+    with pytest.raises(SystemExit, match=message):
+        train.main(options)

@@ -1,0 +1,136 @@
+"""Readers of array files, which believe no header before they have checked it."""
+
+import gzip
+import math
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from tokenize import TokenError
+from typing import IO, Any, Literal, NamedTuple
+
+import numpy as np
+
+from toolkit.storage.atomic import PathLike
+
+MAX_BYTES = 1 << 32  # that a file may claim, unless it is mapped or the caller allows more
+MOST_COMPRESSION = 1032  # that gzip can reach
+PIECE = 1 << 24  # bytes read at a time
+
+IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+
+_DAMAGE = (ValueError, EOFError, TokenError, NotImplementedError, struct.error, zlib.error)
+
+
+class Header(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    order: Literal["C", "F"] = "C"
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Names the file in every error about its content."""
+    try:
+        yield
+    except (*_DAMAGE, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise ValueError(f"cannot read {path}: {error}") from None
+
+
+def check_claim(claimed: int, available: int, max_bytes: float = MAX_BYTES) -> None:
+    if not 0 <= claimed <= available:
+        raise ValueError(f"its header claims {claimed} bytes, but it holds at most {available}")
+    if claimed > max_bytes:
+        raise ValueError(
+            f"its header claims {claimed} bytes, above the limit of {max_bytes}; raise max_bytes, "
+            "or pass mmap=True for an uncompressed file"
+        )
+
+
+def read_body(file: IO[bytes] | gzip.GzipFile, header: Header) -> np.ndarray:
+    content = bytearray()  # which grows only as far as there is data
+    while piece := file.read(min(PIECE, header.nbytes + 1 - len(content))):
+        content += piece
+    if len(content) != header.nbytes:
+        raise ValueError(f"its length does not match the shape {header.shape} in its header")
+    array = np.ndarray(header.shape, header.dtype, content, order=header.order)
+    return array.astype(header.dtype.newbyteorder("="), copy=False)
+
+
+def _body(file: IO[bytes], header: Header, mmap: bool, max_bytes: float) -> np.ndarray:
+    left = os.fstat(file.fileno()).st_size - file.tell()
+    check_claim(header.nbytes, left, math.inf if mmap else max_bytes)
+    if mmap and header.nbytes == left > 0:
+        return np.memmap(file, header.dtype, "r", file.tell(), header.shape, header.order)
+    return read_body(file, header)
+
+
+def _idx_header(file: IO[bytes] | gzip.GzipFile) -> Header:
+    zero, code, rank = struct.unpack(">HBB", file.read(4).ljust(4, b"\xff"))
+    if zero or code not in IDX_DTYPES:
+        raise ValueError("it is not an IDX file")
+    return Header(struct.unpack(f">{rank}I", file.read(4 * rank)), np.dtype(IDX_DTYPES[code]))
+
+
+def npy_header(file: IO[bytes]) -> Header:
+    formats = np.lib.format
+    is_first = formats.read_magic(file) == (1, 0)
+    read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
+    shape, is_fortran, dtype = read(file)
+    return Header(shape, dtype, "F" if is_fortran else "C")
+
+
+def _plain_header(file: IO[bytes]) -> Header:
+    if (header := npy_header(file)).dtype.hasobject:
+        raise ValueError("it holds pickled Python objects; save plain arrays instead")
+    return header
+
+
+def read_idx(path: PathLike, *, mmap: bool = False, max_bytes: int = MAX_BYTES) -> np.ndarray:
+    """The array in an IDX file, the format of MNIST, gzipped or not.
+
+    With `mmap`, it stays on disk. Otherwise a file that claims over `max_bytes` is refused.
+    """
+    with open(path, "rb") as file, reading(path):
+        if not file.peek(2).startswith(b"\x1f\x8b"):
+            return _body(file, _idx_header(file), mmap, max_bytes)
+        if mmap:
+            raise ValueError("a compressed file cannot be mapped; unzip it first")
+        with gzip.GzipFile(fileobj=file) as unzipped:
+            header = _idx_header(unzipped)
+            check_claim(header.nbytes, MOST_COMPRESSION * os.path.getsize(path), max_bytes)
+            return read_body(unzipped, header)
+
+
+def read_npy(path: PathLike, *, mmap: bool = False, max_bytes: int = MAX_BYTES) -> np.ndarray:
+    """The array in a file of `numpy.save`. The options are those of `read_idx`."""
+    with open(path, "rb") as file, reading(path):
+        return _body(file, _plain_header(file), mmap, max_bytes)
+
+
+def npz_members(path: PathLike, max_bytes: int = MAX_BYTES) -> Iterator[tuple[str, IO[bytes], int]]:
+    """The name, the open file and the size of each array."""
+    with zipfile.ZipFile(path) as archive:
+        members = [member for member in archive.infolist() if member.filename.endswith(".npy")]
+        claimed = sum(member.file_size for member in members)
+        check_claim(claimed, MOST_COMPRESSION * os.path.getsize(path), max_bytes)
+        for member in members:
+            with archive.open(member) as file:
+                yield member.filename.removesuffix(".npy"), file, member.file_size
+
+
+def read_npz(path: PathLike, *, max_bytes: int = MAX_BYTES) -> dict[str, np.ndarray]:
+    """The arrays in a file of `numpy.savez`, of at most `max_bytes` together."""
+    arrays = {}
+    with reading(path):
+        for name, file, size in npz_members(path, max_bytes):
+            header = _plain_header(file)
+            check_claim(header.nbytes, size, max_bytes)
+            arrays[name] = read_body(file, header)
+    return arrays

@@ -1,0 +1,174 @@
+"""Seeded batching, splitting and padding."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from toolkit import arguments, random, tree
+from toolkit.data import rows
+
+
+def chosen_seed(owner: object, seed: int | None) -> int:
+    if seed is None:
+        return int(random.host_generator().integers(2**63))
+    return arguments.whole(owner, "seed", seed, 0)
+
+
+def _indexable(_: tree.Path, leaf: Any) -> Any:
+    if rows.is_pandas(leaf):
+        return rows.numeric(leaf)
+    return leaf if hasattr(leaf, "shape") else np.asarray(leaf)
+
+
+class Batches:
+    """The rows of some arrays, a batch at a time. Each loop over it is one epoch.
+
+    Parameters
+    ----------
+    *arrays : arrays, memory-mapped arrays, DataFrames, or nests of those
+        A batch is a tuple with a part of each; of a single one, just that part.
+    shuffle : bool
+        Whether each epoch has an order of its own, which depends only on `seed` and its number.
+    seed : int, optional
+        By default it follows `toolkit.seed`.
+    drop_last : bool
+        Whether to leave out a last batch that is not full.
+    min_rows : int
+        A last batch with fewer rows joins the one before it.
+    transform : function, optional
+        Gets the parts of each batch, and returns what to yield instead.
+
+    Examples
+    --------
+    >>> [batch.tolist() for batch in Batches([1, 2, 3, 4, 5], batch_size=2)]
+    [[1, 2], [3, 4], [5]]
+    """
+
+    def __init__(
+        self,
+        *arrays: Any,
+        batch_size: int,
+        shuffle: bool = False,
+        seed: int | None = None,
+        drop_last: bool = False,
+        min_rows: int = 1,
+        transform: Callable[..., Any] | None = None,
+    ) -> None:
+        nest = tree.map_with_paths(_indexable, arrays, lists_are_arrays=True)
+        self.rows, self.epoch = rows.count_rows(nest), 0
+        self._readers = tree.map_with_paths(lambda _, leaf: rows.reader(leaf), nest)
+        self._size = arguments.whole(self, "batch_size", batch_size)
+        self._least = arguments.whole(self, "min_rows", min_rows)
+        self._shuffle, self._drop_last, self._transform = bool(shuffle), bool(drop_last), transform
+        self._seed = chosen_seed(self, seed) if shuffle else 0
+        self._position, self._is_resumed = 0, False
+
+    def _bounds(self, first: int) -> Iterable[tuple[int, int]]:
+        end = self.rows - (self.rows - first) % self._size * self._drop_last
+        starts = range(first, end, self._size)
+        if len(starts) > 1 and end - starts[-1] < min(self._least, self._size):
+            starts = starts[:-1]
+        return pairwise([*starts, end])
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self._bounds(0))
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._position and not self._is_resumed:  # the last loop was left early
+            self.epoch, self._position = self.epoch + 1, 0
+        self._is_resumed = False
+        order = None
+        if self._shuffle:
+            order = np.random.default_rng([self._seed, self.epoch]).permutation(self.rows)
+        is_flat = all(map(callable, self._readers))
+        for start, stop in self._bounds(self._position):
+            self._position = stop
+            chosen = slice(start, stop) if order is None else order[start:stop]
+            parts = tuple([read(chosen) for read in self._readers]) if is_flat else self._nest(chosen)
+            if self._transform:
+                yield self._transform(*parts)
+            else:
+                yield parts if len(parts) > 1 else parts[0]
+        self.epoch, self._position = self.epoch + 1, 0
+
+    def _nest(self, chosen: Any) -> Any:
+        return tree.map_with_paths(lambda _, read: read(chosen), self._readers)
+
+    def state_dict(self) -> dict[str, int]:
+        """Where it stands: after the batch that it gave last."""
+        return {"rows": self.rows, "seed": self._seed, "epoch": self.epoch, "position": self._position}
+
+    def load_state_dict(self, state: Mapping[str, int]) -> None:
+        """Makes the next loop finish the epoch in which `state` was taken."""
+        if state.keys() != self.state_dict().keys():
+            raise ValueError(f"expected the state of Batches, got the entries {', '.join(state)}")
+        if state["rows"] != self.rows:
+            raise ValueError(f"the saved batches had {state['rows']} rows, but these have {self.rows}")
+        self._seed, self.epoch, self._position = state["seed"], state["epoch"], state["position"]
+        self._is_resumed = True
+
+
+def split(
+    *arrays: Any, fraction: float = 0.2, seed: int | None = None, stratify: Any = None
+) -> tuple[Any, Any]:
+    """Holds out a random `fraction` of the rows. Returns the rest, and then those.
+
+    Either is a tuple like `arrays` or, of a single one, just its part. Rows keep their order, and
+    mapped arrays stay on disk. With labels to `stratify` by, each keeps its share in both.
+
+    Examples
+    --------
+    >>> (x, y), (x_test, y_test) = split(np.zeros((10, 3)), np.arange(10), fraction=0.3)
+    >>> x.shape, y_test.shape
+    ((7, 3), (3,))
+    """
+    count = rows.count_rows(arrays if stratify is None else (arrays, np.asarray(stratify)))
+    held = round(count * arguments.number("split", "fraction", fraction, 0, 1))
+    if not 0 < held < count:
+        raise ValueError(f"split: a fraction of {fraction} of {count} rows leaves one part empty")
+    order = np.random.default_rng(chosen_seed("split", seed)).permutation(count)
+    if stratify is not None:
+        order = order[np.argsort(np.asarray(stratify)[order], kind="stable")]
+    is_held = np.zeros(count, bool)
+    is_held[order[((np.arange(held) + 0.5) * count / held).astype(int)]] = True
+
+    def part(chosen: np.ndarray) -> Any:
+        def take(_: tree.Path, leaf: Any) -> Any:
+            if rows.is_mapped(leaf):
+                return rows.Subset(leaf, chosen)
+            return rows.reader(leaf if hasattr(leaf, "shape") else np.asarray(leaf))(chosen)
+
+        nest = tree.map_with_paths(take, arrays, lists_are_arrays=True)
+        return nest if len(arrays) > 1 else nest[0]
+
+    return part(np.flatnonzero(~is_held)), part(np.flatnonzero(is_held))
+
+
+def pad_sequences(
+    sequences: Iterable[Any], value: float = 0, length: int | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """One ``(batch, time, ...)`` array, filled up with `value` at the end, and the `lengths`.
+
+    `length` fixes the time axis, and cuts longer sequences.
+
+    Examples
+    --------
+    >>> pad_sequences([[1, 2, 3], [4]])
+    (array([[1, 2, 3],
+           [4, 0, 0]]), array([3, 1]))
+    """
+    length = None if length is None else arguments.whole("pad_sequences", "length", length)
+    arrays = [tree.to_array(sequence) for sequence in sequences]
+    filled = [x for x in arrays if x.shape[:1] != (0,)] or arrays
+    if len({x.shape[1:] for x in filled}) != 1 or not all(x.ndim for x in filled):
+        shapes = list(dict.fromkeys(x.shape for x in arrays))[:5]
+        raise ValueError(f"pad_sequences: expected sequences of like items, got shapes {shapes}")
+    lengths = np.array([len(x[:length]) for x in arrays])
+    dtype = np.result_type(*{x.dtype for x in filled}, value)
+    padded = np.full((len(arrays), length or lengths.max(), *filled[0].shape[1:]), value, dtype)
+    for row, array, count in zip(padded, arrays, lengths, strict=True):
+        if count:
+            row[:count] = array[:count]
+    return padded, lengths

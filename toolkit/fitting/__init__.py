@@ -1,0 +1,1 @@
+"""The training loop that people would otherwise write, and evaluation in batches."""

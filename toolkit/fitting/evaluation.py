@@ -1,0 +1,102 @@
+"""Running a model over a data set in batches, in eval mode."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import tree
+from toolkit.data import Batches, rows
+from toolkit.fitting import feeding
+from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
+from toolkit.module import Module, in_mode
+from toolkit.objective import LossFunction, loss_key, total_cost
+from toolkit.tracing import Purpose, Trace
+
+BATCH_SIZE = 256
+
+
+def _checked(model: Any, name: str) -> Module:
+    if not isinstance(model, Module):
+        raise TypeError(f"{name}: expected a Module first, got {type(model).__name__}")
+    return model
+
+
+def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
+    """The model's output in eval mode, computed in batches and joined.
+
+    `data` is an array, a DataFrame, a tuple or dict of those, or an iterable of batches of inputs.
+    """
+    batches, outputs = data, []
+    if feeding.as_arrays(data, None) is not None:
+        is_empty = not rows.count_rows(data)
+        batches = [data] if is_empty else Batches(data, batch_size=batch_size)
+    with in_mode([_checked(model, "predict")], False):
+        for batch in batches:
+            output, count = model.forward(batch), rows.batch_rows(batch)
+            outputs.append(tree.leaves_by_path(output))
+            if shapes := [y.shape for y in outputs[-1].values() if y.shape[:1] != (count,)]:
+                raise ValueError(
+                    f"predict: expected outputs with the batch's {count} rows first, got shape "
+                    f"{shapes[0]}"
+                )
+    if not outputs:
+        raise ValueError("predict: there is no batch")
+    return tree.map_with_paths(lambda path, _: np.concatenate([y[path] for y in outputs]), output)
+
+
+def pair(batch: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len(batch) != 2:
+        raise ValueError(
+            f"expected batches of (inputs, targets), got one of {len(batch)} parts; pass targets, "
+            "and put several inputs in a tuple"
+        )
+    return batch
+
+
+def measure(
+    model: Module, batches: Iterable[Any], loss: LossFunction | None, metrics: Mapping[str, Metric]
+) -> dict[str, float]:
+    def build(trace: Trace, x: Any, target: Any) -> Any:
+        output = model(x)
+        if loss is None:
+            return output, None, None
+        cost = total_cost(trace, loss, output, target)
+        return output if metrics else None, cost, cost.tag.count
+
+    means, steps = Means(), 0
+    variant = ("evaluate", loss and loss_key(loss), bool(metrics))
+    for x, target in map(pair, map(feeding.arguments_of, batches)):
+        output, cost, count = model._functions.call(
+            model, Purpose.FORWARD, variant, build, x, target
+        )
+        size, steps = rows.batch_rows(x), steps + 1
+        if cost is not None:
+            means.add("loss", float(cost), float(size if count is None else count))
+        means.measure(metrics, output, target, size)
+    if not steps:
+        raise ValueError("there is no batch to evaluate; has a generator been used up?")
+    if getattr(loss, "reduction", None) == "sum":
+        return means.values() | {"loss": means.sums["loss"][0]}
+    return means.values()
+
+
+def evaluate(
+    model: Module,
+    data: Any,
+    targets: Any = None,
+    *,
+    loss: LossFunction | None = None,
+    metrics: Metrics = (),
+    batch_size: int = BATCH_SIZE,
+) -> dict[str, float]:
+    """The ``"loss"`` and each metric over a whole data set, in eval mode.
+
+    The arguments are as for `fit`.
+    """
+    if loss is None and not metrics:
+        raise ValueError("evaluate: expected a loss or some metrics")
+    with in_mode([_checked(model, "evaluate")], False):
+        return measure(model, feeding.in_order(data, targets, batch_size), loss, by_name(metrics))

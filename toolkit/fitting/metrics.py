@@ -1,0 +1,76 @@
+"""Metrics: functions of a batch's output and target that are means over its rows."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from toolkit import arguments
+
+Metric: TypeAlias = Callable[[Any, Any], Any]
+Metrics: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric]
+
+
+def accuracy(output: np.ndarray, target: np.ndarray) -> Any:
+    """For scores with classes on the last axis, or one logit for each label of 0 or 1."""
+    if output.shape[-1:] == (1,) or output.ndim == 1:
+        return (output > 0).reshape(target.shape) == (target > 0.5)
+    labels = target.argmax(axis=-1) if target.shape == output.shape else target
+    if labels.shape != output.shape[:-1] or (output.ndim > 2 and output.shape[1] == output.shape[-1]):
+        raise ValueError(
+            f"accuracy cannot tell the classes of output {output.shape} and target {target.shape}; "
+            "pass a function of your own"
+        )
+    return (output.argmax(axis=-1) == labels)[labels >= 0]  # negative ones are ignore_index
+
+
+def _errors(output: np.ndarray, target: np.ndarray) -> Any:
+    if output.shape != target.shape:
+        raise ValueError(f"expected one shape, got output {output.shape} and target {target.shape}")
+    return output - target
+
+
+BUILT_IN: dict[str, Metric] = {
+    "accuracy": accuracy,
+    "mae": lambda output, target: abs(_errors(output, target)),
+    "mse": lambda output, target: _errors(output, target) ** 2,
+}
+
+
+def _function(metric: str | Metric) -> Metric:
+    if callable(metric):
+        return metric
+    built_in = BUILT_IN[arguments.one_of("metrics", "a function or a name", metric, BUILT_IN)]
+    return lambda output, target: built_in(np.asarray(output), np.asarray(target))
+
+
+def by_name(metrics: Metrics) -> dict[str, Metric]:
+    if not isinstance(metrics, Mapping):
+        listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
+        metrics = {str(getattr(metric, "__name__", metric)): metric for metric in listed}
+        if len(metrics) < len(listed) or "<lambda>" in metrics:
+            raise ValueError("metrics: expected a name for each; pass a dict of them")
+    if "loss" in metrics:
+        raise ValueError("metrics: the name 'loss' is taken")
+    return {name: _function(metric) for name, metric in metrics.items()}
+
+
+class Means:
+    """Weighted means, by name."""
+
+    def __init__(self) -> None:
+        self.sums: dict[str, list[float]] = {}  # of the weighted values, and of the weights
+
+    def add(self, name: str, value: float, weight: float) -> None:
+        sums = self.sums.setdefault(name, [0.0, 0.0])
+        sums[0] += value * weight
+        sums[1] += weight
+
+    def measure(self, metrics: Mapping[str, Metric], output: Any, target: Any, rows: int) -> None:
+        for name, metric in metrics.items():
+            values = np.asarray(metric(output, target), float)
+            if values.size:
+                self.add(name, float(values.mean()), values.size if values.ndim else rows)
+
+    def values(self) -> dict[str, float]:
+        return {name: total / (weight or 1) for name, (total, weight) in self.sums.items()}

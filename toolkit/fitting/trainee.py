@@ -1,0 +1,113 @@
+"""One interface to all that `fit` can train: a model, a `TrainStep`, or any other step."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from toolkit import tree
+from toolkit.data import rows
+from toolkit.fitting import evaluation, feeding
+from toolkit.fitting.metrics import Means, Metric
+from toolkit.members import Holder, children, named
+from toolkit.module import Module
+from toolkit.step import TrainStep
+from toolkit.tracing import Purpose
+from toolkit.variables import Parameter
+
+
+def _as_step(given: Any, loss: Any, optimizer: Any) -> Callable[..., Any]:
+    if isinstance(given, Module):
+        if loss is None or optimizer is None:
+            raise TypeError("fit: a model needs loss= and optimizer=")
+        return TrainStep(given, loss, optimizer)
+    if isinstance(given, type) or not callable(given):
+        raise TypeError(f"fit: expected a model or a step first, got {given!r}")
+    if loss is not None or optimizer is not None:
+        raise TypeError("fit: a step brings its own loss and optimizer")
+    step: Callable[..., Any] = given
+    return step
+
+
+def add_result(means: Means, result: Any, weight: int) -> float:
+    """Notes a loss, a dict of numbers, or a pair of a loss and extras. Returns the first number."""
+    if isinstance(result, np.floating):
+        means.add("loss", value := float(result), weight)
+        return value
+    first, *rest = result if isinstance(result, tuple) else (result,)
+    numbers = dict(first) if isinstance(first, Mapping) else {"loss": first}
+    for extras in rest:
+        if isinstance(extras, Mapping):
+            numbers |= {k: x for k, x in extras.items() if x is not None and np.ndim(x) == 0}
+    if not numbers or any(x is None or np.ndim(x) for x in numbers.values()):
+        raise TypeError(
+            f"fit: expected a loss, (loss, extras) or a dict of numbers, got {type(result).__name__}"
+        )
+    for name, number in numbers.items():
+        means.add(name, float(number), weight)
+    return float(next(iter(numbers.values())))
+
+
+class Trainee:
+    """`holders` are the modules, and the groups of parameters, that are known to be trained."""
+
+    def __init__(
+        self, given: Any, loss: Any, optimizer: Any, metrics: Mapping[str, Metric], state: Any
+    ) -> None:
+        self._step: Any = _as_step(given, loss, optimizer)
+        self._metrics, self.state = metrics, dict(state or {})
+        is_own = isinstance(self._step, TrainStep)
+        self._has_output = is_own and self._step.loss is not None
+        self.can_evaluate = is_own
+        if metrics and not self._has_output:
+            raise ValueError(
+                "fit: metrics need a model's output; let this step return them in a dict instead"
+            )
+        self.model, self.optimizer = (self._step.model, self._step) if is_own else (None, None)
+        listed = [self.model, *tree.leaves_by_path(self.state).values()]
+        trained = (x.model if isinstance(x, TrainStep) else x for x in listed)
+        self.holders = list({id(x): x for x in trained if isinstance(x, Holder)}.values())
+        self.models = [model for holder in self.holders for model in _outermost_modules(holder)]
+
+    def step(self, batch: Any, means: Means) -> float:
+        batch = feeding.arguments_of(batch)
+        size = rows.batch_rows(batch)
+        if self._has_output:
+            evaluation.pair(batch)
+        if not self._metrics:
+            return add_result(means, self._step(*batch), size)
+        value, output = self._step(*batch, return_output=True)
+        loss = add_result(means, value, size)
+        means.measure(self._metrics, output, batch[1], size)
+        return loss
+
+    def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
+        step, means = self._step, Means()
+        if self._has_output:
+            return evaluation.measure(step.model, batches, step.loss, self._metrics)
+
+        def build(trace: Any, *batch: Any) -> Any:
+            return tuple(step._cost(trace, batch))
+
+        for batch in map(feeding.arguments_of, batches):
+            result = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)
+            add_result(means, result, rows.batch_rows(batch))
+        return means.values()
+
+    def collect_statistics(self, batches: Iterable[Any]) -> None:
+        self.model.reset_statistics()
+        for batch in batches:
+            self.model.accumulate_statistics(feeding.arguments_of(batch)[0])
+
+    @property
+    def can_collect_statistics(self) -> bool:
+        return self._has_output
+
+    def spoilt_parameter(self) -> str | None:
+        """The name of one that is not finite."""
+        pairs = (pair for holder in self.holders for pair in named(holder, Parameter))
+        return next((name for name, p in pairs if not np.isfinite(p.array).all()), None)
+
+
+def _outermost_modules(holder: Holder) -> list[Module]:
+    return [holder] if isinstance(holder, Module) else [child for _, child in children(holder)]

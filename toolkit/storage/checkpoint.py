@@ -1,0 +1,122 @@
+"""Saving and loading models together with all that their training depends on."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Any
+
+from toolkit import cache, random, weights
+from toolkit.members import Holder, named
+from toolkit.step import TrainStep
+from toolkit.storage import archive
+from toolkit.storage.atomic import PathLike
+from toolkit.variables import State
+
+EXTRA, RANDOM = "extra", "random"
+
+
+def _named(given: Any, name: str) -> Iterable[tuple[str, Any]]:
+    if isinstance(given, Mapping):
+        for key, item in given.items():
+            if not isinstance(key, str) or not key or "/" in key:
+                raise ValueError(f"expected names that are strings without a slash, got {key!r}")
+            yield from _named(item, f"{name}/{key}")
+    elif given is not None:
+        if isinstance(given, type) or not hasattr(given, "load_state_dict"):
+            raise TypeError(
+                f"expected {name} to be a module, an optimizer, a step, another object with "
+                f"state_dict and load_state_dict, or a dict of those; got {type(given).__name__}"
+            )
+        yield name, given
+
+
+def parts_of(model: Any, optimizer: Any, others: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The objects by their names in the file. A step stands for its optimizer and its loss scale,
+    and for what it trains unless that is listed too."""
+    if isinstance(model, TrainStep) and optimizer is None:
+        model, optimizer = model.model, model
+    parts = {"model": model} if isinstance(model, Holder) else dict(_named(model, "model"))
+    parts.update(_named(optimizer, "optimizer"))
+    parts.update(_named(others, "model"))
+    listed = {x for part in parts.values() if isinstance(part, Holder) for _, x in named(part, State)}
+    for name, step in list(parts.items()):
+        if isinstance(step, TrainStep):
+            parts[name] = step.opt
+            if step._scale:
+                parts[f"{name}/loss_scale"] = step._scale
+            if not listed.issuperset(weights.saved_state(step.model).values()):
+                parts[f"{name}/model"] = step.model
+    return parts
+
+
+def save(path: PathLike, model: Any, optimizer: Any = None, **extra: Any) -> None:
+    """Writes a checkpoint. Whatever happens meanwhile, `path` holds the old file or the new.
+
+    Parameters
+    ----------
+    model, optimizer
+        Each is a module, an optimizer, a `TrainStep`, any other object with `state_dict` and
+        `load_state_dict`, or a dict of those.
+    **extra
+        Arrays, numbers, strings, and nests of those, for `load` to return.
+    """
+    write(path, parts_of(model, optimizer), extra)
+
+
+def write(path: PathLike, parts: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
+    with cache.LOCK:
+        states = {
+            name: weights.values(part) if isinstance(part, Holder) else part.state_dict()
+            for name, part in parts.items()
+        }
+        states |= {RANDOM: random.state(), EXTRA: extra}
+    archive.write(path, states)
+
+
+def load(path: PathLike, model: Any, optimizer: Any = None) -> dict[str, Any]:
+    """Loads a checkpoint, or plain safetensors weights, and returns the extras of `save`.
+
+    The arguments may leave out parts of what was saved; ``load(path, None)`` only reads the extras.
+    If they cover it all, random draws also go on from where they were.
+
+    Raises
+    ------
+    ValueError
+        If the file is damaged, newer or does not match. Nothing has changed then.
+    """
+    return read(path, parts_of(model, optimizer))
+
+
+def read(path: PathLike, parts: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        states, is_checkpoint = archive.read(path)
+        if not is_checkpoint:
+            states = {"model": states}
+        extra, draws = states.pop(EXTRA, {}), states.pop(RANDOM, None)
+        if missing := [name for name in parts if name not in states]:
+            raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(states)}")
+        with cache.LOCK:
+            _assign(parts, states)
+            if draws and parts and parts.keys() == states.keys():
+                random.restore(draws)
+    except ValueError as error:
+        raise ValueError(f"cannot load {path}: {error}") from None
+    return dict(extra)
+
+
+def _assign(parts: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+    """Loads all or nothing: modules are checked first, and the other objects can be put back."""
+    loads = []
+    with ExitStack() as undo:
+        for name, part in sorted(parts.items(), key=lambda item: not isinstance(item[1], Holder)):
+            try:
+                if isinstance(part, Holder):
+                    loads.append(weights.prepare(part, states[name]))
+                else:
+                    before = part.state_dict()
+                    part.load_state_dict(states[name])
+                    undo.callback(part.load_state_dict, before)
+            except (ValueError, TypeError, KeyError) as error:
+                raise ValueError(f"{name}: {error}") from None
+        undo.pop_all()
+    for commit in loads:
+        commit()

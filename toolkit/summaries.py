@@ -1,0 +1,87 @@
+"""A table of a model's layers, made without compiling."""
+
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from toolkit import cache, calling, tree
+from toolkit.members import label
+from toolkit.module import Module, in_mode
+from toolkit.ops.graph import is_symbol
+from toolkit.tracing import Purpose
+
+
+class Layer(NamedTuple):
+    name: str
+    kind: str
+    outputs: list[Any]  # for each call, its shape or a nest of shapes
+    parameters: int  # its descendants' included
+    frozen: int  # of those
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The model and then each of its modules. Printing it gives the table."""
+
+    layers: list[Layer]
+
+    def _rows(self) -> Iterator[tuple[str, ...]]:
+        yield "layer", "output", "parameters", ""
+        for name, kind, outputs, count, frozen in self.layers:
+            shapes = " ".join(dict.fromkeys(map(str, outputs))) or "-"
+            title = f"{'  ' * (name.count('.') + 1)}{name} ({kind})" if name else kind
+            state = "" if not frozen else "frozen" if frozen == count else f"{frozen:,} frozen"
+            yield title, shapes + f" x{len(outputs)}" * (len(outputs) > 1), f"{count:,}", state
+
+    def __repr__(self) -> str:
+        rows, whole = list(self._rows()), self.layers[0]
+        a, b, c, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
+        lines = [f"{row[0]:{a}}  {row[1]:{b}}  {row[2]:>{c}}  {row[3]}".rstrip() for row in rows]
+        total = f"{whole.parameters:,} parameters, {whole.parameters - whole.frozen:,} trainable"
+        return "\n".join([*lines, total])
+
+
+def summary(model: Module, *example: Any, **named: Any) -> Summary:
+    """Each layer's output shape in eval mode, its parameters, and how many of them are frozen.
+
+    `example` is what `forward` would take. It runs through NumPy, so keep its batch small.
+
+    Examples
+    --------
+    >>> from toolkit import layers
+    >>> summary(layers.Sequential(layers.Linear(3, 2).freeze(), layers.Tanh()), np.zeros((5, 3)))
+    layer         output  parameters
+    Sequential    (5, 2)           8  frozen
+      0 (Linear)  (5, 2)           8  frozen
+      1 (Tanh)    (5, 2)           0
+    8 parameters, 0 trainable
+    """
+    if not isinstance(model, Module) or not (example or named):
+        raise TypeError("summary: expected a Module and an example of its input")
+    leaves: list[Any] = []
+    structure = tree.flatten((example, named), leaves)
+    with (
+        cache.LOCK,
+        in_mode([model], False),
+        warnings.catch_warnings(action="ignore"),  # of statistics that are not set yet
+        calling.listening(model.modules(), in_scans=False) as heard,
+        cache.traced_on(model, Purpose.FORWARD, leaves) as trace,
+    ):
+        inputs, keywords = tree.unflatten(structure, iter(trace.inputs))
+        model(*inputs, **keywords)
+    symbols = list(filter(is_symbol, tree.leaves_by_path(heard).values()))
+    values = dict(zip(symbols, trace.evaluate(symbols, trace.inputs, label(model)), strict=True))
+
+    def shape(_: tree.Path, y: Any) -> Any:
+        return y if not is_symbol(y) else y.type.shape if values[y] is None else np.shape(values[y])
+
+    layers = []
+    for name, module in model.named_modules():
+        sizes = [(p.array.size, p.trainable) for p in module.parameters()]
+        outputs = [tree.map_with_paths(shape, result) for result in heard[id(module)]]
+        frozen = sum(size for size, is_trainable in sizes if not is_trainable)
+        layers.append(Layer(name, label(module), outputs, sum(size for size, _ in sizes), frozen))
+    return Summary(layers)
