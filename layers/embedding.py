@@ -16,6 +16,13 @@ from toolkit.ops.take import Take
 from toolkit.variables import Parameter
 
 
+def look_up(table: Symbol, x: Any) -> Symbol:
+    count, size = checks.lengths(table)
+    message = "expected whole indices from 0 to {1.last}, got {value}"
+    indices = checks.require_indices(tensor(x), count, message)
+    return Take(0)(table, indices.ravel()).reshape((*checks.lengths(indices), size))
+
+
 class Embedding(Module):
     """Looks up rows of `weight`, from indices of any shape to ``(..., embedding_dim)``.
 
@@ -51,14 +58,10 @@ class Embedding(Module):
         self.weight = Parameter(weight)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        count, size = checks.lengths(self.weight)
-        indices = checks.require_indices(
-            tensor(x), count, "expected whole indices from 0 to {1.last}, got {value}"
-        )
-        rows = Take(0)(self.weight, indices.ravel()).reshape((*checks.lengths(indices), size))
+        rows = look_up(self.weight, x)
         if self.padding_idx is None:
             return rows
-        return pt.switch(pt.eq(indices, self.padding_idx)[..., None], disconnected_grad(rows), rows)
+        return pt.switch(pt.eq(x, self.padding_idx)[..., None], disconnected_grad(rows), rows)
 
     def extra_repr(self) -> str:
         padding = f", padding_idx={self.padding_idx}" * (self.padding_idx is not None)

@@ -109,6 +109,13 @@ class Tables:
         for name, (fitted, bare) in step_times(10 * self.turns.rounds).items():
             yield name, milliseconds(fitted), milliseconds(bare), f"{fitted / bare - 1:.1%}"
 
+    def legacy(self) -> Rows:
+        """Milliseconds a step in the three-call loop, natively and through DeepFried2's names."""
+        entries = {"native": OURS["three calls"], "DeepFried2": ("deepfried2", "")}
+        native, old = self.turns.training(parse("lenet"), entries)[0].values()
+        yield "workload", *entries, "overhead"
+        yield "lenet", milliseconds(native), milliseconds(old), f"{old / native - 1:.1%}"
+
 
 TABLES = [name for name in vars(Tables) if not name.startswith("_")]
 

@@ -1,7 +1,8 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import data, init, layers, losses, mcmc, optim, random
+from toolkit import bayes, data, init, layers, losses, mcmc, optim, random
 from toolkit.compiling import function
+from toolkit.export.model import export_onnx
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
 from toolkit.fitting.history import History
@@ -24,6 +25,8 @@ __version__ = "0.1.0"
 __all__ = [
     "Buffer",
     "Loss",
+    "bayes",
+    "export_onnx",
     "Callback",
     "History",
     "data",

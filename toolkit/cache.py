@@ -90,6 +90,7 @@ class Binding:
         trace.inputs = {}
         self._graph, self._structure, self._name = graph, structure, name
         self._afterwards = trace.afterwards
+        self._taps = list(enumerate([tap for _, tap in trace.taps], -len(trace.taps)))
         self._dtypes = [np.dtype(x.dtype) for x in graph.data]
         self._executable = executable
         self._cells = [internals.storage_of(x) for x in graph.state]
@@ -125,6 +126,8 @@ class Binding:
             results = function(*before, *data, *after)
         except BaseException as error:
             self._explain(error, data)
+        for place, tap in self._taps:
+            tap(results[place])
         is_bare = self._structure[0] is tree.LEAF
         result = results[0] if is_bare else tree.unflatten(self._structure, iter(results))
         return self._afterwards(result) if self._afterwards else result
@@ -210,6 +213,7 @@ class FunctionCache:
         with traced_on(root, purpose, leaves) as trace:
             inputs = tree.unflatten((tuple, key[1]), iter(trace.inputs))
             structure = tree.flatten(build(trace, *inputs), outputs)
+            outputs += [symbol for symbol, _ in trace.taps]
             graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])
         binding = Binding(trace, graph, structure, self._executable(graph, key, name), name)
         kept = self._bindings.pop(key, [])[: MOST_BINDINGS_PER_SIGNATURE - 1]

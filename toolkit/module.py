@@ -1,6 +1,6 @@
 """Module, the base class of every layer and model."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from reprlib import recursive_repr
@@ -97,6 +97,10 @@ class Module(Holder):
             )
             trace.extra_losses.append(value)
 
+    def _after_forward(self, trace: Trace, inputs: Sequence[Any], output: Any) -> None:
+        if trace.purpose is Purpose.STATISTICS and self.training_mode:
+            trace.offer_updates(self, self.get_stat_updates())
+
     # ---- Compiled calls ----
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
@@ -168,7 +172,7 @@ class Module(Holder):
         BatchNorm's become the exact mean and unbiased variance of all that it has received since
         the last gradient call or `reset_statistics`.
         """
-        collectors = [module for module in self.modules() if module._collects_statistics()]
+        collectors = [module for module in Module.modules(self) if module._collects_statistics()]
         if any(module.training_mode for module in collectors):
             self._functions.call(self, Purpose.STATISTICS, None, self._build_statistics, data_in)
         elif collectors:
@@ -297,7 +301,7 @@ class Module(Holder):
 @contextmanager
 def in_mode(models: Iterable[Module], training: bool) -> Iterator[None]:
     """Switches whole models, and afterwards gives each descendant its own mode back."""
-    before = [(module, module.training_mode) for model in models for module in model.modules()]
+    before = [(module, module.training_mode) for model in models for module in Module.modules(model)]
     try:
         for module, _ in before:
             module.training_mode = training

@@ -67,7 +67,7 @@ def summary(model: Module, *example: Any, **named: Any) -> Summary:
         cache.LOCK,
         in_mode([model], False),
         warnings.catch_warnings(action="ignore"),  # of statistics that are not set yet
-        calling.listening(model.modules(), in_scans=False) as heard,
+        calling.listening(Module.modules(model), in_scans=False) as heard,
         cache.traced_on(model, Purpose.FORWARD, leaves) as trace,
     ):
         inputs, keywords = tree.unflatten(structure, iter(trace.inputs))

@@ -38,9 +38,8 @@ class Trace:
         self.extra_losses: list[Symbol] = []
         self.draws = 0
         self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
-        self.afterwards: Callable[[Any], Any] | None = (
-            None  # gets each call's result, and returns it
-        )
+        self.afterwards: Callable[[Any], Any] | None = None  # turns each call's result into another
+        self.taps: list[tuple[Symbol, Callable[[Any], None]]] = []  # side outputs, and who gets them
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
         self.root = root
@@ -104,7 +103,7 @@ class Trace:
                 and isinstance(pair[0], SharedVariable)
             ):
                 raise TypeError(
-                    "expected (shared variable, new value) pairs from get_stat_updates, got "
+                    "expected (shared variable, new value) pairs as updates, got "
                     f"{pair!r}"
                 )
             variable, value = pair[0], pt.as_tensor_variable(pair[1])
@@ -145,8 +144,7 @@ class Trace:
             with located(self.name_of(module), self):
                 updates_before = len(self.updates)
                 result = method(module, *inputs, **keywords)
-                if self.purpose is Purpose.STATISTICS and module.training_mode:
-                    self.offer_updates(module, module.get_stat_updates())
+                module._after_forward(self, inputs, result)
                 self._attribute((result, list(self.updates.values())[updates_before:]))
         finally:
             self._stack.pop()
@@ -161,18 +159,18 @@ class Trace:
         """Undoes ``self.x = symbol``, which would look like a change and would not pickle."""
         for now, before in reversed(self._before.values()):
             if isinstance(now, list):
-                if _is_stash(now):
+                if is_stash(now):
                     now[:] = before
                 continue
             for key, value in list(now.items()):
-                if value is not before.get(key) and _is_stash(value):
+                if value is not before.get(key) and is_stash(value):
                     if key in before:
                         now[key] = before[key]
                     else:
                         del now[key]
 
 
-def _is_stash(value: Any) -> bool:
+def is_stash(value: Any) -> bool:
     leaves = tree.leaves_by_path(value).values()
     return any(
         is_symbol(leaf) and not isinstance(leaf, SharedVariable | Derived) for leaf in leaves

@@ -1,6 +1,6 @@
 """Checks on shapes and values, made while tracing where possible and otherwise on every call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import and_
@@ -14,7 +14,7 @@ from pytensor.raise_op import CheckAndRaise
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol, is_symbol, zeros
+from toolkit.ops.graph import Symbol, is_made_by, is_symbol, zeros
 
 
 class _Shown:
@@ -99,6 +99,14 @@ def require(
     if not condition:
         raise UnmetRequirementError(message, (x, *others))
     return x
+
+
+def unchecked(x: Symbol) -> tuple[Symbol, Callable[[Symbol], Symbol]]:
+    """`x` from before its checks, and a function that gives the same checks to a like array."""
+    if not is_made_by(x, Require):
+        return x, lambda other: other
+    inner, check = unchecked(x.owner.inputs[0])
+    return inner, lambda other: x.owner.op(check(other), *x.owner.inputs[1:])
 
 
 def length(x: Symbol, axis: int) -> Any:

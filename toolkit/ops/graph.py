@@ -26,6 +26,12 @@ def is_float(variable: Symbol) -> bool:
     return is_tensor(variable) and str(variable.dtype).startswith("float")
 
 
+def is_made_by(variable: Symbol, kind: type) -> bool:
+    """Whether an op of that class, or an elementwise one of that scalar op, gives `variable`."""
+    op = variable.owner and variable.owner.op
+    return isinstance(getattr(op, "scalar_op", op), kind)
+
+
 def nodes_of(outputs: Iterable[Symbol], given: Container[Symbol] = ()) -> list[Apply]:
     """The nodes that compute `outputs` from the variables `given`, depth first and inputs first."""
     order: list[Apply] = []

@@ -16,6 +16,7 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.basic import scan
 from pytensor.scan.op import Scan
+from pytensor.tensor import subtensor
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
@@ -24,6 +25,12 @@ from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
+
+# PyTensor 3.0 has a second class of each, for one vector of indices.
+ADVANCED_READS, ADVANCED_WRITES = (
+    [getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor)]
+    for name in ("AdvancedSubtensor", "AdvancedIncSubtensor")
+)
 
 
 def storage_of(shared: Symbol) -> list[Any]:
@@ -73,7 +80,12 @@ def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
 
 def basic_indices(op: Any, values: Sequence[Any]) -> tuple[Any, ...]:
     """The ints and slices of a Subtensor or IncSubtensor."""
-    return tuple(unflatten_index_variables([int(value) for value in values], op.idx_list))
+    return indices_in_place(op, [int(value) for value in values])
+
+
+def indices_in_place(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
+    """Whatever stands for an indexing op's index inputs, arranged in its slices and axes."""
+    return tuple(unflatten_index_variables(indices, getattr(op, "idx_list", (0,))))
 
 
 def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]]:

@@ -15,8 +15,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.checks import Require
-from toolkit.ops.graph import Symbol, attribute, origin_of, typed_like
+from toolkit.ops.checks import unchecked
+from toolkit.ops.graph import Symbol, attribute, is_made_by, origin_of, typed_like
 from toolkit.ops.norm import BatchNorm
 from toolkit.ops.pool import MaxPool
 
@@ -71,21 +71,8 @@ class PooledNorm(KernelOp):
         return [dx, dweight, dbias]
 
 
-def _made_by(x: Symbol, kind: type) -> bool:
-    op = x.owner and x.owner.op
-    return isinstance(getattr(op, "scalar_op", op), kind)
-
-
-def _unchecked(x: Symbol) -> tuple[Symbol, Callable[[Symbol], Symbol]]:
-    """`x` from before its checks, and a function that gives the same checks to a like array."""
-    if not _made_by(x, Require):
-        return x, lambda other: other
-    inner, check = _unchecked(x.owner.inputs[0])
-    return inner, lambda other: x.owner.op(check(other), *x.owner.inputs[1:])
-
-
 def _before_relu(x: Symbol) -> Symbol | None:
-    if not _made_by(x, Switch):
+    if not is_made_by(x, Switch):
         return None
     source = x.owner.inputs[2]
     return source if equal_computations([x], [relu(source)], [source], [source]) else None
@@ -93,21 +80,21 @@ def _before_relu(x: Symbol) -> Symbol | None:
 
 def _norm_of(x: Symbol) -> Apply | None:
     """The BatchNorm node of whose result `x` is the channels-first view."""
-    if not _made_by(x, DimShuffle) or [*x.owner.op.new_order] != [
+    if not is_made_by(x, DimShuffle) or [*x.owner.op.new_order] != [
         0,
         x.ndim - 1,
         *range(1, x.ndim - 1),
     ]:
         return None
     (y,) = x.owner.inputs
-    return y.owner if _made_by(y, BatchNorm) and y.index == 0 else None
+    return y.owner if is_made_by(y, BatchNorm) and y.index == 0 else None
 
 
 def pool_early(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild`, before differentiation. What it bypasses stays for other users."""
     if not isinstance(node.op, MaxPool):
         return None
-    x, check = _unchecked(inputs[0])
+    x, check = unchecked(inputs[0])
     source = _before_relu(x)
     norm = _norm_of(x if source is None else source)
     if norm:

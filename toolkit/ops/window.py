@@ -31,6 +31,11 @@ class Sweep(NamedTuple):
         slack = self.before + self.after - self.extent
         return min(slack + self.stride - 1, self.before - 1) if self.ceil_mode else slack
 
+    @property
+    def reached_padding(self) -> int:
+        """The padding after the axis that gives the same windows without `ceil_mode`."""
+        return self._slack + self.extent - self.before
+
     def outputs(self, length: Any) -> Any:
         return (length + self._slack) // self.stride + 1
 

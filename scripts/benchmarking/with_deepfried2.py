@@ -1,0 +1,51 @@
+"""The three-call loop as a DeepFried2 program writes it: probabilities, and labels as floats."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from benchmarking.workloads import Arrays, Contestant, Workload
+from toolkit.compat import deepfried2 as df
+
+LAYERS: dict[str, Callable[..., Any]] = {
+    "linear": df.Linear,
+    "conv": lambda *sizes: df.SpatialConvolution(*sizes, border="same", bias=False),
+    "norm": lambda features, axes: df.BatchNormalization(features),
+    "relu": df.ReLU,
+    "pool": lambda: df.SpatialMaxPooling((2, 2)),
+    "flatten": df.Flatten,
+    "dropout": df.Dropout,
+}
+
+
+def _turned(array: np.ndarray) -> np.ndarray:
+    return array.T if array.ndim == 2 else array
+
+
+class Entry(Contestant):
+    def __init__(self, workload: Workload, variant: str) -> None:
+        layers = [LAYERS[kind](*sizes) for kind, *sizes in workload.layers]
+        self.model = df.Sequential(*layers, df.SoftMax())
+        self.criterion, self.optimizer = df.ClassNLLCriterion(), df.Adam()
+        self.named = {
+            f"{i}.{role}": p
+            for i, layer in enumerate(layers)
+            for role, p in zip(("weight", "bias"), layer.parameters(), strict=False)
+        }
+        for name, value in workload.weights().items():
+            self.named[name].set_value(_turned(value))
+
+    def gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Arrays]:
+        loss = self.model.accumulate_gradients(x, y.astype(df.floatX), self.criterion)
+        return float(loss), {name: _turned(p.grad.get_value()) for name, p in self.named.items()}
+
+    def step(self, x: np.ndarray, y: np.ndarray) -> float:
+        self.model.zero_grad_parameters()
+        loss = self.model.accumulate_gradients(x, y.astype(df.floatX), self.criterion)
+        self.optimizer.update_parameters(self.model)
+        return float(loss)
+
+    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+        self.model.evaluate()
+        return self.model.forward

@@ -1,0 +1,69 @@
+"""Networks inside PyMC models. Both functions give pure graphs, in eval mode and PyMC's dtype."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pytensor
+import pytensor.tensor as pt
+
+from toolkit import extras
+from toolkit.functional import functional_call
+from toolkit.module import Module, in_mode
+from toolkit.ops.graph import Symbol
+from toolkit.optim.settings import matches
+
+__all__ = ["frozen", "with_priors"]
+
+# The deviation of a normal prior about zero, or a function (name, shape) -> random variable.
+Prior = float | Callable[[str, tuple[int, ...]], Symbol]
+
+
+def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: Any) -> Any:
+    constants = {
+        name: pt.constant(p.get_value().astype(pytensor.config.floatX), dtype=pytensor.config.floatX)
+        for name, p in model.named_parameters()
+    }
+    with in_mode([model], False):
+        return functional_call(model, constants | dict(varying), *inputs, **named)
+
+
+def frozen(model: Module, *inputs: Any, **named: Any) -> Any:
+    """The model's symbolic output, with its present weights and statistics as constants."""
+    return _output(model, {}, inputs, named)
+
+
+def with_priors(
+    model: Module,
+    *inputs: Any,
+    prior: Prior | Mapping[str, Prior] = 1.0,
+    prefix: str = "net",
+    **named: Any,
+) -> Any:
+    """Inside ``with pm.Model()``, makes each trainable parameter a random variable, and returns the
+    model's symbolic output. Frozen parameters stay as they are.
+
+    Parameters
+    ----------
+    prior : number, function, or a dict of those
+        A number is the deviation of a normal prior about zero. A function gets a name and a shape,
+        and makes the variable. A dict chooses by the first pattern that matches a parameter's name,
+        as in ``{"*.bias": 5, "*": 1}``.
+    prefix : str
+        The variables are named like ``net.0.weight``.
+    """
+    pm = extras.need("pymc", "pymc")
+    priors = prior if isinstance(prior, Mapping) else {"*": prior}
+    shapes = {name: p.type.shape for name, p in model.named_parameters() if p.trainable}
+    chosen = {name: next((k for k in priors if matches(name, k)), None) for name in shapes}
+    if lacking := [name for name, pattern in chosen.items() if pattern is None]:
+        raise ValueError(f"no prior matches {', '.join(lacking)}; add the pattern '*', or freeze them")
+    if unused := [k for k in priors if not any(matches(name, k) for name in shapes)]:
+        raise ValueError(f"the prior {unused[0]!r} matches no trainable parameter: {[*shapes]}")
+
+    def variable(name: str) -> Symbol:
+        own, label = priors[chosen[name] or "*"], f"{prefix}.{name}"
+        if callable(own):
+            return own(label, shapes[name])
+        return pm.Normal(label, 0, own, shape=shapes[name])
+
+    return _output(model, {name: variable(name) for name in shapes}, inputs, named)

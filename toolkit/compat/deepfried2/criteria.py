@@ -1,0 +1,207 @@
+"""DeepFried2's losses and penalties."""
+
+import math
+from typing import Any, Self
+
+import pytensor.tensor as pt
+
+from toolkit import tracing
+from toolkit.compat.deepfried2 import theano
+from toolkit.compat.deepfried2.module import Module
+from toolkit.ops import checks
+from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.tracing import Purpose, Trace
+
+
+def _per_sample(weights: Symbol, costs: Symbol) -> Symbol:
+    message = "expected weights {0} to match the first axes of the costs {1}"
+    fits = checks.equal(checks.lengths(weights), checks.lengths(costs)[: weights.ndim])
+    weights = checks.require(weights, fits, message, costs)
+    return pt.shape_padright(weights, costs.ndim - weights.ndim)
+
+
+class Criterion(Module):
+    """Subclasses write ``symb_forward(output, target)``, for per-sample costs or a scalar."""
+
+    # Defaults, since subclasses need not call __init__.
+    penalties: tuple[tuple[Any, Any], ...] = ()
+    with_weights = _averages_nonzero = _keeps_per_sample = False
+    maskval: Any = None
+
+    def _assert_same_dim(self, symb_input: Symbol, symb_target: Symbol) -> None:
+        message = "expected an output and a target of one rank, got shapes {0} and {1}"
+        checks.require(symb_input, symb_input.ndim == symb_target.ndim, message, symb_target)
+
+    def add_penalty(self, weight_or_penalty: Any, penalty: Any = None) -> Self:
+        pair = (1, weight_or_penalty) if penalty is None else (weight_or_penalty, penalty)
+        if not hasattr(pair[1], "symb_forward"):
+            raise TypeError("expected add_penalty(penalty) or add_penalty(weight, penalty)")
+        self.penalties += (pair,)
+        return self
+
+    def enable_weights(self) -> Self:
+        """The target becomes ``[target, weights]``."""
+        self.with_weights = True
+        return self
+
+    def enable_maskval(self, val: float) -> Self:
+        """Targets equal to `val` do not count."""
+        self.maskval = val
+        return self
+
+    def enable_nonzero_averaging(self) -> Self:
+        """Costs of zero do not count in the average."""
+        self._averages_nonzero = True
+        return self
+
+    def enable_per_sample_cost(self) -> Self:
+        self._keeps_per_sample = True
+        return self
+
+    def last_per_sample_cost(self) -> Any:
+        """The costs in the last call, before any weights."""
+        if not self._keeps_per_sample or not hasattr(self._symbols.get("_costs"), "val"):
+            raise ValueError("call enable_per_sample_cost(), and then use the criterion")
+        return self._costs.val
+
+    def _costs_and_weights(self, output: Any, target: Any) -> tuple[Symbol, Symbol]:
+        weights = mask = None
+        if self.with_weights:
+            if not isinstance(target, list | tuple) or len(target) != 2:
+                raise TypeError("with enable_weights(), expected the target as [target, weights]")
+            target, weights = target
+        if self.maskval is not None and math.isnan(self.maskval):
+            mask, target = ~pt.isnan(target), pt.switch(pt.isnan(target), 0, target)
+        elif self.maskval is not None:
+            mask = pt.neq(target, self.maskval)
+        costs = self.symb_forward(output, target)
+        if not is_symbol(costs):
+            raise TypeError(f"expected symbolic costs from symb_forward, got {type(costs).__name__}")
+        shares = pt.ones_like(costs)
+        if weights is not None:
+            shares *= _per_sample(weights, costs)
+        if mask is not None:
+            shares *= _per_sample(mask.all(axis=tuple(range(costs.ndim, mask.ndim))), costs)
+        return costs, shares * pt.neq(costs, 0) if self._averages_nonzero else shares
+
+    def _symbolic(self, output: Any, target: Any, with_penalties: bool = True) -> Symbol:
+        self._costs, shares = self._costs_and_weights(output, target)
+        if self._keeps_per_sample and (trace := tracing.current()):
+            self._tap(trace, self._costs)
+        total = (pt.switch(pt.eq(shares, 0), 0, self._costs) * shares).sum()
+        cost = total / pt.switch(pt.eq(shares.sum(), 0), 1, shares.sum())
+        penalties = self.penalties if with_penalties else ()
+        return pt.add(cost, *(weight * penalty.symb_forward() for weight, penalty in penalties))
+
+    def forward(
+        self, num_output: Any, num_target: Any, with_penalties: bool = True, per_sample: bool = False
+    ) -> Any:
+        def build(_: Trace, output: Any, target: Any) -> Symbol:
+            if per_sample:
+                return self._costs_and_weights(output, target)[0]
+            return self._symbolic(output, target, with_penalties)
+
+        variant = bool(with_penalties), bool(per_sample)
+        return self._functions.call(self, Purpose.FORWARD, variant, build, num_output, num_target)
+
+
+def _paired(output: Symbol, target: Symbol) -> tuple[Symbol, Symbol]:
+    message = "expected an output and a target of one shape, got {0} and {1}"
+    return checks.require_same_shape(output, target, message)
+
+
+def _clipped(p: Symbol, clip: float | None) -> Symbol:
+    return p if clip is None else pt.clip(p, clip, 1 - clip)
+
+
+class ClassNLLCriterion(Criterion):
+    """Takes probabilities or, if not `log`, their logarithms; and labels or distributions."""
+
+    def __init__(self, clip: float | None = None, classprob_axis: int = 1, log: bool = True) -> None:
+        super().__init__()
+        self.clip, self.axis, self.log = clip, classprob_axis, log
+
+    def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
+        p = _clipped(symb_input, self.clip)
+        log_p = theano.stable_log(p) if self.log else p
+        return theano.surprise(log_p, symb_target, self.axis, self.maskval)
+
+
+class BCECriterion(Criterion):
+    def __init__(self, clip: float | None = None, sumaxis: Any = None) -> None:
+        super().__init__()
+        self.clip, self.sumaxis = clip, sumaxis
+
+    def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
+        costs = theano.binary_crossentropy(*_paired(_clipped(symb_input, self.clip), symb_target))
+        return costs if self.sumaxis is None else costs.sum(self.sumaxis)
+
+
+class MSECriterion(Criterion):
+    def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
+        return pt.square(pt.sub(*_paired(symb_input, symb_target)))
+
+
+class MADCriterion(Criterion):
+    def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
+        return abs(pt.sub(*_paired(symb_input, symb_target)))
+
+
+class RMSECriterion(Criterion):
+    """For each sample, the root of `eps` plus the sum of squared errors over `axis`."""
+
+    def __init__(self, axis: Any = "all", eps: float = 1e-8) -> None:
+        super().__init__()
+        self.axis, self.eps = axis, eps
+
+    def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
+        squares = pt.square(pt.sub(*_paired(symb_input, symb_target)))
+        axis = tuple(range(1, squares.ndim)) if self.axis == "all" else self.axis
+        return pt.sqrt(self.eps + squares.sum(axis))
+
+
+class ParallelCriterion(Criterion):
+    """A weighted sum, in which criterion i gets output i, and target i or the one target."""
+
+    def __init__(self, *criteria: Any, repeat_target: bool = False) -> None:
+        super().__init__()
+        self.repeat_target, self.criteria = repeat_target, list[tuple[Any, Any]]()
+        for item in criteria:
+            self.add(*(item if isinstance(item, tuple | list) else [item]))
+
+    def add(self, weight_or_criterion: Any, criterion: Any = None) -> Self:
+        pair = (1, weight_or_criterion) if criterion is None else (weight_or_criterion, criterion)
+        if not callable(pair[1]):
+            raise TypeError("expected add(criterion) or add(weight, criterion)")
+        self.criteria.append(pair)
+        return self
+
+    def symb_forward(self, symb_input: Any, symb_target: Any) -> Symbol:
+        count = len(self.criteria)
+        targets = [symb_target] * count if self.repeat_target else symb_target
+        if not all(isinstance(x, list | tuple) and len(x) == count for x in (symb_input, targets)):
+            raise ValueError(f"expected lists of {count} outputs and targets, one for each criterion")
+        terms = zip(self.criteria, symb_input, targets, strict=True)
+        return pt.add(*(weight * criterion(x, y) for (weight, criterion), x, y in terms))
+
+
+class L1WeightDecay(Module):
+    """The sum of the absolute values of the modules' parameters that may decay."""
+
+    def __init__(self, *modules: Any) -> None:
+        super().__init__()
+        self.penalised = list(modules)
+
+    def _size(self, p: Symbol) -> Symbol:
+        return abs(p)
+
+    def symb_forward(self) -> Symbol:
+        chosen = [p for p in self.parameters(learnable_only=True) if getattr(p, "decay", True)]
+        return pt.add(pt.zeros((), "float32"), *(self._size(p).sum() for p in chosen))
+
+
+class L2WeightDecay(L1WeightDecay):
+    """The sum of their squares."""
+
+    def _size(self, p: Symbol) -> Symbol:
+        return pt.square(p)

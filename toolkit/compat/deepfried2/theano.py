@@ -1,0 +1,174 @@
+"""`th` and `T`: PyTensor, seen through objects that add what it dropped. It is not patched."""
+
+from types import ModuleType, SimpleNamespace
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.scalar.math import Sigmoid
+from pytensor.tensor.elemwise import DimShuffle
+
+from toolkit import arguments
+from toolkit.layers.conv import PADDINGS
+from toolkit.operands import floating
+from toolkit.ops import checks, pooled_norm
+from toolkit.ops.conv import Conv
+from toolkit.ops.graph import Symbol, is_made_by
+from toolkit.ops.softmax import LogSoftmax, Softmax
+from toolkit.ops.window import Sweep, Window
+
+floatX = "float32"
+
+
+class _Overlay:
+    def __init__(self, base: ModuleType | Any, **own: Any) -> None:
+        vars(self).update(own, _base=base)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_base"), name)
+
+
+def relu(x: Symbol, alpha: Any = 0) -> Symbol:
+    is_plain = isinstance(alpha, int | float) and not alpha
+    return pooled_norm.relu(x) if is_plain else pt.switch(x > 0, x, alpha * x)
+
+
+def elu(x: Symbol, alpha: Any = 1) -> Symbol:
+    return pt.switch(x > 0, x, alpha * pt.expm1(pt.switch(x > 0, 0, x)))
+
+
+def hard_sigmoid(x: Symbol) -> Symbol:
+    return pt.clip(0.2 * x + 0.5, 0, 1)
+
+
+def ultra_fast_sigmoid(x: Symbol) -> Symbol:
+    """Theano's: a sigmoid from a three-piece approximation of ``tanh(x / 2)``."""
+    half = abs(x) / 2
+    far = pt.switch(half < 3, 0.935409070603099 + 0.0458812946797165 * (half - 1.7), 0.99505475368673)
+    near = 0.75 * x / (1 + half)
+    return (1 + pt.switch(half < 1.7, near, pt.sign(x) * far)) / 2
+
+
+def softmax(x: Symbol) -> Symbol:
+    return Softmax()(*floating(x))
+
+
+def stable_log(p: Symbol, of_complement: bool = False) -> Symbol:
+    """``log(p)`` or ``log(1 - p)``, from the logits if a softmax or a sigmoid has made `p`."""
+    source, check = checks.unchecked(p)
+    if is_made_by(source, Sigmoid):
+        return check(-pt.softplus(source.owner.inputs[0] * (1 if of_complement else -1)))
+    if is_made_by(source, Softmax) and not of_complement:
+        return check(LogSoftmax()(*source.owner.inputs))
+    if is_made_by(source, DimShuffle):
+        return check(source.owner.op(stable_log(source.owner.inputs[0], of_complement)))
+    return pt.log1p(-p) if of_complement else pt.log(p)
+
+
+def binary_crossentropy(output: Symbol, target: Symbol) -> Symbol:
+    return -(target * stable_log(output) + (1 - target) * stable_log(output, of_complement=True))
+
+
+def surprise(log_p: Symbol, target: Symbol, axis: int, exempt: int | None = None) -> Symbol:
+    """The cross-entropy with labels, or with distributions along `axis`."""
+    message = "expected labels or distributions to match the output {0}, got shape {1}"
+    checks.require(log_p, -log_p.ndim <= axis < log_p.ndim, f"expected an axis {axis}, got {{0}}")
+    if target.ndim == log_p.ndim:
+        log_p, target = checks.require_same_shape(log_p, target, message)
+        return -(target * pt.switch(pt.eq(target, 0), 0, log_p)).sum(axis)
+    shape = checks.lengths(log_p)
+    classes = shape.pop(axis)
+    log_p = checks.require(log_p, checks.equal(shape, checks.lengths(target)), message, target)
+    message = "expected whole labels from 0 to {1.last}, got {value}"
+    labels = checks.require_indices(target, classes, message, exempt)
+    is_label = pt.eq(pt.arange(classes, dtype="int64"), labels[..., None])
+    return -pt.switch(is_label, pt.moveaxis(log_p, axis, -1), 0).sum(axis=-1)
+
+
+def categorical_crossentropy(coding_dist: Symbol, true_dist: Any) -> Symbol:
+    return surprise(stable_log(coding_dist), pt.as_tensor_variable(true_dist), -1)
+
+
+def window_for(owner: object, sizes: Any, stride: Any, border: Any, dilation: Any = 1) -> Window:
+    strides, dilations = (
+        arguments.per_axis(owner, name, value, len(sizes))
+        for name, value in (("stride", stride), ("dilation", dilation))
+    )
+    sweeps = [Sweep(n, step, dilation=gap) for n, step, gap in zip(sizes, strides, dilations, strict=True)]
+    if isinstance(border, str):
+        paddings = PADDINGS | {"half": lambda reach: ((reach + 1) // 2,) * 2}
+        padding = paddings[arguments.one_of(owner, "border", border, paddings)]
+        pads = [padding(sweep.extent - 1) for sweep in sweeps]
+    else:
+        pads = [(n, n) for n in arguments.per_axis(owner, "border", border, len(sizes), 0)]
+    return Window(tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True)))
+
+
+def flipped(filters: Symbol) -> Symbol:
+    return filters[:, :, *[slice(None, None, -1)] * (filters.ndim - 2)]
+
+
+def conv2d(
+    input: Symbol,  # noqa: A002
+    filters: Symbol,
+    input_shape: Any = None,
+    filter_shape: Any = None,
+    border_mode: Any = "valid",
+    subsample: Any = 1,
+    filter_flip: bool = True,
+    image_shape: Any = None,
+    filter_dilation: Any = 1,
+) -> Symbol:
+    x, filters = floating(input, filters)
+    is_shared = hasattr(filters, "get_value")
+    shape = filter_shape or (filters.get_value(borrow=True).shape if is_shared else filters.type.shape)
+    if len(shape) != 4 or None in shape[2:]:
+        raise ValueError("conv2d: cannot tell the filters' height and width; pass filter_shape")
+    window = window_for("conv2d", shape[2:], subsample, border_mode, filter_dilation)
+    x = window.checked(x)
+    fits = checks.equal(checks.lengths(filters)[1:], [checks.length(x, 1), *shape[2:]])
+    x = checks.require(x, fits, "conv2d cannot apply filters {1} to shape {0}", filters)
+    return Conv(window)(x, flipped(filters) if filter_flip else filters)
+
+
+def batched_dot(a: Symbol, b: Symbol) -> Symbol:
+    """For each item of a batch, the product of two vectors or matrices."""
+    product = (a[:, None] if a.ndim == 2 else a) @ (b[..., None] if b.ndim == 2 else b)
+    return product[:, 0 if a.ndim == 2 else slice(None), 0 if b.ndim == 2 else slice(None)]
+
+
+def shared(value: Any, name: str | None = None, *, broadcastable: Any = None, **options: Any) -> Any:
+    if broadcastable is not None:
+        options["shape"] = tuple(1 if flag else None for flag in broadcastable)
+    return pytensor.shared(np.asarray(value) if broadcastable else value, name, **options)
+
+
+def _in_floatx(make: Any) -> Any:
+    return lambda name=None, dtype=None, **options: make(name, dtype=dtype or floatX, **options)
+
+
+nnet = SimpleNamespace(
+    relu=relu,
+    elu=elu,
+    sigmoid=pt.sigmoid,
+    hard_sigmoid=hard_sigmoid,
+    ultra_fast_sigmoid=ultra_fast_sigmoid,
+    softplus=pt.softplus,
+    softmax=softmax,
+    binary_crossentropy=binary_crossentropy,
+    categorical_crossentropy=categorical_crossentropy,
+    conv2d=conv2d,
+)
+_TYPES = ("scalar", "vector", "matrix", "row", "col", "tensor3", "tensor4", "tensor5")
+T: Any = _Overlay(
+    pt,
+    nnet=nnet,
+    batched_dot=batched_dot,
+    abs_=pt.abs,
+    sgn=pt.sign,
+    inv=pt.reciprocal,
+    grad=pytensor.grad,
+    **{name: _in_floatx(getattr(pt, name)) for name in _TYPES},
+)
+th: Any = _Overlay(pytensor, tensor=T, shared=shared, config=_Overlay(pytensor.config, floatX=floatX))
