@@ -14,7 +14,7 @@ Rows = Iterator[Sequence[object]]  # the header first
 
 # A workload, and the same with ten times the layers or the batch.
 GROWTH = {
-    "mlp, 3 to 30 layers": ("mlp:widths=256x256x256", "mlp:widths=" + "x".join(["256"] * 30)),
+    "mlp, 3 to 30 hidden layers": [f"mlp:widths=256{'x256' * n}" for n in (3, 30)],
     "encoder, 2 to 20 layers": ("encoder", "encoder:depth=20"),
     "mlp, batch 128 to 1280": ("mlp", "mlp:batch=1280"),
     "lenet, batch 64 to 640": ("lenet", "lenet:batch=640"),

@@ -2,8 +2,6 @@
 
 import gzip
 import hashlib
-import math
-import struct
 import urllib.request
 import zlib
 from pathlib import Path

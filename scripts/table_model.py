@@ -36,7 +36,9 @@ def add_options(group: Any) -> None:
 
 
 def read(path: Path, options: argparse.Namespace, text: list[str]) -> Any:
-    layout = {name: vars(options)[name] for name in ("sep", "decimal", "encoding", "header", "sheet")}
+    layout = {
+        name: vars(options)[name] for name in ("sep", "decimal", "encoding", "header", "sheet")
+    }
     return data.read_table(path, text=text, **layout)
 
 
@@ -157,7 +159,9 @@ def predict(options: argparse.Namespace) -> None:
 
 def main(options: argparse.Namespace) -> None:
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+        warnings.showwarning = lambda message, *_, **__: print(
+            f"warning: {message}", file=sys.stderr
+        )
         try:
             (predict if options.predict else train)(options)
         except (ValueError, OSError, LookupError, FloatingPointError) as error:

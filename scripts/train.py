@@ -77,7 +77,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     options = parser.parse_args(argv)
     if options.epochs is None:
         options.epochs = IMAGE_EPOCHS.get(options.data, 200)
-    if min(options.epochs - 1, options.batch_size - 2, options.seed) < 0 or not 0 < options.lr < math.inf:
+    if (
+        min(options.epochs - 1, options.batch_size - 2, options.seed) < 0
+        or not 0 < options.lr < math.inf
+    ):
         parser.error("need --epochs >= 1, --batch-size >= 2, --seed >= 0 and --lr > 0")
     if options.data != "fashion-mnist" and (options.data_dir or options.download):
         parser.error("--data-dir and --download go with --data fashion-mnist")

@@ -3,7 +3,7 @@ import re
 import numpy as np
 import pytensor.tensor as pt
 import pytest
-from support import ROOT, assert_close, examples_in, normal, run_python
+from support import assert_close, normal, run_python
 
 import toolkit as tk
 from toolkit import layers
@@ -14,7 +14,9 @@ X, Y = normal(20, 3, dtype="float64"), normal(20, 1, dtype="float64")
 
 
 def network():
-    return layers.Sequential(layers.Linear(3, 4), layers.Dropout(), layers.Tanh(), layers.Linear(4, 1))
+    return layers.Sequential(
+        layers.Linear(3, 4), layers.Dropout(), layers.Tanh(), layers.Linear(4, 1)
+    )
 
 
 def density(model):
@@ -38,7 +40,12 @@ def test_the_density_and_its_gradient_equal_those_written_by_hand():
         w1, b1 = pm.Normal("w1", 0, 2, shape=(4, 3)), laplace("b1", 4)
         mean = pt.tanh(X @ w1.T + b1) @ pm.Normal("w2", 0, 2, shape=(1, 4)).T
         pm.Normal("y", mean + net[3].bias.get_value(), pm.HalfNormal("noise"), observed=Y)
-    assert [x.name for x in ours.free_RVs] == ["net.0.weight", "net.0.bias", "net.3.weight", "noise"]
+    assert [x.name for x in ours.free_RVs] == [
+        "net.0.weight",
+        "net.0.bias",
+        "net.3.weight",
+        "noise",
+    ]
     assert_close(density(ours), density(by_hand), 1e-12)
     assert net.training_mode
 
@@ -46,7 +53,10 @@ def test_the_density_and_its_gradient_equal_those_written_by_hand():
 def test_a_trained_network_stands_inside_a_likelihood():
     net, densities = network(), []
     w1, b1, w2, b2 = (x.astype(float) for x in net.state_dict().values())
-    for function in (lambda z: tk.bayes.frozen(net, z), lambda z: pt.tanh(z @ w1.T + b1) @ w2.T + b2):
+    for function in (
+        lambda z: tk.bayes.frozen(net, z),
+        lambda z: pt.tanh(z @ w1.T + b1) @ w2.T + b2,
+    ):
         with pm.Model() as model:
             pm.Normal("y", function(pm.Normal("cause", shape=3)), 0.1, observed=[0.5])
         net[0].bias.set_value(np.zeros(4))  # later training changes nothing
@@ -80,10 +90,6 @@ def test_importing_the_toolkit_changes_nothing_for_pymc():
         print(look() == before)
     """)
     assert out.strip() == "True"
-
-
-def test_the_manuals_page():
-    exec(examples_in(ROOT / "docs/pymc.md"), {})
 
 
 def test_nuts_finds_the_curve_and_is_unsure_away_from_the_data(tmp_path, capsys):

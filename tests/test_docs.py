@@ -9,16 +9,19 @@ import pytest
 from support import ROOT, examples_in
 
 import toolkit as tk
+from toolkit import compat
 
 PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples_in(path)
 ]
-PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc, tk.data]
+PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc, tk.data, compat]
 MODULES = [f"{p.__name__}.{m.name}" for p in PACKAGES for m in pkgutil.iter_modules(p.__path__)]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_page(page, tmp_path, monkeypatch):
+    if page.name == "pymc.md":
+        pytest.importorskip("pymc")
     monkeypatch.chdir(tmp_path)
     source = examples_in(page)
     assert "assert " in source, "examples should check what they claim"
@@ -35,7 +38,14 @@ def test_the_manual_mentions_every_public_name():
     manual = "".join(path.read_text() for path in ROOT.glob("docs/*.md"))
     names = [
         name
-        for package in (*PACKAGES, tk.random, tk.init, tk.optim.schedules)
+        for package in (
+            *PACKAGES,
+            tk.random,
+            tk.init,
+            tk.optim.schedules,
+            tk.bayes,
+            compat.deepfried2,
+        )
         for name in package.__all__
     ]
     assert [

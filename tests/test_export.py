@@ -51,7 +51,9 @@ def arrays_for(nest, domain):
     if isinstance(nest, tuple | list):
         return type(nest)(arrays_for(item, domain) for item in nest)
     is_float = isinstance(nest, float) or (isinstance(nest, np.ndarray) and nest.dtype.kind == "f")
-    return np.asarray(nest, "float32") if is_float else np.array(nest) if type(nest) is int else nest
+    return (
+        np.asarray(nest, "float32") if is_float else np.array(nest) if type(nest) is int else nest
+    )
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

@@ -7,8 +7,6 @@ from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
 from toolkit.fitting.history import History
 from toolkit.fitting.loop import fit
-from toolkit.storage.checkpoint import load, save
-from toolkit.summaries import summary
 from toolkit.functional import functional_call, grad, value_and_grad
 from toolkit.looping import minimize
 from toolkit.loss import Loss
@@ -18,27 +16,25 @@ from toolkit.profiling import profile
 from toolkit.random import seed
 from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.step import TrainStep
+from toolkit.storage.checkpoint import load, save
+from toolkit.summaries import summary
 from toolkit.variables import Buffer, Parameter
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Buffer",
-    "Loss",
-    "bayes",
-    "export_onnx",
     "Callback",
     "History",
-    "data",
-    "evaluate",
-    "predict",
-    "fit",
-    "load",
-    "save",
-    "summary",
+    "Loss",
     "Module",
     "Parameter",
     "TrainStep",
+    "bayes",
+    "data",
+    "evaluate",
+    "export_onnx",
+    "fit",
     "function",
     "functional_call",
     "get_backend",
@@ -46,15 +42,19 @@ __all__ = [
     "grad",
     "init",
     "layers",
+    "load",
     "losses",
     "mcmc",
     "minimize",
     "optim",
+    "predict",
     "profile",
     "random",
+    "save",
     "seed",
     "set_backend",
     "set_num_threads",
+    "summary",
     "tree_map",
     "value_and_grad",
 ]

@@ -20,7 +20,9 @@ Prior = float | Callable[[str, tuple[int, ...]], Symbol]
 
 def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: Any) -> Any:
     constants = {
-        name: pt.constant(p.get_value().astype(pytensor.config.floatX), dtype=pytensor.config.floatX)
+        name: pt.constant(
+            p.get_value().astype(pytensor.config.floatX), dtype=pytensor.config.floatX
+        )
         for name, p in model.named_parameters()
     }
     with in_mode([model], False):
@@ -56,7 +58,9 @@ def with_priors(
     shapes = {name: p.type.shape for name, p in model.named_parameters() if p.trainable}
     chosen = {name: next((k for k in priors if matches(name, k)), None) for name in shapes}
     if lacking := [name for name, pattern in chosen.items() if pattern is None]:
-        raise ValueError(f"no prior matches {', '.join(lacking)}; add the pattern '*', or freeze them")
+        raise ValueError(
+            f"no prior matches {', '.join(lacking)}; add the pattern '*', or freeze them"
+        )
     if unused := [k for k in priors if not any(matches(name, k) for name in shapes)]:
         raise ValueError(f"the prior {unused[0]!r} matches no trainable parameter: {[*shapes]}")
 

@@ -5,9 +5,9 @@ import threading
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import product
-from operator import is_, itemgetter
-from typing import Any, NamedTuple, NoReturn
+from itertools import product, repeat
+from operator import attrgetter, is_, itemgetter
+from typing import Any, Literal, NamedTuple, NoReturn
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -43,7 +43,8 @@ _executables: WeakValueDictionary[Hashable, Executable] = WeakValueDictionary()
 
 _recent: deque[Executable] = deque(maxlen=16)  # so do functions that are made anew in a loop
 
-_first = itemgetter(0)
+_first, _is_aligned = itemgetter(0), attrgetter("flags.aligned")
+_C_ORDER: Iterator[Literal["C"]] = repeat("C")
 
 _journals: list[dict[int, tuple[list[np.ndarray], np.ndarray]]] = []  # old values, by their cells
 
@@ -117,7 +118,7 @@ class Binding:
         self._bind()
         return True
 
-    def __call__(self, leaves: Sequence[np.ndarray]) -> Any:
+    def run(self, leaves: Sequence[np.ndarray]) -> Any:
         data = _conform(leaves, self._dtypes)
         function, before, after, _ = self._runner
         if self._graph.needs_generator:
@@ -144,11 +145,8 @@ class Binding:
 
 
 def _conform(leaves: Sequence[np.ndarray], dtypes: Sequence[Any]) -> list[np.ndarray]:
-    data = []
-    for leaf, dtype in zip(leaves, dtypes):  # noqa: B905  (hot, and of one length by the key)
-        array = np.asarray(leaf, dtype, "C")
-        data.append(array if array.flags.aligned else array.copy())
-    return data
+    data = list(map(np.asarray, leaves, dtypes, _C_ORDER))
+    return data if all(map(_is_aligned, data)) else [array.copy() for array in data]
 
 
 def _symbol_for(array: Any, float_dtype: str) -> Symbol:
@@ -174,6 +172,7 @@ class FunctionCache:
     def __init__(self) -> None:
         self._bindings: OrderedDict[tuple[Any, ...], list[Binding]] = OrderedDict()
         self._compiled: OrderedDict[Hashable, Executable] = OrderedDict()
+        self._last: tuple[Any, Any] = None, None
         self._compiles = self._hits = 0
         self._causes: Counter[str] = Counter()
         self._has_warned = False
@@ -193,18 +192,30 @@ class FunctionCache:
         attributes of `root` and of what it adds to the trace's watch.
         """
         leaves: list[Any] = []
+        structures = []
         try:
-            structures = tuple([tree.flatten(nest, leaves) for nest in inputs])
+            for nest in inputs:
+                structures.append(tree.flatten(nest, leaves))
         except (ValueError, TypeError) as error:
             raise type(error)(f"{label(root)}: {error}") from None
-        key = (purpose._value_, structures, variant)
+        key = (purpose._value_, tuple(structures), variant)
         with LOCK:
-            for binding in self._bindings.get(key, ()):
-                if binding.is_current():
-                    self._bindings.move_to_end(key)
-                    self._hits += 1
-                    return binding(leaves)
-            return self._add(key, root, purpose, build, leaves)(leaves)
+            last_key, binding = self._last  # comparing a key is faster than hashing it
+            if key != last_key or not binding.is_current():
+                binding = self._find(key)
+            if binding:
+                self._hits += 1
+            else:
+                binding = self._add(key, root, purpose, build, leaves)
+            self._last = key, binding
+            return binding.run(leaves)
+
+    def _find(self, key: Any) -> Binding | None:
+        for binding in self._bindings.get(key, ()):
+            if binding.is_current():
+                self._bindings.move_to_end(key)
+                return binding
+        return None
 
     def _add(
         self, key: Any, root: Holder, purpose: Purpose, build: Build, leaves: list[Any]

@@ -87,7 +87,9 @@ def evaluate(
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
                 if isinstance(node.op, RequireFinite):
-                    raise NonFiniteLossError(_blame(node.inputs[0], values, default_origin)) from None
+                    raise NonFiniteLossError(
+                        _blame(node.inputs[0], values, default_origin)
+                    ) from None
                 origin = origin_of(node.outputs[0]) or default_origin
                 raise LocatedValueError(f"{origin}: {_describe(node, arguments, error)}") from None
     return values

@@ -10,5 +10,6 @@ def need(module: str, extra: str) -> Any:
         return importlib.import_module(module)
     except ModuleNotFoundError as error:
         raise ModuleNotFoundError(
-            f"this needs {error.name}; run `pip install 'pytensor-toolkit[{extra}]'`", name=error.name
+            f"this needs {error.name}; run `pip install 'pytensor-toolkit[{extra}]'`",
+            name=error.name,
         ) from None

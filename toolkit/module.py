@@ -114,14 +114,17 @@ class Module(Holder):
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         """The output for arrays, or nests of them. Changes no parameter or statistic."""
-        names = tuple(named)
-
-        def build(trace: Trace, *symbols: Any) -> Any:
-            return self._symbolic(
-                *symbols[: len(inputs)], **dict(zip(names, symbols[len(inputs) :], strict=True))
+        if named or len(inputs) != 1:
+            return self._functions.call(
+                self, Purpose.FORWARD, "nests", self._build_call, inputs, named
             )
+        return self._functions.call(self, Purpose.FORWARD, None, self._build_forward, inputs[0])
 
-        return self._functions.call(self, Purpose.FORWARD, names, build, *inputs, *named.values())
+    def _build_forward(self, trace: Trace, x: Any) -> Any:
+        return self._symbolic(x)
+
+    def _build_call(self, trace: Trace, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
+        return self._symbolic(*inputs, **named)
 
     def accumulate_gradients(
         self,
@@ -301,7 +304,9 @@ class Module(Holder):
 @contextmanager
 def in_mode(models: Iterable[Module], training: bool) -> Iterator[None]:
     """Switches whole models, and afterwards gives each descendant its own mode back."""
-    before = [(module, module.training_mode) for model in models for module in Module.modules(model)]
+    before = [
+        (module, module.training_mode) for model in models for module in Module.modules(model)
+    ]
     try:
         for module, _ in before:
             module.training_mode = training

@@ -111,7 +111,9 @@ class TrainStep:
         self._has_norm = False
         self.clear()
 
-    def __call__(self, *batch: Any, loss_scale: float | None = None, return_output: bool = False) -> Any:
+    def __call__(
+        self, *batch: Any, loss_scale: float | None = None, return_output: bool = False
+    ) -> Any:
         """Takes one step, and returns the loss from before it, or ``(loss, output)``.
 
         `loss_scale` is for this call alone.

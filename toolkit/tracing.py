@@ -39,7 +39,9 @@ class Trace:
         self.draws = 0
         self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
         self.afterwards: Callable[[Any], Any] | None = None  # turns each call's result into another
-        self.taps: list[tuple[Symbol, Callable[[Any], None]]] = []  # side outputs, and who gets them
+        self.taps: list[
+            tuple[Symbol, Callable[[Any], None]]
+        ] = []  # side outputs, and who gets them
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
         self.root = root
@@ -103,8 +105,7 @@ class Trace:
                 and isinstance(pair[0], SharedVariable)
             ):
                 raise TypeError(
-                    "expected (shared variable, new value) pairs as updates, got "
-                    f"{pair!r}"
+                    f"expected (shared variable, new value) pairs as updates, got {pair!r}"
                 )
             variable, value = pair[0], pt.as_tensor_variable(pair[1])
             names = [path for path, member in named(module, SharedVariable) if member is variable]

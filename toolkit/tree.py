@@ -1,6 +1,7 @@
 """Nests of lists, tuples and dicts: taking them apart into arrays, and putting them together."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import lru_cache
 from numbers import Number
 from typing import Any
 
@@ -73,7 +74,12 @@ def flatten(nest: Any, leaves: list[Any]) -> Structure:
         nest = to_array(nest)
     leaves.append(nest)
     shape = nest.shape
-    return LEAF, nest.dtype, tuple([n == 1 for n in shape]) if 1 in shape else len(shape)
+    return LEAF, nest.dtype, _ones_of(shape) if 1 in shape else len(shape)
+
+
+@lru_cache(maxsize=256)
+def _ones_of(shape: tuple[int, ...]) -> tuple[bool, ...]:
+    return tuple(n == 1 for n in shape)
 
 
 def unflatten(structure: Structure, leaves: Iterator[Any]) -> Any:

@@ -27,7 +27,9 @@ def values(root: Holder) -> dict[str, np.ndarray]:
     return {name: variable.get_value() for name, variable in saved_state(root).items()}
 
 
-def prepare(root: Holder, values: Mapping[str, Any], strict: bool = True) -> Callable[[], LoadResult]:
+def prepare(
+    root: Holder, values: Mapping[str, Any], strict: bool = True
+) -> Callable[[], LoadResult]:
     """Checks every entry, and returns a function that assigns them."""
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and arrays, got {type(values).__name__}")

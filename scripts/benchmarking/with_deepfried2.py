@@ -10,7 +10,9 @@ from toolkit.compat import deepfried2 as df
 
 LAYERS: dict[str, Callable[..., Any]] = {
     "linear": df.Linear,
-    "conv": lambda *sizes: df.SpatialConvolution(*sizes, border="same", bias=False),
+    "conv": lambda before, after, size: df.SpatialConvolution(
+        before, after, size, border="same", bias=False
+    ),
     "norm": lambda features, axes: df.BatchNormalization(features),
     "relu": df.ReLU,
     "pool": lambda: df.SpatialMaxPooling((2, 2)),

@@ -51,23 +51,77 @@ LAYERS = [
     (lambda: df.Linear(6, 3, bias=False), IMAGES, lambda x, w: x @ w),
     (lambda: df.Bias((3, 1, 1), 0, (False, True, True)), IMAGES, lambda x, b: x + b),
     (lambda: df.Embedding(5, 2), np.array([[4.0, 0.0]]), lambda x, w: w[x.astype(int)]),
-    (lambda: df.BatchNormalization(3), IMAGES, lambda x, w, b: standardised(x, (0, 2, 3)) * channels(w) + channels(b)),
-    (lambda: df.BatchNormalization((3, 7)), IMAGES, lambda x, w, b: standardised(x, (0, 3)) * w[..., None] + b[..., None]),
-    (lambda: df.SpatialConvolution(3, 2, (3, 2)), IMAGES, lambda x, w, b: correlate(x, w) + channels(b)),
-    (lambda: df.SpatialConvolution(3, 2, 3, 2, "full", "conv", bias=False), IMAGES, lambda x, w: correlate(x, w[..., ::-1, ::-1], 2, 2)),
-    (lambda: df.SpatialConvolution(3, 2, (3, 3, 3), border="same", bias=None), VOLUMES, lambda x, w: correlate(x, w, 1)),
-    (lambda: df.SpatialConvolutionCUDNN(3, 2, (2, 2), border=(1, 1), bias=False), IMAGES, lambda x, w: correlate(x, w, 1)),
-    (lambda: df.BackwardsConvolutionCUDNN(3, 2, (3, 3), 2, 1), IMAGES, lambda x, w, b: correlate(spread(x)[..., :-1, :-1], w.swapaxes(0, 1)[..., ::-1, ::-1], 1) + channels(b)),
+    (
+        lambda: df.BatchNormalization(3),
+        IMAGES,
+        lambda x, w, b: standardised(x, (0, 2, 3)) * channels(w) + channels(b),
+    ),
+    (
+        lambda: df.BatchNormalization((3, 7)),
+        IMAGES,
+        lambda x, w, b: standardised(x, (0, 3)) * w[..., None] + b[..., None],
+    ),
+    (
+        lambda: df.SpatialConvolution(3, 2, (3, 2)),
+        IMAGES,
+        lambda x, w, b: correlate(x, w) + channels(b),
+    ),
+    (
+        lambda: df.SpatialConvolution(3, 2, 3, 2, "full", "conv", bias=False),
+        IMAGES,
+        lambda x, w: correlate(x, w[..., ::-1, ::-1], 2, 2),
+    ),
+    (
+        lambda: df.SpatialConvolution(3, 2, (3, 3, 3), border="same", bias=None),
+        VOLUMES,
+        lambda x, w: correlate(x, w, 1),
+    ),
+    (
+        lambda: df.SpatialConvolutionCUDNN(3, 2, (2, 2), border=(1, 1), bias=False),
+        IMAGES,
+        lambda x, w: correlate(x, w, 1),
+    ),
+    (
+        lambda: df.BackwardsConvolutionCUDNN(3, 2, (3, 3), 2, 1),
+        IMAGES,
+        lambda x, w, b: (
+            correlate(spread(x)[..., :-1, :-1], w.swapaxes(0, 1)[..., ::-1, ::-1], 1) + channels(b)
+        ),
+    ),
     (lambda: df.SpatialMaxPooling((2, 2)), IMAGES, lambda x: windows(x, 2, 2).max(TAPS)),
-    (lambda: df.SpatialMaxPooling((2, 2), ignore_border=False), IMAGES, lambda x: np.nanmax(windows(x, 2, 2, (0, 1)), TAPS)),
+    (
+        lambda: df.SpatialMaxPooling((2, 2), ignore_border=False),
+        IMAGES,
+        lambda x: np.nanmax(windows(x, 2, 2, (0, 1)), TAPS),
+    ),
     (lambda: df.SpatialMaxPooling((4, 5, 4)), VOLUMES, lambda x: x.max((2, 3, 4), keepdims=True)),
-    (lambda: df.PoolingCUDNN((3, 3), (2, 2), (2, 2)), IMAGES, lambda x: np.nanmax(windows(x, 3, 2, (2, 2)), TAPS)),
-    (lambda: df.PoolingCUDNN((3, 3), (2, 2), (1, 1), "avg"), IMAGES, lambda x: np.nanmean(windows(x, 3, 2, (1, 1)), TAPS)),
-    (lambda: df.PoolingCUDNN((3, 3), 2, 1, "average_inc_pad"), IMAGES, lambda x: np.nansum(windows(x, 3, 2, (1, 1)), TAPS) / 9),
+    (
+        lambda: df.PoolingCUDNN((3, 3), (2, 2), (2, 2)),
+        IMAGES,
+        lambda x: np.nanmax(windows(x, 3, 2, (2, 2)), TAPS),
+    ),
+    (
+        lambda: df.PoolingCUDNN((3, 3), (2, 2), (1, 1), "avg"),
+        IMAGES,
+        lambda x: np.nanmean(windows(x, 3, 2, (1, 1)), TAPS),
+    ),
+    (
+        lambda: df.PoolingCUDNN((3, 3), 2, 1, "average_inc_pad"),
+        IMAGES,
+        lambda x: np.nansum(windows(x, 3, 2, (1, 1)), TAPS) / 9,
+    ),
     (lambda: df.UpSample((2, 3)), IMAGES, lambda x: x.repeat(2, 2).repeat(3, 3)),
-    (lambda: df.UpSample(output_shape=(15, 11), mode="perforated"), IMAGES, lambda x: np.pad(spread(x), [(0, 0), (0, 0), (0, 1), (0, 0)])[..., :11]),
+    (
+        lambda: df.UpSample(output_shape=(15, 11), mode="perforated"),
+        IMAGES,
+        lambda x: np.pad(spread(x), [(0, 0), (0, 0), (0, 1), (0, 0)])[..., :11],
+    ),
     (df.ReLU, X, lambda x: np.maximum(x, 0)),
-    (lambda: df.ReLU(0.1, caxis=1), X, lambda x: np.hstack([np.maximum(y, y / 10) for y in (x, -x)])),
+    (
+        lambda: df.ReLU(0.1, caxis=1),
+        X,
+        lambda x: np.hstack([np.maximum(y, y / 10) for y in (x, -x)]),
+    ),
     (lambda: df.ELU(2), X, lambda x: np.where(x > 0, x, 2 * np.expm1(x))),
     (df.GELU, X, lambda x: x / 2 * (1 + np.tanh(np.sqrt(2 / np.pi) * (x + 0.044715 * x**3)))),
     (df.Tanh, X, np.tanh),
@@ -76,7 +130,11 @@ LAYERS = [
     (lambda: df.Sigmoid().ultrafast(), 4 * X, ultrafast),
     (df.SoftMax, X, lambda x: special.softmax(x, 1)),
     (df.SpatialSoftMaxCUDNN, IMAGES, lambda x: special.softmax(x, 1)),
-    (lambda: df.SpatialSoftMaxCUDNN("log", "instance"), IMAGES, lambda x: special.log_softmax(x, (1, 2, 3))),
+    (
+        lambda: df.SpatialSoftMaxCUDNN("log", "instance"),
+        IMAGES,
+        lambda x: special.log_softmax(x, (1, 2, 3)),
+    ),
     (df.Log, abs(X), np.log),
     (df.Identity, X, lambda x: x),
     (lambda: df.AddConstant(0.1), X, lambda x: x + 0.1),
@@ -85,12 +143,28 @@ LAYERS = [
     (lambda: df.Permute(1, "x", 0), X, lambda x: x.T[:, None]),
     (lambda: df.Normalization(0), X, lambda x: x / np.linalg.norm(x, axis=0)),
     (lambda: df.Sequential(df.SoftMax(), df.Log()), 1e3 * X, lambda x: special.log_softmax(x, 1)),
-    (lambda: df.Sequential(df.Parallel(df.Tanh(), df.Identity()), df.Concat(0)), [X, X[:2]], lambda x: np.vstack([np.tanh(x[0]), x[1]])),
+    (
+        lambda: df.Sequential(df.Parallel(df.Tanh(), df.Identity()), df.Concat(0)),
+        [X, X[:2]],
+        lambda x: np.vstack([np.tanh(x[0]), x[1]]),
+    ),
     (lambda: df.RepeatInput(df.Tanh(), df.Identity()), X, lambda x: [np.tanh(x), x]),
     (lambda: df.SingleModuleContainer(df.Tanh()), X, np.tanh),
-    (lambda: df.Sequential(m := df.Linear(4, 3), df.Backward(m)), X, lambda x, w, b: (x @ w + b) @ w.T),
-    (lambda: df.Sequential(m := df.Identity(), df.Backward(df.Tanh(), wrt=m)), X, lambda x: x / np.cosh(x) ** 2),
-    (lambda: df.Sequential(m := df.SpatialMaxPooling((7, 6)), df.Backward(m)), IMAGES, lambda x: x * (x == x.max(TAPS, keepdims=True))),
+    (
+        lambda: df.Sequential(m := df.Linear(4, 3), df.Backward(m)),
+        X,
+        lambda x, w, b: (x @ w + b) @ w.T,
+    ),
+    (
+        lambda: df.Sequential(m := df.Identity(), df.Backward(df.Tanh(), wrt=m)),
+        X,
+        lambda x: x / np.cosh(x) ** 2,
+    ),
+    (
+        lambda: df.Sequential(m := df.SpatialMaxPooling((7, 6)), df.Backward(m)),
+        IMAGES,
+        lambda x: x * (x == x.max(TAPS, keepdims=True)),
+    ),
 ]
 
 
@@ -117,7 +191,11 @@ def test_layers_that_depend_on_the_mode():
 
 
 def test_statistics_average_the_batches_since_training_or_decay():
-    plain, decaying, batches = df.BatchNormalization(4), df.BatchNormalization(4, 0.9), [X, 2 * X[:3]]
+    plain, decaying, batches = (
+        df.BatchNormalization(4),
+        df.BatchNormalization(4, 0.9),
+        [X, 2 * X[:3]],
+    )
     plain.accumulate_statistics(X + 9)
     plain.training()
     for x in batches:
@@ -145,7 +223,12 @@ def test_stored_outputs_follow_each_kind_of_call():
 def test_containers_are_indexed_and_copied():
     a, b, c = df.Linear(4, 4), df.Tanh(), df.Linear(4, 2)
     model = df.Sequential(a, b, a, c)
-    assert (len(model), model[-1], model[1:3].modules, model[[3, 0]].modules) == (4, c, [b, a], [c, a])
+    assert (len(model), model[-1], model[1:3].modules, model[[3, 0]].modules) == (
+        4,
+        c,
+        [b, a],
+        [c, a],
+    )
     assert (model.parameters(), df.utils.count_params(model)) == ([a.W, a.b, c.W, c.b], 30)
     expected = model.forward(X)
     for twin in (copy.deepcopy(model), pickle.loads(pickle.dumps(model))):

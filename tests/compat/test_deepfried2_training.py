@@ -39,8 +39,18 @@ GAPS = np.where(Y > 0, Y, np.nan)
         (df.MADCriterion().enable_nonzero_averaging(), [1.0, 2, 3], [1.0, 0, 0], 2.5),
         (df.RMSECriterion(), X, Y, np.linalg.norm(X - Y, axis=1).mean()),
         (df.RMSECriterion(0, eps=1), X, Y, np.sqrt(1 + ((X - Y) ** 2).sum(0)).mean()),
-        (df.ParallelCriterion(df.ClassNLLCriterion(), (2, df.BCECriterion())), [P, P], [LABELS, Q], NLL.mean() + 2 * BCE.mean()),
-        (df.ParallelCriterion(repeat_target=True).add(3, df.MADCriterion()), [X], Y, 3 * abs(X - Y).mean()),
+        (
+            df.ParallelCriterion(df.ClassNLLCriterion(), (2, df.BCECriterion())),
+            [P, P],
+            [LABELS, Q],
+            NLL.mean() + 2 * BCE.mean(),
+        ),
+        (
+            df.ParallelCriterion(repeat_target=True).add(3, df.MADCriterion()),
+            [X],
+            Y,
+            3 * abs(X - Y).mean(),
+        ),
     ],
 )
 def test_criterion(criterion, output, target, expected):
@@ -183,11 +193,17 @@ def test_users_own_subclasses(backend):
     ("function", "expected"),
     [
         (lambda t: t.batched_dot(t.constant(X), t.constant(Y)), (X * Y).sum(1)),
-        (lambda t: t.batched_dot(t.constant(X[:, None]), t.constant(Y[..., None])), (X * Y).sum(1)[:, None, None]),
+        (
+            lambda t: t.batched_dot(t.constant(X[:, None]), t.constant(Y[..., None])),
+            (X * Y).sum(1)[:, None, None],
+        ),
         (lambda t: t.nnet.softplus(X) + t.nnet.sigmoid(X), np.logaddexp(0, X) + special.expit(X)),
         (lambda t: t.nnet.categorical_crossentropy(t.nnet.softmax(X), LABELS), NLL),
         (lambda t: t.nnet.binary_crossentropy(t.constant(P), Q), BCE),
-        (lambda t: t.nnet.conv2d(X[None, None], Y[None, None], border_mode="full")[0, 0], signal.convolve(X, Y)),
+        (
+            lambda t: t.nnet.conv2d(X[None, None], Y[None, None], border_mode="full")[0, 0],
+            signal.convolve(X, Y),
+        ),
     ],
 )
 def test_what_t_adds(function, expected):

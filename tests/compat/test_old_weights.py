@@ -75,9 +75,15 @@ def test_a_state_that_numpy_has_made_one_array(saved):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda state: old_model(2).__getstate__(), r"\[1\] \(Linear\), entry 0.*\(3, 3\), got \(2, 2\)"),
+        (
+            lambda state: old_model(2).__getstate__(),
+            r"\[1\] \(Linear\), entry 0.*\(3, 3\), got \(2, 2\)",
+        ),
         (lambda state: state[:-1], "expected 4 entries, got 3"),
-        (lambda state: [*state[:3], [normal(3, 3), normal(3)]], "shared here, but their values differ"),
+        (
+            lambda state: [*state[:3], [normal(3, 3), normal(3)]],
+            "shared here, but their values differ",
+        ),
         (lambda state: {"a": 1}, "expected a list, got dict"),
     ],
 )
@@ -150,7 +156,12 @@ def test_lasagnes_order_can_be_given(saved):
         ([], VALUES, None, r"0 \(Conv2d\): pass flip_filters"),
         ([], VALUES[:-1], True, r"10 entries, and none for b of 5 \(Linear\)"),
         ([], VALUES * 2, True, "22 entries"),
-        ([], [*VALUES[:5], VALUES[5].T, *VALUES[6:]], True, r"entry 5, for W of 3.*\(3, 4\).*\(4, 3\)"),
+        (
+            [],
+            [*VALUES[:5], VALUES[5].T, *VALUES[6:]],
+            True,
+            r"entry 5, for W of 3.*\(3, 4\).*\(4, 3\)",
+        ),
         ([layers.GRU(6, 2)], VALUES, True, r"6 \(GRU\): only Linear"),
     ],
 )

@@ -27,7 +27,8 @@ def test_each_epoch_has_every_row_once_in_an_order_that_the_seed_fixes():
 
 
 @pytest.mark.parametrize(
-    ("options", "sizes"), [({}, [4, 4, 1]), ({"drop_last": True}, [4, 4]), ({"min_rows": 2}, [4, 5])]
+    ("options", "sizes"),
+    [({}, [4, 4, 1]), ({"drop_last": True}, [4, 4]), ({"min_rows": 2}, [4, 5])],
 )
 def test_the_last_batch(options, sizes):
     batches = data.Batches({"a": np.arange(9)}, normal(9, 2), batch_size=4, **options)
@@ -54,7 +55,9 @@ def test_split_keeps_rows_together_and_classes_in_proportion():
 
 def test_ragged_sequences_are_padded_batch_by_batch():
     sequences = np.array([normal(n, 2) for n in (3, 0, 1)], object)
-    (first, lengths), (second, _) = data.Batches(sequences, batch_size=2, transform=data.pad_sequences)
+    (first, lengths), (second, _) = data.Batches(
+        sequences, batch_size=2, transform=data.pad_sequences
+    )
     assert (first.shape, second.shape, lengths.tolist()) == ((2, 3, 2), (1, 1, 2), [3, 0])
     assert_same(first, [sequences[0], np.zeros((3, 2))])
     assert data.pad_sequences([[1, 2, 3], []], -1, length=2)[0].tolist() == [[1, 2], [-1, -1]]

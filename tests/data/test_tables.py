@@ -95,7 +95,10 @@ def test_encoders_are_saved_and_refuse_what_they_have_not_seen(read, tmp_path):
     table = read(CLEAN)
     parts = {"columns": data.Encoder().fit(table), "labels": data.Labels().fit(table["kind"])}
     tk.save(tmp_path / "saved", parts)
-    tk.load(tmp_path / "saved", {"columns": (encoder := data.Encoder()), "labels": (labels := data.Labels())})
+    tk.load(
+        tmp_path / "saved",
+        {"columns": (encoder := data.Encoder()), "labels": (labels := data.Labels())},
+    )
     assert encoder.encode(read("KIND,x,count,größe\né,0,2,1\n")).tolist() == [[1, 2, 0, 1]]
     assert labels.decode(labels.encode(["é", "a b"])) == ["é", "a b"]
     with pytest.raises(ValueError, match="line 2, column 'kind': 'z' is none of 'a b', 'é'"):
@@ -111,7 +114,7 @@ def test_identifiers_are_not_taken_for_categories():
 
 def test_written_labels_stay_text_and_read_back(tmp_path):
     risky = ["=1+1", "+x", "-x", "@x", "007", "1-2", "1e5", "SEPT2", "TRUE", "'=x"]
-    labels = [*risky, "é,\"", "'x", "B12"]
+    labels = [*risky, 'é,"', "'x", "B12"]
     data.write_csv(tmp_path / "out", {"=label": labels, "n": range(-len(labels), 0)})
     raw = pd.read_csv(tmp_path / "out")
     assert raw["'=label"].tolist() == [f"'{x}" for x in risky] + labels[len(risky) :]

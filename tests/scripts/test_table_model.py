@@ -8,7 +8,9 @@ import train
 def table(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
-    table = pd.DataFrame({"size": rng.normal(500, 90, 300).round(1), "shop": rng.choice([*"xy"], 300)})
+    table = pd.DataFrame(
+        {"size": rng.normal(500, 90, 300).round(1), "shop": rng.choice([*"xy"], 300)}
+    )
     table["price"] = 1e4 + 20 * table["size"] + 3000 * (table["shop"] == "x")
     table["Kind"] = np.where(table["size"] > 500, "=big", "small")
     table.to_csv("t.csv", sep=";", decimal=",", index=False)

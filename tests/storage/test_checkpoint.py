@@ -178,7 +178,7 @@ def test_several_writers_leave_one_whole_file(path):
 
 def fixture_parts():
     """What the fixture holds: every kind of state that has names of its own."""
-    named = "SGD Adam AdamW Adamax Adagrad Adadelta RMSProp Lion Muon".split()
+    named = ["SGD", "Adam", "AdamW", "Adamax", "Adagrad", "Adadelta", "RMSProp", "Lion", "Muon"]
     opts = {name: getattr(optim, name)() for name in named}
     inner = optim.chain(optim.clip_by_global_norm(1), optim.add_noise(1, 1, 0), optim.SGD(0.1, 0.9))
     opts["wrapped"] = optim.ema(optim.skip_nonfinite(optim.apply_every(2, inner)))

@@ -20,7 +20,9 @@ def load_deepfried2(model: deepfried2.Module, path: PathLike) -> None:
         raise TypeError(f"expected a model of DeepFried2's layers, got {type(model).__name__}")
     state = unpickling.read(path)
     try:
-        model.__setstate__(state["arr_0"] if isinstance(state, dict) and "arr_0" in state else state)
+        model.__setstate__(
+            state["arr_0"] if isinstance(state, dict) and "arr_0" in state else state
+        )
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
 
@@ -83,7 +85,9 @@ def _listed(content: Any) -> Any:
     names = [f"arr_{i}" for i in range(len(content))]
     if set(names) != content.keys():
         raise ValueError(f"expected 'param values', 'values' or arr_0, arr_1..., got {[*content]}")
-    return content["arr_0"] if isinstance(content.get("arr_0"), list) else [*map(content.get, names)]
+    return (
+        content["arr_0"] if isinstance(content.get("arr_0"), list) else [*map(content.get, names)]
+    )
 
 
 def load_lasagne(
@@ -107,12 +111,18 @@ def load_lasagne(
         for number, (slot, value) in enumerate(zip(slots, values, strict=False)):
             label = f"entry {number}, for {slot.name}"
             if (array := np.asarray(value)).shape != slot.shape or array.dtype.kind not in "fiu":
-                raise ValueError(f"{label}: expected shape {slot.shape}, got {array.dtype} {array.shape}")
+                raise ValueError(
+                    f"{label}: expected shape {slot.shape}, got {array.dtype} {array.shape}"
+                )
             pending.append((label, slot.variable, slot.convert(array)))
         if len(slots) > len(values):
-            raise ValueError(f"it has {len(values)} entries, and none for {slots[len(values)].name}")
+            raise ValueError(
+                f"it has {len(values)} entries, and none for {slots[len(values)].name}"
+            )
         if len(slots) < len(values):
-            raise ValueError(f"it has {len(values)} entries, and the model none for entry {len(slots)}")
+            raise ValueError(
+                f"it has {len(values)} entries, and the model none for entry {len(slots)}"
+            )
         assign(pending)
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None

@@ -86,7 +86,9 @@ class Batches:
         for start, stop in self._bounds(self._position):
             self._position = stop
             chosen = slice(start, stop) if order is None else order[start:stop]
-            parts = tuple([read(chosen) for read in self._readers]) if is_flat else self._nest(chosen)
+            parts = (
+                tuple([read(chosen) for read in self._readers]) if is_flat else self._nest(chosen)
+            )
             if self._transform:
                 yield self._transform(*parts)
             else:
@@ -98,14 +100,21 @@ class Batches:
 
     def state_dict(self) -> dict[str, int]:
         """Where it stands: after the batch that it gave last."""
-        return {"rows": self.rows, "seed": self._seed, "epoch": self.epoch, "position": self._position}
+        return {
+            "rows": self.rows,
+            "seed": self._seed,
+            "epoch": self.epoch,
+            "position": self._position,
+        }
 
     def load_state_dict(self, state: Mapping[str, int]) -> None:
         """Makes the next loop finish the epoch in which `state` was taken."""
         if state.keys() != self.state_dict().keys():
             raise ValueError(f"expected the state of Batches, got the entries {', '.join(state)}")
         if state["rows"] != self.rows:
-            raise ValueError(f"the saved batches had {state['rows']} rows, but these have {self.rows}")
+            raise ValueError(
+                f"the saved batches had {state['rows']} rows, but these have {self.rows}"
+            )
         self._seed, self.epoch, self._position = state["seed"], state["epoch"], state["position"]
         self._is_resumed = True
 

@@ -22,7 +22,9 @@ _MARKS = {
 
 
 def decode(content: bytes, encoding: str | None) -> str:
-    encoding = encoding or next((k for k, marks in _MARKS.items() if content.startswith(marks)), None)
+    encoding = encoding or next(
+        (k for k, marks in _MARKS.items() if content.startswith(marks)), None
+    )
     if not encoding and b"\0" in content[:4]:
         encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
     for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:

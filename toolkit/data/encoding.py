@@ -137,7 +137,9 @@ class Encoder:
         values = values.to_numpy("float64", na_value=np.nan)
         if (is_bad := ~(abs(values) <= np.finfo("float32").max) & ~is_missing).any():
             at = int(np.argmax(is_bad))
-            raise ValueError(f"{rows.place(series, at)}: {series.tolist()[at]!r} is no finite number")
+            raise ValueError(
+                f"{rows.place(series, at)}: {series.tolist()[at]!r} is no finite number"
+            )
         return np.where(is_missing, mean, values)
 
     def encode(self, table: Any) -> np.ndarray:
@@ -176,7 +178,7 @@ class Standardize(Module):
         self.mean, self.std = Buffer(np.zeros(num_features)), Buffer(np.ones(num_features))
 
     def fit(self, x: Any) -> Self:
-        """Takes both from the rows of `x`, a piece at a time. A constant feature gets a std of 1."""
+        """Takes both from `x`, a piece at a time. A constant feature gets a std of 1."""
         row = int(np.prod((x.shape if hasattr(x, "shape") else np.shape(x))[1:]))
         count, mean, squares = 0, np.zeros(self.num_features), np.zeros(self.num_features)
         for piece in Batches(x, batch_size=1 + ELEMENTS_AT_A_TIME // max(row, 1)):
@@ -196,7 +198,7 @@ class Standardize(Module):
 
     @property
     def _expected(self) -> str:
-        return f"expected a batch with {self.num_features} features on axis {self.axis}, got shape {{0}}"
+        return f"expected {self.num_features} features on axis {self.axis}, got shape {{0}}"
 
     def _operands(self, x: Symbol) -> list[Symbol]:
         x, *vectors = floating(x, self.mean, self.std)

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Sequence
+from io import BufferedReader
 from itertools import pairwise
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from toolkit import arguments, extras
 from toolkit.data import delimited, numbers
-from toolkit.data.arrays import MAX_BYTES, reading
+from toolkit.data.arrays import MAX_BYTES, PIECE, reading
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
 from toolkit.storage.atomic import PathLike
@@ -39,7 +40,9 @@ def column(table: Any, name: str) -> Any:
 def _sheet_rows(path: PathLike, sheet: str | None) -> list[Row]:
     pandas, _ = extras.need("pandas", "tables"), extras.need("openpyxl", "tables")
     try:
-        sheets = pandas.read_excel(path, None, header=None, dtype=str, na_filter=False, engine="openpyxl")
+        sheets = pandas.read_excel(
+            path, None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+        )
     except (KeyError, SyntaxError) as error:
         raise ValueError(f"it is no whole .xlsx workbook ({error})") from None
     names = _matches(sheets, sheet) if sheet else [k for k, cells in sheets.items() if cells.size]
@@ -47,6 +50,15 @@ def _sheet_rows(path: PathLike, sheet: str | None) -> list[Row]:
         raise ValueError(f"choose a sheet from {', '.join(map(repr, sheets))}")
     rows = ([cell.strip() for cell in cells] for cells in sheets[names[0]].to_numpy())
     return [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+
+
+def _content(file: BufferedReader) -> bytes:
+    with gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file as source:
+        content = b""
+        while piece := source.read(max(len(content), PIECE)):
+            if len(content := content + piece) > MAX_BYTES:
+                raise ValueError(f"it is larger than the limit of {MAX_BYTES} bytes")
+        return content
 
 
 def _filled(cells: Sequence[str]) -> set[int]:
@@ -180,9 +192,7 @@ def read_table(
         if start.startswith(b"PK\x03\x04"):
             rows, sep = _sheet_rows(path, sheet), ","
         else:
-            content = gzip.open(file).read(MAX_BYTES + 1) if start[:2] == b"\x1f\x8b" else file.read()
-            if len(content) > MAX_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_BYTES} bytes")
+            content = _content(file)
             rows, sep = delimited.split_cells(delimited.decode(content, encoding), sep)
         lines, cells = _columns(rows, header)
         columns = [

@@ -55,7 +55,9 @@ class Graph:
         self._constants[name := name or self.fresh("constant")] = np.array(value, dtype)
         return name
 
-    def several(self, outputs: int | list[str], op: str, *inputs: Any, **attributes: Any) -> list[str]:
+    def several(
+        self, outputs: int | list[str], op: str, *inputs: Any, **attributes: Any
+    ) -> list[str]:
         names = [self.fresh(op) for _ in range(outputs)] if isinstance(outputs, int) else outputs
         operands = [x if isinstance(x, str) else self.constant(x) for x in inputs]
         label = self.fresh(f"{self.origin or ''}/{op}")

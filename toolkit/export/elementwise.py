@@ -17,9 +17,17 @@ _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid 
 _DIRECT = {
     **{name: name for name in f"{_SAME} Sub Tan Tanh Softplus Identity".split()},
     **{f"Arc{name}": f"A{name.lower()}" for name in ("Sin", "Cos", "Tan", "Sinh", "Cosh", "Tanh")},
-    **{"LT": "Less", "GT": "Greater", "LE": "LessOrEqual", "GE": "GreaterOrEqual", "EQ": "Equal"},
-    **{"Maximum": "Max", "Minimum": "Min", "TrueDiv": "Div", "Cast": "Identity"},
-    **{"RoundHalfToEven": "Round", "IsNan": "IsNaN"},
+    "LT": "Less",
+    "GT": "Greater",
+    "LE": "LessOrEqual",
+    "GE": "GreaterOrEqual",
+    "EQ": "Equal",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "TrueDiv": "Div",
+    "Cast": "Identity",
+    "RoundHalfToEven": "Round",
+    "IsNan": "IsNaN",
 }
 _LOGICAL = {"AND": "And", "OR": "Or", "XOR": "Xor", "Invert": "Not"}
 _TESTS = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "IsNan", "IsInf"}
@@ -44,7 +52,7 @@ _FORMULAS: dict[str, Callable[..., str]] = {
 _WHOLE_FORMULAS: dict[str, Callable[..., str]] = {
     "IntDiv": lambda f, a, b: f("Div", f("Sub", a, f("Mod", a, b)), b),
     "Mod": lambda f, a, b: f("Mod", a, b),
-    **dict.fromkeys(("Floor", "Ceil", "Trunc"), lambda f, x: x),
+    **{name: lambda f, x: x for name in ("Floor", "Ceil", "Trunc")},
 }
 
 
@@ -87,7 +95,14 @@ def _folded(graph: Graph, op: str, operands: Any) -> str:
     return str(reduce(lambda a, b: graph(op, a, b), operands))
 
 
-_REDUCTIONS = {"Add": "Sum", "Mul": "Prod", "Maximum": "Max", "Minimum": "Min", "OR": "Max", "AND": "Min"}
+_REDUCTIONS = {
+    "Add": "Sum",
+    "Mul": "Prod",
+    "Maximum": "Max",
+    "Minimum": "Min",
+    "OR": "Max",
+    "AND": "Min",
+}
 
 
 @converts(CAReduce)

@@ -70,7 +70,9 @@ def _conv(graph: Graph, node: Apply, *inputs: str) -> str:
 def _conv_transpose(graph: Graph, node: Apply, *inputs: str) -> str:
     conv = node.op.conv
     pads, geometry = _pads(conv.window.sweeps), _geometry(conv.window.sweeps)
-    y = graph("ConvTranspose", *inputs, group=conv.groups, pads=[max(0, n) for n in pads], **geometry)
+    y = graph(
+        "ConvTranspose", *inputs, group=conv.groups, pads=[max(0, n) for n in pads], **geometry
+    )
     return _padded(graph, node, y, [max(0, -n) for n in pads])
 
 

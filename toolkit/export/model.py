@@ -1,6 +1,5 @@
 """`export_onnx`."""
 
-import inspect
 from collections.abc import Sequence
 from typing import Any
 
@@ -80,7 +79,10 @@ def export_onnx(model: Module, example_input: Any, path: atomic.PathLike) -> Non
         graph.several([name], "Identity", value)
     body = graph.finish(
         label(model),
-        [graph.declare(name, x.dtype, _declared_shape(x, name, program)) for x, name in inputs.items()],
+        [
+            graph.declare(name, x.dtype, _declared_shape(x, name, program))
+            for x, name in inputs.items()
+        ],
         [
             graph.declare(name, y.dtype, y.type.shape)
             for name, y in zip(output_names, program.outputs, strict=True)

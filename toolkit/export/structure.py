@@ -72,7 +72,9 @@ def _arange(graph: Graph, node: Apply, *bounds: str) -> str:
 def _eye(graph: Graph, node: Apply, *sizes: str) -> str:
     rows, columns, offset = graph.operands(node, sizes, "int64")
     diagonal = graph("Unsqueeze", graph("Add", graph("Range", 0, rows, 1), offset), [1])
-    return graph.cast(graph("Equal", diagonal, graph("Range", 0, columns, 1)), "bool", node.op.dtype)
+    return graph.cast(
+        graph("Equal", diagonal, graph("Range", 0, columns, 1)), "bool", node.op.dtype
+    )
 
 
 @converts(basic.Join)
@@ -140,9 +142,14 @@ def _set_subtensor(graph: Graph, node: Apply, x: str, part: str, *indices: str) 
     positions = graph("Reshape", graph("Range", 0, graph("Size", x), 1), shape, allowzero=1)
     chosen = _indexed(graph, node, positions, 2, indices)
     part = graph.cast(part, node.inputs[1].dtype, node.outputs[0].dtype)
-    flat = (graph("Reshape", y, [-1]) for y in (x, chosen, graph("Expand", part, graph("Shape", chosen))))
+    flat = (
+        graph("Reshape", y, [-1])
+        for y in (x, chosen, graph("Expand", part, graph("Shape", chosen)))
+    )
     reduction = "none" if node.op.set_instead_of_inc else "add"
-    return graph("Reshape", graph("ScatterElements", *flat, reduction=reduction), shape, allowzero=1)
+    return graph(
+        "Reshape", graph("ScatterElements", *flat, reduction=reduction), shape, allowzero=1
+    )
 
 
 @converts(Scan)
@@ -153,7 +160,10 @@ def _scan(graph: Graph, node: Apply, steps: str, *inputs: str) -> list[str]:
     ):
         raise UnsupportedError("with a stop condition, or with taps further back than one step")
     sequences, rest = inputs[: layout.sequences], inputs[layout.sequences :]
-    histories, others = rest[: len(layout.recurrent)], rest[len(layout.recurrent) + layout.collected :]
+    histories, others = (
+        rest[: len(layout.recurrent)],
+        rest[len(layout.recurrent) + layout.collected :],
+    )
     symbols, results = internals.inner_graph(node.op)
     carried = results[: len(histories)]
 
@@ -168,10 +178,17 @@ def _scan(graph: Graph, node: Apply, steps: str, *inputs: str) -> list[str]:
     leaving = [body("Identity", x) for x in (going_on, *values[: len(carried)], *values)]
     inner = body.finish(
         body.fresh("body"),
-        [body.declare(turn, "int64", []), body.declare(going_on, "bool", []), *declared(states, carried)],
+        [
+            body.declare(turn, "int64", []),
+            body.declare(going_on, "bool", []),
+            *declared(states, carried),
+        ],
         [body.declare(leaving[0], "bool", []), *declared(leaving[1:], [*carried, *results])],
     )
-    count, firsts = graph.cast(steps, node.inputs[0].dtype, "int64"), [graph("Gather", x, 0) for x in histories]
+    count, firsts = (
+        graph.cast(steps, node.inputs[0].dtype, "int64"),
+        [graph("Gather", x, 0) for x in histories],
+    )
     always = graph.constant(True, "bool")
     outputs = graph.several(len(leaving) - 1, "Loop", count, always, *firsts, body=inner)
     stacked = outputs[len(carried) :]

@@ -1,11 +1,9 @@
 """Running a model over a data set in batches, in eval mode."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from toolkit import tree
 from toolkit.data import Batches, rows

@@ -16,11 +16,11 @@ from toolkit.diagnosis import NonFiniteLossError
 from toolkit.fitting import callbacks as watching
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
-from toolkit.module import in_mode
 from toolkit.fitting.history import VALIDATION, History
 from toolkit.fitting.metrics import Means, Metrics, by_name
 from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee, add_result
+from toolkit.module import in_mode
 from toolkit.objective import LossFunction
 from toolkit.storage import checkpoint as checkpoints
 from toolkit.storage.atomic import PathLike
@@ -66,7 +66,7 @@ class _Loop:
         return own | {"fit": self}
 
     def save(self) -> None:
-        if name := self.trainee.spoilt_parameter():
+        if self.run.step and (name := self.trainee.spoilt_parameter()):
             raise NonFiniteLossError(
                 f"the parameter {name} is not finite after step {self.run.step}, so a gradient "
                 "was not; lower the rate, or clip the gradients"
@@ -200,7 +200,7 @@ def fit(
     checkpoint : path, optional
         Written after each epoch, and every `checkpoint_every` steps.
     resume : bool
-        Whether to go on from `checkpoint`, if it exists. `epochs` counts from the first run's start.
+        Whether to go on from `checkpoint`, if it exists. `epochs` counts earlier ones too.
     state : dict, optional
         Further models, optimizers, steps and other objects for the checkpoint.
     callbacks : `Callback` objects, or functions of the run to call after each epoch
@@ -214,7 +214,10 @@ def fit(
     """
     trainee = Trainee(model, loss, optimizer, by_name(metrics), state)
     epochs = arguments.whole("fit", "epochs", epochs)
-    for name, value in {"steps_per_epoch": steps_per_epoch, "checkpoint_every": checkpoint_every}.items():
+    for name, value in {
+        "steps_per_epoch": steps_per_epoch,
+        "checkpoint_every": checkpoint_every,
+    }.items():
         if value is not None:
             arguments.whole("fit", name, value)
     if (resume or checkpoint_every) and not checkpoint:

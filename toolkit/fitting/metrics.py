@@ -16,7 +16,9 @@ def accuracy(output: np.ndarray, target: np.ndarray) -> Any:
     if output.shape[-1:] == (1,) or output.ndim == 1:
         return (output > 0).reshape(target.shape) == (target > 0.5)
     labels = target.argmax(axis=-1) if target.shape == output.shape else target
-    if labels.shape != output.shape[:-1] or (output.ndim > 2 and output.shape[1] == output.shape[-1]):
+    if labels.shape != output.shape[:-1] or (
+        output.ndim > 2 and output.shape[1] == output.shape[-1]
+    ):
         raise ValueError(
             f"accuracy cannot tell the classes of output {output.shape} and target {target.shape}; "
             "pass a function of your own"

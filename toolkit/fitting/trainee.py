@@ -1,6 +1,6 @@
 """One interface to all that `fit` can train: a model, a `TrainStep`, or any other step."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from toolkit.tracing import Purpose
 from toolkit.variables import Parameter
 
 
-def _as_step(given: Any, loss: Any, optimizer: Any) -> Callable[..., Any]:
+def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:
     if isinstance(given, Module):
         if loss is None or optimizer is None:
             raise TypeError("fit: a model needs loss= and optimizer=")
@@ -25,8 +25,7 @@ def _as_step(given: Any, loss: Any, optimizer: Any) -> Callable[..., Any]:
         raise TypeError(f"fit: expected a model or a step first, got {given!r}")
     if loss is not None or optimizer is not None:
         raise TypeError("fit: a step brings its own loss and optimizer")
-    step: Callable[..., Any] = given
-    return step
+    return given
 
 
 def add_result(means: Means, result: Any, weight: int) -> float:
@@ -41,7 +40,7 @@ def add_result(means: Means, result: Any, weight: int) -> float:
             numbers |= {k: x for k, x in extras.items() if x is not None and np.ndim(x) == 0}
     if not numbers or any(x is None or np.ndim(x) for x in numbers.values()):
         raise TypeError(
-            f"fit: expected a loss, (loss, extras) or a dict of numbers, got {type(result).__name__}"
+            f"fit: expected a loss, (loss, extras) or a dict of numbers, got {result!r:.80}"
         )
     for name, number in numbers.items():
         means.add(name, float(number), weight)
@@ -54,7 +53,7 @@ class Trainee:
     def __init__(
         self, given: Any, loss: Any, optimizer: Any, metrics: Mapping[str, Metric], state: Any
     ) -> None:
-        self._step: Any = _as_step(given, loss, optimizer)
+        self._step = _as_step(given, loss, optimizer)
         self._metrics, self.state = metrics, dict(state or {})
         is_own = isinstance(self._step, TrainStep)
         self._has_output = is_own and self._step.loss is not None
@@ -63,7 +62,8 @@ class Trainee:
             raise ValueError(
                 "fit: metrics need a model's output; let this step return them in a dict instead"
             )
-        self.model, self.optimizer = (self._step.model, self._step) if is_own else (None, None)
+        self.model: Any = self._step.model if is_own else None
+        self.optimizer = self._step if is_own else None
         listed = [self.model, *tree.leaves_by_path(self.state).values()]
         trained = (x.model if isinstance(x, TrainStep) else x for x in listed)
         self.holders = list({id(x): x for x in trained if isinstance(x, Holder)}.values())

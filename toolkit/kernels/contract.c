@@ -11,6 +11,7 @@ enum {
     MAX_DEPTH = 512,           /* a tile's rows of `a` then stay in L1 */
     MAX_WIDTH = 512,           /* columns in a packed block */
     PACKED_SIZE = (256 << 10) / sizeof(real), /* a packed block stays in L2 */
+    FEW_ROWS = 3,
     CACHE_LINE = 64 / sizeof(real),
     AHEAD = 16, /* rows to prefetch where they lie too far apart for the processor to guess */
 };
@@ -164,6 +165,51 @@ static void multiply_block(strip s, range m, const contract_args *args) {
     }
 }
 
+/* ---- A few rows, as in predicting one sample: packing would cost more than the product ---- */
+
+/* One vector of c's row, for a `b` that is dense along k. */
+INLINE vec row_by_columns(const real *a, const real *b, i64 b_stride, i64 columns, i64 depth) {
+    vec sums[LANES] = {0}, total = {0};
+    for (i64 k = 0; k < depth; k += LANES) {
+        vec terms = load_some(a + k, depth - k);
+        UNROLLED FOR_LANES(i)
+            sums[i] += terms * load_some(b + min(i, columns - 1) * b_stride + k, depth - k);
+    }
+    transpose(sums);
+    UNROLLED FOR_LANES(i) total += sums[i];
+    return total;
+}
+
+/* The same, for a `b` that is dense along n. Several sums, so that none waits for another. */
+INLINE vec row_by_rows(const real *a, const real *b, i64 b_stride, i64 columns, i64 depth) {
+    vec sums[4] = {0};
+    for (i64 k = 0; k < depth; k += 4)
+        UNROLLED for (int i = 0; i < 4; i++)
+            if (k + i < depth) sums[i] += a[k + i] * load_some(b + (k + i) * b_stride, columns);
+    return (sums[0] + sums[1]) + (sums[2] + sums[3]);
+}
+
+static int has_few_rows(const contract_args *args) {
+    return args->m <= FEW_ROWS && is_dense(&args->a_k) && args->b_k.rank + args->b_n.rank == 2 &&
+           (is_dense(&args->b_k) || is_dense(&args->b_n));
+}
+
+static void unpacked_product(real *c, const real *a, const real *b, const real *bias, range m,
+                             range k, range n, const contract_args *args) {
+    const i64 k_stride = args->b_k.stride[0], n_stride = args->b_n.stride[0];
+    for (i64 column = n.start; column < n.stop; column += LANES)
+        for (i64 row = m.start, left = n.stop - column; row < m.stop; row++) {
+            const real *terms = a + offset_at(&args->a_m, row) + k.start;
+            const real *from = b + column * n_stride + k.start * k_stride;
+            vec sum = k_stride == 1 ? row_by_columns(terms, from, n_stride, left, k.stop - k.start)
+                                    : row_by_rows(terms, from, k_stride, left, k.stop - k.start);
+            if (bias) sum += load_some(bias + column, left);
+            store_some(c + offset_at(&args->c_m, row) + column, sum, left);
+        }
+}
+
+/* ---- Dividing ---- */
+
 /* The size of the fewest equal pieces, each at most `limit`, that cover `count`. */
 INLINE i64 even_piece(i64 count, i64 limit, i64 grain) {
     if (count <= limit) return count;
@@ -211,9 +257,10 @@ KERNEL(contract, contract_args) {
         const real *bias = NULL;
         if (args->has_bias && k_part == 0)
             bias = (real *)arrays[3] + offset_at(&args->bias_batch, i);
-        product((real *)arrays[0] + offset_at(&args->c_batch, i) + k_part * args->k_part_stride,
-                (real *)arrays[1] + offset_at(&args->a_batch, i),
-                (real *)arrays[2] + offset_at(&args->b_batch, i), bias, m, k, n, args);
+        (has_few_rows(args) ? unpacked_product : product)(
+            (real *)arrays[0] + offset_at(&args->c_batch, i) + k_part * args->k_part_stride,
+            (real *)arrays[1] + offset_at(&args->a_batch, i),
+            (real *)arrays[2] + offset_at(&args->b_batch, i), bias, m, k, n, args);
     }
     return 0;
 }

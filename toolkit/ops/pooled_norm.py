@@ -4,7 +4,7 @@ Both of the former keep or reverse the order of a channel's values, so the winne
 first. That takes four passes over the large array, forward and backward together, for fifteen.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pytensor.tensor as pt

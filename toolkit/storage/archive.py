@@ -53,8 +53,8 @@ def _encode(value: Any, name: str, arrays: dict[str, np.ndarray]) -> Any:
         arrays[name] = np.asarray(value, value.dtype.newbyteorder("<"), order="C")
         return {"array": name}
     raise TypeError(
-        f"cannot save {name}, of type {getattr(value, 'dtype', type(value).__name__)}; a checkpoint "
-        "holds arrays, numbers, strings, None, and lists, tuples and dicts of those"
+        f"cannot save {name}, of type {getattr(value, 'dtype', type(value).__name__)}; a "
+        "checkpoint holds arrays, numbers, strings, None, and lists, tuples and dicts of those"
     )
 
 
@@ -87,10 +87,10 @@ def write(path: atomic.PathLike, nest: Mapping[str, Any]) -> None:
 def _array(name: str, entry: Mapping[str, Any]) -> np.ndarray:
     if entry["dtype"] == "BF16":  # the upper half of a float32
         halves = np.frombuffer(entry["data"], "<u2")
-        return (halves.astype("uint32") << 16).view("float32").reshape(entry["shape"])
+        return np.ndarray(entry["shape"], "float32", halves.astype("uint32") << 16)
     if entry["dtype"] not in _DTYPES:
         raise ValueError(f"{name} has the unsupported dtype {entry['dtype']}")
-    return np.frombuffer(entry["data"], _DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return np.ndarray(entry["shape"], _DTYPES[entry["dtype"]], entry["data"])
 
 
 def _read_tensors(path: atomic.PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
@@ -109,7 +109,7 @@ def _read_tensors(path: atomic.PathLike) -> tuple[dict[str, np.ndarray], dict[st
         file.seek(0)
         content = file.read()
     try:
-        entries = safetensors.deserialize(content)
+        entries = safetensors.deserialize(content)  # type: ignore[no-untyped-call]
     except safetensors.SafetensorError as error:
         raise ValueError(f"it is damaged or no safetensors file ({error})") from None
     metadata = json.loads(content[8 : 8 + length]).get("__metadata__") or {}

@@ -21,7 +21,9 @@ def _named(given: Any, name: str) -> Iterable[tuple[str, Any]]:
                 raise ValueError(f"expected names that are strings without a slash, got {key!r}")
             yield from _named(item, f"{name}/{key}")
     elif given is not None:
-        if isinstance(given, type) or not hasattr(given, "load_state_dict"):
+        if isinstance(given, type) or not (
+            isinstance(given, Holder) or hasattr(given, "load_state_dict")
+        ):
             raise TypeError(
                 f"expected {name} to be a module, an optimizer, a step, another object with "
                 f"state_dict and load_state_dict, or a dict of those; got {type(given).__name__}"
@@ -34,10 +36,12 @@ def parts_of(model: Any, optimizer: Any, others: Mapping[str, Any] | None = None
     and for what it trains unless that is listed too."""
     if isinstance(model, TrainStep) and optimizer is None:
         model, optimizer = model.model, model
-    parts = {"model": model} if isinstance(model, Holder) else dict(_named(model, "model"))
+    parts = dict(_named(model, "model"))
     parts.update(_named(optimizer, "optimizer"))
     parts.update(_named(others, "model"))
-    listed = {x for part in parts.values() if isinstance(part, Holder) for _, x in named(part, State)}
+    listed = {
+        x for part in parts.values() if isinstance(part, Holder) for _, x in named(part, State)
+    }
     for name, step in list(parts.items()):
         if isinstance(step, TrainStep):
             parts[name] = step.opt

@@ -30,7 +30,7 @@ def _assignments_of(module: toolkit.module.Module, state: Any, name: str) -> Ass
 class Container(Module):
     def __init__(self, *modules: Any) -> None:
         super().__init__()
-        self.modules: Any = []  # type: ignore[method-assign]
+        self.modules: Any = []
         self.add(*modules)
 
     def add(self, *modules: Any) -> "Container":
@@ -148,7 +148,11 @@ class StoreOut(SingleModuleContainer):
         symbols = self._symbols.get("_out")
         if not all(hasattr(x, "val") for x in flatten(symbols)):
             raise ValueError("StoreOut has no output yet; call the model first")
-        return [x.val for x in symbols] if isinstance(symbols, list | tuple) else flatten(symbols)[0].val
+        return (
+            [x.val for x in symbols]
+            if isinstance(symbols, list | tuple)
+            else flatten(symbols)[0].val
+        )
 
 
 class Backward(SingleModuleContainer):

@@ -76,7 +76,9 @@ class Criterion(Module):
             mask = pt.neq(target, self.maskval)
         costs = self.symb_forward(output, target)
         if not is_symbol(costs):
-            raise TypeError(f"expected symbolic costs from symb_forward, got {type(costs).__name__}")
+            raise TypeError(
+                f"expected symbolic costs from symb_forward, got {type(costs).__name__}"
+            )
         shares = pt.ones_like(costs)
         if weights is not None:
             shares *= _per_sample(weights, costs)
@@ -94,7 +96,11 @@ class Criterion(Module):
         return pt.add(cost, *(weight * penalty.symb_forward() for weight, penalty in penalties))
 
     def forward(
-        self, num_output: Any, num_target: Any, with_penalties: bool = True, per_sample: bool = False
+        self,
+        num_output: Any,
+        num_target: Any,
+        with_penalties: bool = True,
+        per_sample: bool = False,
     ) -> Any:
         def build(_: Trace, output: Any, target: Any) -> Symbol:
             if per_sample:
@@ -117,7 +123,9 @@ def _clipped(p: Symbol, clip: float | None) -> Symbol:
 class ClassNLLCriterion(Criterion):
     """Takes probabilities or, if not `log`, their logarithms; and labels or distributions."""
 
-    def __init__(self, clip: float | None = None, classprob_axis: int = 1, log: bool = True) -> None:
+    def __init__(
+        self, clip: float | None = None, classprob_axis: int = 1, log: bool = True
+    ) -> None:
         super().__init__()
         self.clip, self.axis, self.log = clip, classprob_axis, log
 
@@ -180,7 +188,9 @@ class ParallelCriterion(Criterion):
         count = len(self.criteria)
         targets = [symb_target] * count if self.repeat_target else symb_target
         if not all(isinstance(x, list | tuple) and len(x) == count for x in (symb_input, targets)):
-            raise ValueError(f"expected lists of {count} outputs and targets, one for each criterion")
+            raise ValueError(
+                f"expected lists of {count} outputs and targets, one for each criterion"
+            )
         terms = zip(self.criteria, symb_input, targets, strict=True)
         return pt.add(*(weight * criterion(x, y) for (weight, criterion), x, y in terms))
 

@@ -7,7 +7,22 @@ from typing import Any
 
 import numpy as np
 
-__all__ = ["array", "concat", "const", "eye", "normal", "ortho_qr", "ortho_svd", "prelu", "preluN", "uniform", "xavier", "xavierN", "xavierSigm", "xavierSigmN"]
+__all__ = [
+    "array",
+    "concat",
+    "const",
+    "eye",
+    "normal",
+    "ortho_qr",
+    "ortho_svd",
+    "prelu",
+    "preluN",
+    "uniform",
+    "xavier",
+    "xavierN",
+    "xavierSigm",
+    "xavierSigmN",
+]
 
 Shape = tuple[int, ...]
 Initializer = Callable[[Shape, Any], Any]

@@ -140,7 +140,9 @@ class ReLU(Module):
     def symb_forward(self, symb_input: Symbol) -> Symbol:
         if self.caxis is None:
             return theano.relu(symb_input, self.alpha)
-        return pt.concatenate([theano.relu(x, self.alpha) for x in (symb_input, -symb_input)], self.caxis)
+        return pt.concatenate(
+            [theano.relu(x, self.alpha) for x in (symb_input, -symb_input)], self.caxis
+        )
 
 
 class ELU(Module):

@@ -101,7 +101,9 @@ class RMSProp(Optimizer):
     def __init__(self, lr: float, rho: float, eps: float = 1e-7) -> None:
         super().__init__(lr=lr, rho=rho, eps=eps)
 
-    def get_updates(self, params: Symbols, grads: Symbols, lr: Symbol, rho: Symbol, eps: Symbol) -> Any:
+    def get_updates(
+        self, params: Symbols, grads: Symbols, lr: Symbol, rho: Symbol, eps: Symbol
+    ) -> Any:
         updates = []
         for p, g in zip(params, grads, strict=True):
             square = create_param_state_as(p)
@@ -123,7 +125,9 @@ class AdaDelta(Optimizer):
     def __init__(self, rho: float, eps: float = 1e-7, lr: float = 1) -> None:
         super().__init__(rho=rho, eps=eps, lr=lr)
 
-    def get_updates(self, params: Symbols, grads: Symbols, rho: Symbol, eps: Symbol, lr: Symbol) -> Any:
+    def get_updates(
+        self, params: Symbols, grads: Symbols, rho: Symbol, eps: Symbol, lr: Symbol
+    ) -> Any:
         updates = []
         for p, g in zip(params, grads, strict=True):
             square, steps = create_param_state_as(p), create_param_state_as(p)
@@ -140,7 +144,13 @@ class Adam(Optimizer):
         super().__init__(alpha=alpha, beta1=beta1, beta2=beta2, eps=eps)
 
     def get_updates(
-        self, params: Symbols, grads: Symbols, alpha: Symbol, beta1: Symbol, beta2: Symbol, eps: Symbol
+        self,
+        params: Symbols,
+        grads: Symbols,
+        alpha: Symbol,
+        beta1: Symbol,
+        beta2: Symbol,
+        eps: Symbol,
     ) -> Any:
         count = Buffer(0)
         rate = alpha * pt.sqrt(1 - beta2 ** (count + 1)) / (1 - beta1 ** (count + 1))

@@ -45,7 +45,9 @@ def hard_sigmoid(x: Symbol) -> Symbol:
 def ultra_fast_sigmoid(x: Symbol) -> Symbol:
     """Theano's: a sigmoid from a three-piece approximation of ``tanh(x / 2)``."""
     half = abs(x) / 2
-    far = pt.switch(half < 3, 0.935409070603099 + 0.0458812946797165 * (half - 1.7), 0.99505475368673)
+    far = pt.switch(
+        half < 3, 0.935409070603099 + 0.0458812946797165 * (half - 1.7), 0.99505475368673
+    )
     near = 0.75 * x / (1 + half)
     return (1 + pt.switch(half < 1.7, near, pt.sign(x) * far)) / 2
 
@@ -95,14 +97,18 @@ def window_for(owner: object, sizes: Any, stride: Any, border: Any, dilation: An
         arguments.per_axis(owner, name, value, len(sizes))
         for name, value in (("stride", stride), ("dilation", dilation))
     )
-    sweeps = [Sweep(n, step, dilation=gap) for n, step, gap in zip(sizes, strides, dilations, strict=True)]
+    sweeps = [
+        Sweep(n, step, dilation=gap) for n, step, gap in zip(sizes, strides, dilations, strict=True)
+    ]
     if isinstance(border, str):
         paddings = PADDINGS | {"half": lambda reach: ((reach + 1) // 2,) * 2}
         padding = paddings[arguments.one_of(owner, "border", border, paddings)]
         pads = [padding(sweep.extent - 1) for sweep in sweeps]
     else:
         pads = [(n, n) for n in arguments.per_axis(owner, "border", border, len(sizes), 0)]
-    return Window(tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True)))
+    return Window(
+        tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True))
+    )
 
 
 def flipped(filters: Symbol) -> Symbol:
@@ -122,7 +128,9 @@ def conv2d(
 ) -> Symbol:
     x, filters = floating(input, filters)
     is_shared = hasattr(filters, "get_value")
-    shape = filter_shape or (filters.get_value(borrow=True).shape if is_shared else filters.type.shape)
+    shape = filter_shape or (
+        filters.get_value(borrow=True).shape if is_shared else filters.type.shape
+    )
     if len(shape) != 4 or None in shape[2:]:
         raise ValueError("conv2d: cannot tell the filters' height and width; pass filter_shape")
     window = window_for("conv2d", shape[2:], subsample, border_mode, filter_dilation)
@@ -138,7 +146,9 @@ def batched_dot(a: Symbol, b: Symbol) -> Symbol:
     return product[:, 0 if a.ndim == 2 else slice(None), 0 if b.ndim == 2 else slice(None)]
 
 
-def shared(value: Any, name: str | None = None, *, broadcastable: Any = None, **options: Any) -> Any:
+def shared(
+    value: Any, name: str | None = None, *, broadcastable: Any = None, **options: Any
+) -> Any:
     if broadcastable is not None:
         options["shape"] = tuple(1 if flag else None for flag in broadcastable)
     return pytensor.shared(np.asarray(value) if broadcastable else value, name, **options)
@@ -171,4 +181,6 @@ T: Any = _Overlay(
     grad=pytensor.grad,
     **{name: _in_floatx(getattr(pt, name)) for name in _TYPES},
 )
-th: Any = _Overlay(pytensor, tensor=T, shared=shared, config=_Overlay(pytensor.config, floatX=floatX))
+th: Any = _Overlay(
+    pytensor, tensor=T, shared=shared, config=_Overlay(pytensor.config, floatX=floatX)
+)

@@ -9,7 +9,18 @@ from toolkit.ops import checks
 from toolkit.ops.graph import Symbol, zeros
 from toolkit.variables import Buffer
 
-__all__ = ["aslist", "count_params", "create_param_state_as", "expand", "flatten", "make_tensor_or_tensors", "pad", "reinit", "tensors_for_ndarrays", "typename"]
+__all__ = [
+    "aslist",
+    "count_params",
+    "create_param_state_as",
+    "expand",
+    "flatten",
+    "make_tensor_or_tensors",
+    "pad",
+    "reinit",
+    "tensors_for_ndarrays",
+    "typename",
+]
 
 
 def flatten(what: Any, types: Any = (list, tuple), none_to_empty: bool = False) -> list[Any]:
@@ -33,9 +44,13 @@ def reinit(module: Any) -> None:
         p.reinit()
 
 
-def create_param_state_as(other: Any, initial_value: float = 0, prefix: str = "state_for_") -> Buffer:
+def create_param_state_as(
+    other: Any, initial_value: float = 0, prefix: str = "state_for_"
+) -> Buffer:
     value = other.get_value(borrow=True)
-    return Buffer(np.full_like(value, initial_value), dtype=value.dtype, name=f"{prefix}{other.name}")
+    return Buffer(
+        np.full_like(value, initial_value), dtype=value.dtype, name=f"{prefix}{other.name}"
+    )
 
 
 def expand(value: Any, ndim: int, name: str | None = None) -> Any:
@@ -53,7 +68,9 @@ def typename(obj: object) -> str:
 
 def pad(symb_input: Symbol, padding: Any) -> Symbol:
     """Adds so many zeros to both ends of each axis."""
-    pairs = list(zip(checks.lengths(symb_input), expand(padding, symb_input.ndim, "padding"), strict=True))
+    pairs = list(
+        zip(checks.lengths(symb_input), expand(padding, symb_input.ndim, "padding"), strict=True)
+    )
     room = zeros([length + 2 * n for length, n in pairs], symb_input.dtype)
     return pt.set_subtensor(room[tuple(slice(n, n + length) for length, n in pairs)], symb_input)
 
