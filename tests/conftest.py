@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import toolkit as tk
@@ -7,6 +8,7 @@ import toolkit as tk
 def _same_start():
     threads = tk.get_num_threads()
     tk.seed(0)
+    np.random.seed(0)  # which DeepFried2's layers draw from
     yield
     tk.set_backend("numba")
     tk.set_num_threads(threads)

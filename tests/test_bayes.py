@@ -96,7 +96,8 @@ def test_nuts_finds_the_curve_and_is_unsure_away_from_the_data(tmp_path, capsys)
     import bayesian_regression
 
     bayesian_regression.main(["--draws", "150", "--picture", str(tmp_path / "band.png")])
-    noise, _, error, near, far = map(float, re.findall(r"\d\.\d+", capsys.readouterr().out))
+    report = capsys.readouterr().out.rpartition("noise:")[2]
+    noise, _, error, near, far = map(float, re.findall(r"\d\.\d+", report))
     assert 0.07 < noise < 0.15
     assert error < 0.06
     assert far > 1.5 * near

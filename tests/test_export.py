@@ -40,7 +40,7 @@ class Spread(tk.Module):
         self.layer = layer
 
     def symb_forward(self, given):
-        return self.layer(*given["inputs"], **given["named"])
+        return self.layer(*given["inputs"] or (), **given["named"])
 
 
 def arrays_for(nest, domain):
@@ -62,7 +62,9 @@ def test_every_layer_and_loss(case, check):
     for name, value in model.state_dict().items():
         if value.dtype.kind == "f":
             model.load_state_dict({name: value + abs(normal(*value.shape)) / 10}, strict=False)
-    check(model, arrays_for({"inputs": list(case.inputs), "named": case.named}, case.domain))
+    check(
+        model, arrays_for({"inputs": list(case.inputs) or None, "named": case.named}, case.domain)
+    )
 
 
 def test_batch_and_sequence_axes_are_free(check):

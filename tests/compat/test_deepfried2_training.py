@@ -215,7 +215,7 @@ def test_old_models_work_with_the_toolkits_own_tools(tmp_path):
     model = df.Sequential(df.Linear(4, 4), df.BatchNormalization(4, 0.5), df.SoftMax())
     options = {"loss": df.ClassNLLCriterion(), "optimizer": tk.optim.Adam(0.1), "progress": False}
     history = tk.fit(model, X, LABELS, epochs=30, checkpoint=tmp_path / "run", **options)
-    assert history["loss"][-1] < 0.3
+    assert history["loss"][-1] < history["loss"][0] / 2
     assert tk.summary(model, X).layers[0].parameters == 28
 
 

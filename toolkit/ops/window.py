@@ -66,7 +66,7 @@ class AdaptiveSweep(NamedTuple):
 
     def taps(self, length: Any) -> Any:
         """A bound on the windows' sizes."""
-        return (length + self.parts - 1) // self.parts + (self.parts > 1) if self.parts else 1
+        return (length + self.parts - 1) // self.parts + int(self.parts > 1) if self.parts else 1
 
     def positions(self, length: Any) -> Symbol:
         """As for `Sweep`. Taps past a window's end are put outside the input."""
