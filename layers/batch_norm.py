@@ -7,16 +7,25 @@ from weakref import WeakSet
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing
+from toolkit import arguments, tracing, world
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
-from toolkit.operands import floating
+from toolkit.operands import double, floating
 from toolkit.ops import checks, internals, norm
+from toolkit.ops.collective import sum_over_ranks
 from toolkit.ops.graph import Symbol
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Parameter
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
+
+
+def _over_ranks(count: Any, mean: Symbol, variance: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+    """The count and the moments of all ranks' batches together."""
+    own, exact = double(count), mean.astype("float64")
+    total, first = sum_over_ranks(own, own * exact)
+    (second,) = sum_over_ranks(own * (variance + pt.square(exact - first / total)))
+    return total, (first / total).astype(mean.dtype), (second / total).astype(mean.dtype)
 
 
 class BatchNorm(Module):
@@ -121,11 +130,13 @@ class BatchNorm(Module):
         count = prod(checks.lengths(x)[:-1])
         seen, old_mean, old_squares = map(trace.latest, self._pooled)
         old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
+        message = "the batch is empty: got shape {1}"
+        x = checks.require(x, count > 0, message, pt.moveaxis(x, -1, self.axis))
+        is_alone = world.current.size == 1
+        _, mean, variance = self._normalise(x, seen + count > 1 if is_alone else True, weight, bias)
+        if not is_alone:
+            count, mean, variance = _over_ranks(count, mean, variance)
         total = seen + count
-        x = checks.require(
-            x, count > 0, "the batch is empty: got shape {1}", pt.moveaxis(x, -1, self.axis)
-        )
-        _, mean, variance = self._normalise(x, total > 1, weight, bias)
         shift = mean - old_mean
         pooled_mean = old_mean + shift * count / total
         squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total

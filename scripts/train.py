@@ -68,7 +68,9 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--epochs", type=int, help="default: 10 for digits, 3 for Fashion-MNIST, 200 for a table")
     add("--batch-size", type=int, default=64, help="default: 64")
     add("--lr", type=float, default=2e-3, help="Adam's rate; for images, before its decay (2e-3)")
-    add("--backend", choices=["numba", "c", "python"], default="numba", help="default: numba")
+    add(
+        "--backend", choices=["numba", "c", "python", "jax"], default="numba", help="default: numba"
+    )
     add("--seed", type=int, default=0, help="default: 0")
     add = parser.add_argument_group("Fashion-MNIST").add_argument
     add("--data-dir", type=Path, help="the folder with its four IDX files")

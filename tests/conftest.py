@@ -14,8 +14,10 @@ def _same_start():
     tk.set_num_threads(threads)
 
 
-@pytest.fixture(params=["numba", "c", "python"])
+@pytest.fixture(params=["numba", "c", "python", "jax"])
 def backend(request):
+    if request.param == "jax":
+        pytest.importorskip("jax")
     tk.set_backend(request.param)
     return request.param
 

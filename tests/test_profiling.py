@@ -41,5 +41,5 @@ def test_what_cannot_be_profiled():
     with pytest.raises(TypeError, match="expected a step or a model"):
         tk.profile(3)
     tk.set_backend("python")
-    with pytest.raises(ValueError, match="no kernel ran"):
+    with pytest.raises(ValueError, match="no kernel runs"):
         tk.profile(Apply(lambda x: x + 1), 1.0, seconds=0)

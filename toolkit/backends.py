@@ -7,7 +7,7 @@ from contextlib import suppress
 from functools import cache
 from itertools import repeat
 from operator import setitem
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pytensor
@@ -43,6 +43,15 @@ class Runner(NamedTuple):
     before: tuple[Any, ...]
     after: tuple[Any, ...]
     abandon: Callable[[], BaseException | None]  # cleans up after a failure, and may know its cause
+    arrays: Sequence[np.ndarray]  # of the state, if it is tied to them
+
+
+def _arrays_of(state: Sequence[Symbol]) -> list[np.ndarray]:
+    """The variables' own arrays, after making them fit for kernels to write."""
+    cells = list(map(internals.storage_of, state))
+    for cell in cells:
+        cell[0] = np.require(cell[0], requirements=["C", "A", "W", "E"])
+    return [cell[0] for cell in cells]
 
 
 def _link(
@@ -122,10 +131,11 @@ class KernelExecutable:
         ]
         self._function, self._constants = _link(inputs, schedule.results, backend)
 
-    def bind(self, state: Sequence[np.ndarray], threads: int) -> Runner:
+    def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
+        state = _arrays_of(variables)
         frame = self._schedule.bind(state, threads)
         after = (*(state[i] for i in self._exposed), *self._constants)
-        return Runner(self._function, (frame.address,), after, frame.abandon)
+        return Runner(self._function, (frame.address,), after, frame.abandon, state)
 
 
 class DefinitionExecutable:
@@ -140,7 +150,8 @@ class DefinitionExecutable:
             inputs, [*program.outputs, *program.updates.values()], backend
         )
 
-    def bind(self, state: Sequence[np.ndarray], threads: int) -> Runner:
+    def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
+        state = _arrays_of(variables)
         targets: list[Any] = [state[i] for i in self._written]
 
         def run(*inputs: Any) -> Sequence[Any]:
@@ -155,15 +166,20 @@ class DefinitionExecutable:
             deque(map(setitem, targets, repeat(...), values), 0)  # all in C, so never interrupted
             return [np.array(result, order="C") for result in results[: self._returned]]
 
-        return Runner(run, (), (*state, *self._constants), lambda: None)
+        return Runner(run, (), (*state, *self._constants), lambda: None, state)
 
 
-Executable = KernelExecutable | DefinitionExecutable
+class Executable(Protocol):
+    def bind(self, variables: Sequence[Symbol], threads: int) -> Runner: ...
 
 
 def compile_program(program: Program, backend: str) -> Executable:
     if backend == "python":
         return DefinitionExecutable(program, backend)
+    if backend == "jax":
+        from toolkit.jax_backend.executable import JaxExecutable  # JAX is optional
+
+        return JaxExecutable(program)
     if problem := runtime.build_problem():
         _warn_once(
             "toolkit runs without its kernels, so it compiles and steps much more slowly: "

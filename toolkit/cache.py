@@ -100,19 +100,15 @@ class Binding:
             journal.setdefault(id(cell), (cell, cell[0].copy()))
 
     def _bind(self) -> None:
-        for cell in self._cells:
-            cell[0] = np.require(cell[0], requirements=["C", "A", "W", "E"])
-        arrays = list(map(_first, self._cells))
-        self._runner = self._executable.bind(arrays, settings.current.threads)
-        self._arrays = arrays
+        self._runner = self._executable.bind(self._graph.state, settings.current.threads)
 
     def is_current(self) -> bool:
         if not self.watch.is_current():
             return False
-        if all(map(is_, map(_first, self._cells), self._arrays)):
+        if all(map(is_, map(_first, self._cells), self._runner.arrays)):
             return True
         # Stock shared variables, and functions that others compile, swap arrays for new ones.
-        for (new,), old in zip(self._cells, self._arrays, strict=True):
+        for (new,), old in zip(self._cells, self._runner.arrays, strict=True):
             if (new.shape, new.dtype) != (old.shape, old.dtype):
                 return False
         self._bind()
@@ -120,7 +116,7 @@ class Binding:
 
     def run(self, leaves: Sequence[np.ndarray]) -> Any:
         data = _conform(leaves, self._dtypes)
-        function, before, after, _ = self._runner
+        function, before, after, _, _ = self._runner
         if self._graph.needs_generator:
             after = (random.call_generator(), *after)
         try:

@@ -79,7 +79,7 @@ def evaluate(
         elif isinstance(leaf, SharedVariable):
             values[leaf] = leaf.get_value(borrow=True)
     for node in nodes_of(outputs):
-        if all(x in values for x in node.inputs):
+        if all(x in values for x in node.inputs) and getattr(node.op, "is_pure", True):
             arguments = [values[x] for x in node.inputs]
             try:
                 values.update(zip(node.outputs, internals.evaluator(node)(*arguments), strict=True))

@@ -22,12 +22,6 @@ def shares_of(values: Symbol) -> Symbol:
     return pt.ones_like(values) * getattr(values.tag, "shares", 1)
 
 
-def _divided(total: Symbol, count: Any) -> Symbol:
-    cost = total / pt.switch(count > 0, count, 1) if is_symbol(count) else total
-    cost.tag.count = count
-    return cost
-
-
 class Loss(Module):
     """A loss. Subclasses write ``symb_forward(output, target)``: a scalar, or unreduced values.
 
@@ -59,11 +53,13 @@ class Loss(Module):
         if reduction == "none":
             return values
         if reduction == "sum":
-            return _divided(values.sum(), 1)
+            return values.sum()
         count = shares_of(values).sum() if hasattr(values.tag, "shares") else values.size
         if reduction == "batchmean" and values.ndim:
             count = count * values.shape[0] / values.size
-        return _divided(values.sum(), count)
+        cost = values.sum() / pt.switch(count > 0, count, 1)
+        cost.tag.count = count if values.ndim else None  # a batch's weight in a larger one
+        return cost
 
     def __add__(self, other: LossFunction) -> "Loss":
         return Terms([self, other], [1, 1])

@@ -11,7 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
-from toolkit import arguments, tracing, tree, weights
+from toolkit import arguments, replicas, tracing, tree, weights, world
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.calling import traced
 from toolkit.gradients import gradients
@@ -150,11 +150,14 @@ class Module(Holder):
         self, loss: LossFunction, return_output: bool, trace: Trace, *inputs: Any
     ) -> Any:
         data_in, data_tgt, scale = inputs
+        replicas.start_together(self)
         output = self._symbolic(data_in)
         cost = total_cost(trace, loss, output, data_tgt)
         parameters = self.parameters()
         warn_of_strays(cost, loss, parameters)
         trained = reached(cost, parameters)
+        if world.current.size > 1:
+            replicas.note_contribution(trace, replicas.share_of(cost, loss, data_in), parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
             trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)
@@ -185,6 +188,7 @@ class Module(Holder):
             )
 
     def _build_statistics(self, trace: Trace, data_in: Any) -> None:
+        replicas.start_together(self)
         self._symbolic(data_in)
 
     def _collects_statistics(self) -> bool:
@@ -236,7 +240,7 @@ class Module(Holder):
 
     def zero_grad_parameters(self) -> None:
         for parameter in self._members().parameters:
-            parameter.grad.array.fill(0)
+            parameter.grad.clear()
 
     def train(self, mode: bool = True) -> Self:
         """Sets `training_mode` here and in all descendants."""

@@ -50,6 +50,8 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
     seconds = arguments.number("profile", "seconds", seconds, 0)
+    if settings.current.backend not in ("numba", "c"):
+        raise ValueError("profile: no kernel runs on this backend; use 'numba' or 'c'")
     with cache.LOCK, cache.undoing_writes():
         meter = settings.current.meter = Meter()
         try:
@@ -62,9 +64,7 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
         finally:
             settings.current.meter = None
     if not (readings := meter.seconds()):
-        raise ValueError(
-            "profile: no kernel ran; it needs a compiled call, on the 'numba' or 'c' backend"
-        )
+        raise ValueError("profile: no kernel ran; it needs a compiled call, and a C compiler")
     readings[OUTSIDE, OUTSIDE] = total - sum(readings.values())
 
     def table(column: int) -> dict[str, float]:

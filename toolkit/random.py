@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing, tree
+from toolkit import arguments, tracing, tree, world
 from toolkit.ops import checks, internals
 from toolkit.ops.graph import Symbol, is_symbol, zeros
 from toolkit.ops.random import Uniform, derived_key, derived_stream
@@ -87,7 +87,7 @@ def restore(saved: Mapping[str, Any]) -> None:
 
 def call_generator() -> np.random.Generator:
     """The generator from which the next call's ``pt.random`` draws come."""
-    return np.random.default_rng(STREAM.array)
+    return np.random.default_rng([*STREAM.get_value(), world.current.rank])
 
 
 def advanced_stream() -> Symbol:
@@ -123,7 +123,7 @@ def uniform_like(like: Symbol) -> Symbol:
             "layers.Recurrent, or draw them all before it and pass them in as a sequence"
         )
     trace.draws += 1
-    return Uniform(trace.draws)(like, stream)
+    return Uniform(trace.draws + (world.current.rank << 32))(like, stream)
 
 
 def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *settings: Any) -> Any:

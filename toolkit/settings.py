@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from toolkit import arguments
+from toolkit import arguments, extras
 from toolkit.kernels.runtime import MAX_THREADS, Meter, usable_cpus
 
-BACKENDS = ("numba", "c", "python")
+BACKENDS = ("numba", "c", "python", "jax")
 
 
 @dataclass
@@ -34,9 +34,12 @@ def set_backend(backend: str) -> None:
     """Chooses what runs compiled functions, from the next call on.
 
     ``"numba"`` (the default) and ``"c"`` call the kernels. ``"python"`` compiles nothing and runs
-    each operation's definition in NumPy: it is slow, and meant for debugging.
+    each operation's definition in NumPy: it is slow, and meant for debugging. ``"jax"`` runs on
+    JAX's default device.
     """
-    current.backend = arguments.one_of("set_backend", "backend", backend, BACKENDS)
+    if arguments.one_of("set_backend", "backend", backend, BACKENDS) == "jax":
+        extras.need("jax", "jax")
+    current.backend = backend
 
 
 def get_backend() -> str:

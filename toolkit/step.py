@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import tracing
+from toolkit import replicas, tracing
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
 from toolkit.members import Holder, named
@@ -149,6 +149,7 @@ class TrainStep:
         return [pt.add(cost, *(term.mean() for term in trace.extra_losses)), *extras]
 
     def _build(self, trace: Trace, override: Symbol, with_output: bool, *batch: Any) -> Any:
+        replicas.start_together(self.model)
         cost, *extras = self._cost(trace, batch, with_output)
         trained = reached(cost, [p for _, p in named(self.model, Parameter)])
         scale = self._scale.symbol if override is None and self._scale else override
@@ -157,6 +158,10 @@ class TrainStep:
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
+        share, cost = replicas.share_of(cost, self.loss, batch), guarded(cost)
+        if hasattr(self.opt, "trace_pooling"):
+            cost, *grads = self.opt.trace_pooling(trace, share, [cost, *grads])
+        if scale is not None:
             norm = global_norm(grads)
             is_finite = norm < np.inf
             for variable, value in list(trace.updates.items()):
@@ -165,7 +170,7 @@ class TrainStep:
             if self._scale and override is None:
                 self._scale.trace_update(trace, is_finite)
         self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)), is_finite)
-        return (guarded(cost), *extras) if extras else guarded(cost)
+        return (cost, *extras) if extras else cost
 
     @property
     def scale(self) -> float:

@@ -43,9 +43,15 @@ class State(TensorSharedVariable):
 
     @property
     def array(self) -> np.ndarray:
-        """The live value, not a copy."""
-        array: np.ndarray = internals.storage_of(self)[0]
+        """The live value, not a copy. If it is on JAX's device, it comes back from there."""
+        cell = internals.storage_of(self)
+        if type(cell[0]) is not np.ndarray:
+            cell[0] = _own_copy(np.asarray(cell[0]), self.dtype)
+        array: np.ndarray = cell[0]
         return array
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
+        return self.array if borrow else np.array(internals.storage_of(self)[0])
 
     def converted(self, value: ArrayLike, label: str | None = None) -> np.ndarray:
         """`value` as an array that fits this variable."""
@@ -109,6 +115,8 @@ class Buffer(State):
         Whether it is part of `Module.state_dict`.
     """
 
+    is_local = False  # whether this rank has updated it since the ranks last agreed on it
+
     def __init__(
         self,
         array: ArrayLike,
@@ -128,6 +136,16 @@ class GradientBuffer(Buffer):
     """A parameter's accumulated gradient."""
 
     was_missed = False  # whether the last loss did not depend on the parameter
+
+    # Among several ranks: how much this one's part counts, and whether it is a sum over rows.
+    weight, is_sum = 0.0, False
+
+    def clear(self) -> None:
+        cell, self.weight = internals.storage_of(self), 0.0
+        if type(cell[0]) is np.ndarray:
+            cell[0].fill(0)
+        else:  # nothing needs to come back from a device
+            cell[0] = _zeros(self.type.shape, self.dtype)
 
     @property
     def is_absent(self) -> bool:

@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import arguments, random, tree
+from toolkit import arguments, random, tree, world
 from toolkit.data import rows
+
+FEWEST_ROWS = 2  # that BatchNorm can train on
 
 
 def chosen_seed(owner: object, seed: int | None) -> int:
@@ -39,6 +41,9 @@ class Batches:
         A last batch with fewer rows joins the one before it.
     transform : function, optional
         Gets the parts of each batch, and returns what to yield instead.
+    shard : bool
+        Among several ranks, whether each gets only its own rows of every batch. They all must hold
+        the same arrays then.
 
     Examples
     --------
@@ -55,6 +60,7 @@ class Batches:
         drop_last: bool = False,
         min_rows: int = 1,
         transform: Callable[..., Any] | None = None,
+        shard: bool = True,
     ) -> None:
         nest = tree.map_with_paths(_indexable, arrays, lists_are_arrays=True)
         self.rows, self.epoch = rows.count_rows(nest), 0
@@ -63,12 +69,29 @@ class Batches:
         self._least = arguments.whole(self, "min_rows", min_rows)
         self._shuffle, self._drop_last, self._transform = bool(shuffle), bool(drop_last), transform
         self._seed = chosen_seed(self, seed) if shuffle else 0
-        self._position, self._is_resumed = 0, False
+        self.shard, self._position, self._is_resumed = bool(shard), 0, False
+
+    @property
+    def _world(self) -> world.World:
+        return world.current if self.shard else world.World()
+
+    def _agree(self) -> None:
+        """Takes rank 0's order, and makes sure that every rank will have rows in every batch."""
+        ranks = self._world.gather((self.rows, self._seed))
+        counts, self._seed = [count for count, _ in ranks], ranks[0][1]
+        if len(set(counts)) > 1:
+            raise ValueError(
+                f"Batches: the ranks hold {counts} rows; give all the same, or pass shard=False"
+            )
+        if 0 < (fewest := min(self._size, self.rows)) < len(ranks):
+            raise ValueError(f"Batches: {fewest} rows at a time are too few for {len(ranks)} ranks")
 
     def _bounds(self, first: int) -> Iterable[tuple[int, int]]:
         end = self.rows - (self.rows - first) % self._size * self._drop_last
         starts = range(first, end, self._size)
-        if len(starts) > 1 and end - starts[-1] < min(self._least, self._size):
+        ranks = self._world.size
+        least = self._least if ranks == 1 else max(self._least, FEWEST_ROWS) * ranks
+        if len(starts) > 1 and end - starts[-1] < min(least, self._size):
             starts = starts[:-1]
         return pairwise([*starts, end])
 
@@ -79,12 +102,14 @@ class Batches:
         if self._position and not self._is_resumed:  # the last loop was left early
             self.epoch, self._position = self.epoch + 1, 0
         self._is_resumed = False
-        order = None
+        self._agree()
+        order, rank, ranks = None, self._world.rank, self._world.size
         if self._shuffle:
             order = np.random.default_rng([self._seed, self.epoch]).permutation(self.rows)
         is_flat = all(map(callable, self._readers))
         for start, stop in self._bounds(self._position):
             self._position = stop
+            start, stop = (start + (stop - start) * i // ranks for i in (rank, rank + 1))
             chosen = slice(start, stop) if order is None else order[start:stop]
             parts = (
                 tuple([read(chosen) for read in self._readers]) if is_flat else self._nest(chosen)
@@ -137,6 +162,7 @@ def split(
     held = round(count * arguments.number("split", "fraction", fraction, 0, 1))
     if not 0 < held < count:
         raise ValueError(f"split: a fraction of {fraction} of {count} rows leaves one part empty")
+    seed = world.current.broadcast(chosen_seed("split", seed)) if seed is None else seed
     order = np.random.default_rng(chosen_seed("split", seed)).permutation(count)
     if stratify is not None:
         order = order[np.argsort(np.asarray(stratify)[order], kind="stable")]

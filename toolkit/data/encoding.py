@@ -181,7 +181,7 @@ class Standardize(Module):
         """Takes both from `x`, a piece at a time. A constant feature gets a std of 1."""
         row = int(np.prod((x.shape if hasattr(x, "shape") else np.shape(x))[1:]))
         count, mean, squares = 0, np.zeros(self.num_features), np.zeros(self.num_features)
-        for piece in Batches(x, batch_size=1 + ELEMENTS_AT_A_TIME // max(row, 1)):
+        for piece in Batches(x, batch_size=1 + ELEMENTS_AT_A_TIME // max(row, 1), shard=False):
             piece = tree.to_array(piece).astype("float64")
             if piece.ndim <= max(1, self.axis) or piece.shape[self.axis] != self.num_features:
                 raise ValueError(f"Standardize: {self._expected.format(np.shape(x))}")

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import tree
+from toolkit import tree, world
 from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
@@ -30,7 +30,7 @@ def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     batches, outputs = data, []
     if feeding.as_arrays(data, None) is not None:
         is_empty = not rows.count_rows(data)
-        batches = [data] if is_empty else Batches(data, batch_size=batch_size)
+        batches = [data] if is_empty else Batches(data, batch_size=batch_size, shard=False)
     with in_mode([_checked(model, "predict")], False):
         for batch in batches:
             output, count = model.forward(batch), rows.batch_rows(batch)
@@ -55,8 +55,14 @@ def pair(batch: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def measure(
-    model: Module, batches: Iterable[Any], loss: LossFunction | None, metrics: Mapping[str, Metric]
+    model: Module,
+    batches: Iterable[Any],
+    loss: LossFunction | None,
+    metrics: Mapping[str, Metric],
+    is_shared: bool,
 ) -> dict[str, float]:
+    """If `is_shared`, over the batches of all ranks."""
+
     def build(trace: Trace, x: Any, target: Any) -> Any:
         output = model(x)
         if loss is None:
@@ -64,7 +70,7 @@ def measure(
         cost = total_cost(trace, loss, output, target)
         return output if metrics else None, cost, cost.tag.count
 
-    means, steps = Means(), 0
+    means, steps, is_sum = Means(), 0, getattr(loss, "reduction", None) == "sum"
     variant = ("evaluate", loss and loss_key(loss), bool(metrics))
     for x, target in map(pair, map(feeding.arguments_of, batches)):
         output, cost, count = model._functions.call(
@@ -72,13 +78,13 @@ def measure(
         )
         size, steps = rows.batch_rows(x), steps + 1
         if cost is not None:
-            means.add("loss", float(cost), float(size if count is None else count))
+            means.add("loss", float(cost), 1 if is_sum else float(size if count is None else count))
         means.measure(metrics, output, target, size)
+    if is_shared:
+        means, steps = means.pooled(), sum(world.current.gather(steps))
     if not steps:
         raise ValueError("there is no batch to evaluate; has a generator been used up?")
-    if getattr(loss, "reduction", None) == "sum":
-        return means.values() | {"loss": means.sums["loss"][0]}
-    return means.values()
+    return means.values() | ({"loss": means.sums["loss"][0]} if is_sum else {})
 
 
 def evaluate(
@@ -97,4 +103,5 @@ def evaluate(
     if loss is None and not metrics:
         raise ValueError("evaluate: expected a loss or some metrics")
     with in_mode([_checked(model, "evaluate")], False):
-        return measure(model, feeding.in_order(data, targets, batch_size), loss, by_name(metrics))
+        batches = feeding.in_order(data, targets, batch_size)
+        return measure(model, batches, loss, by_name(metrics), feeding.is_sharded(batches))

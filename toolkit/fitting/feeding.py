@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
-from toolkit import tree
+from toolkit import tree, world
 from toolkit.data import Batches
 from toolkit.members import Holder
 
@@ -27,9 +27,26 @@ def as_arrays(data: Any, targets: Any) -> tuple[Any, ...] | None:
     return (data,) if is_array or isinstance(data, Mapping) else None
 
 
-def in_order(data: Any, targets: Any, batch_size: int, min_rows: int = 1) -> Iterable[Any]:
+def in_order(data: Any, targets: Any, batch_size: int) -> Iterable[Any]:
     arrays = as_arrays(data, targets)
-    return data if arrays is None else Batches(*arrays, batch_size=batch_size, min_rows=min_rows)
+    return data if arrays is None else Batches(*arrays, batch_size=batch_size, shard=False)
+
+
+def is_sharded(batches: Any) -> bool:
+    return isinstance(batches, Batches) and batches.shard
+
+
+def in_step(batches: Iterable[Any]) -> Iterable[Any]:
+    """Ends the ranks' own iterables together, with the shortest."""
+    return batches if world.current.size == 1 else _while_all_have_one(batches)
+
+
+def _while_all_have_one(batches: Iterable[Any]) -> Iterator[Any]:
+    for batch in batches:
+        if not all(world.current.gather(True)):
+            return
+        yield batch
+    world.current.gather(False)
 
 
 def arguments_of(batch: Any) -> tuple[Any, ...]:
@@ -64,7 +81,7 @@ class Feed:
         skipped, self._skipped = self._skipped, 0
         self._drawn = self._drawn if self._is_one_shot else done
         stop = self._limit and skipped + max(0, self._limit - done)
-        for batch in islice(self._batches, skipped, stop):
+        for batch in in_step(islice(self._batches, skipped, stop)):
             self._drawn += 1
             yield batch
         if not self._is_one_shot:

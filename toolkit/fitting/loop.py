@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import partial
+from itertools import islice
 from numbers import Real
 from typing import Any
 
-from toolkit import arguments, settings
+from toolkit import arguments, settings, world
 from toolkit.data import Batches, split
-from toolkit.data.batching import chosen_seed
+from toolkit.data.batching import FEWEST_ROWS, chosen_seed
 from toolkit.diagnosis import NonFiniteLossError
 from toolkit.fitting import callbacks as watching
 from toolkit.fitting import feeding
@@ -24,8 +25,6 @@ from toolkit.module import in_mode
 from toolkit.objective import LossFunction
 from toolkit.storage import checkpoint as checkpoints
 from toolkit.storage.atomic import PathLike
-
-FEWEST_ROWS = 2  # in a last batch, because BatchNorm cannot train on one
 
 _COUNTERS = ("epoch", "step", "step_in_epoch")
 
@@ -58,7 +57,8 @@ class _Loop:
         if self.stopping and state["stopping"]:
             self.stopping.load_state_dict(state["stopping"])
         vars(self.run).update({name: state[name] for name in _COUNTERS})
-        self.run.history, self.means.sums = History(state["history"]), state["sums"]
+        self.run.history = History(state["history"])
+        self.means.sums = {} if world.current.rank else state["sums"]
 
     def parts(self) -> dict[str, Any]:
         """The objects in the checkpoint. It names the model and its optimizer as `save` does."""
@@ -72,7 +72,13 @@ class _Loop:
                 "was not; lower the rate, or clip the gradients"
             )
         if self.path:
+            total = self.means.pooled()
+            self.means = Means() if world.current.rank else total
             checkpoints.write(self.path, self.parts(), {"seed": self.seed})
+
+    def _agree_to_stop(self) -> bool:
+        self.run.is_stopping = any(world.current.gather(self.run.is_stopping))
+        return self.run.is_stopping
 
     def _steps(self, callbacks: Sequence[Callback]) -> None:
         run, step, every = self.run, self.trainee.step, self.every
@@ -88,7 +94,7 @@ class _Loop:
             run.step, run.step_in_epoch = run.step + 1, run.step_in_epoch + 1
             for listener in listeners:
                 listener(run)
-            if run.is_stopping:
+            if self._agree_to_stop():
                 break
             if every and run.step % every == 0:
                 self.save()
@@ -99,7 +105,7 @@ class _Loop:
         run = self.run
         with settings.guarding():
             self._steps([*callbacks, *reporters])
-        run.logs = self.means.values()
+        run.logs = self.means.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs
         if self.collect_statistics and (self.validate or self.stopping or is_last):
             self.collect_statistics()
@@ -108,6 +114,8 @@ class _Loop:
                 run.logs |= {VALIDATION + name: value for name, value in self.validate().items()}
         for callback in callbacks:
             callback.on_epoch(run)
+        run.logs = world.current.broadcast(run.logs)
+        self._agree_to_stop()
         if self.stopping:
             self.stopping.note(run)
         run.history.append(run.logs)
@@ -145,7 +153,9 @@ def _validator(
         raise TypeError("fit: with this step, validation must be a function that returns its loss")
     if isinstance(validation, Iterator):
         raise ValueError("fit: a generator is used up after one validation; pass a list")
-    return partial(trainee.evaluate, feeding.in_order(validation, None, batch_size))
+    batches = feeding.in_order(validation, None, batch_size)
+    rank, size = (world.current.rank, world.current.size) if batches is not validation else (0, 1)
+    return lambda: trainee.evaluate(islice(batches, rank, None, size))
 
 
 def fit(
@@ -228,10 +238,13 @@ def fit(
         raise ValueError("fit: list what this step trains in state=, for it to be kept")
     if exact_statistics and (not trainee.can_collect_statistics or isinstance(data, Iterator)):
         raise ValueError("fit: exact_statistics needs a model with a loss, and data that repeats")
-    is_resuming = resume and checkpoint is not None and os.path.exists(checkpoint)
-    if is_resuming and checkpoint:
-        seed = checkpoints.load(checkpoint, None).get("seed", seed)
-    seed = chosen_seed("fit", seed)
+    is_root = world.current.rank == 0
+    saved = None
+    if resume and checkpoint:  # only rank 0 need have the file
+        is_there = is_root and os.path.exists(checkpoint)
+        saved = world.current.broadcast(checkpoints.Contents.of(checkpoint) if is_there else None)
+    seed = chosen_seed("fit", saved.extra.get("seed", seed) if saved else seed)
+    seed = world.current.broadcast(seed)
 
     arrays = feeding.as_arrays(data, targets)
     if isinstance(validation, Real):
@@ -256,12 +269,12 @@ def fit(
     )
     listeners = [watching.as_callback(callback) for callback in callbacks]
     with ExitStack() as stack:
-        reporters: list[Callback] = [watching.Progress()] * progress
-        reporters += [watching.CsvLog(csv_log)] if csv_log else []
-        reporters += [watching.TensorBoardLog(tensorboard)] if tensorboard else []
+        reporters: list[Callback] = [watching.Progress()] if progress and is_root else []
+        reporters += [watching.CsvLog(csv_log)] if csv_log and is_root else []
+        reporters += [watching.TensorBoardLog(tensorboard)] if tensorboard and is_root else []
         for callback in (*reporters, *listeners):
             stack.callback(callback.on_end, loop.run)
-        if is_resuming and checkpoint:
-            checkpoints.read(checkpoint, loop.parts())
+        if saved:
+            saved.load_into(loop.parts())
         stack.enter_context(in_mode([m for m in trainee.models if not m.training_mode], True))
         return loop.finish(listeners, reporters)

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toolkit import arguments
+from toolkit import arguments, world
 
 Metric: TypeAlias = Callable[[Any, Any], Any]
 Metrics: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric]
@@ -73,6 +73,14 @@ class Means:
             values = np.asarray(metric(output, target), float)
             if values.size:
                 self.add(name, float(values.mean()), values.size if values.ndim else rows)
+
+    def pooled(self) -> "Means":
+        """Those of all ranks together."""
+        total = Means()
+        for sums in world.current.gather(self.sums):
+            for name, pair in sums.items():
+                total.sums[name] = np.add(total.sums.get(name, 0), pair).tolist()
+        return total
 
     def values(self) -> dict[str, float]:
         return {name: total / (weight or 1) for name, (total, weight) in self.sums.items()}

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import tree
+from toolkit import tree, world
 from toolkit.data import rows
 from toolkit.fitting import evaluation, feeding
 from toolkit.fitting.metrics import Means, Metric
@@ -58,6 +58,8 @@ class Trainee:
         is_own = isinstance(self._step, TrainStep)
         self._has_output = is_own and self._step.loss is not None
         self.can_evaluate = is_own
+        if is_own and world.current.size > 1 and not hasattr(self._step.opt, "trace_pooling"):
+            raise ValueError("fit: with several ranks, wrap the optimizer in DataParallel")
         if metrics and not self._has_output:
             raise ValueError(
                 "fit: metrics need a model's output; let this step return them in a dict instead"
@@ -84,7 +86,7 @@ class Trainee:
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
         step, means = self._step, Means()
         if self._has_output:
-            return evaluation.measure(step.model, batches, step.loss, self._metrics)
+            return evaluation.measure(step.model, batches, step.loss, self._metrics, True)
 
         def build(trace: Any, *batch: Any) -> Any:
             return tuple(step._cost(trace, batch))
@@ -92,11 +94,11 @@ class Trainee:
         for batch in map(feeding.arguments_of, batches):
             result = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)
             add_result(means, result, rows.batch_rows(batch))
-        return means.values()
+        return means.pooled().values()
 
     def collect_statistics(self, batches: Iterable[Any]) -> None:
         self.model.reset_statistics()
-        for batch in batches:
+        for batch in feeding.in_step(batches):
             self.model.accumulate_statistics(feeding.arguments_of(batch)[0])
 
     @property

@@ -37,6 +37,9 @@ class KernelOp(Op):
     # How many outputs, from the first on, `backward` gets a cotangent for.
     cotangents = 1
 
+    # Whether running it has no effect but its result. Only such an op has a definition.
+    is_pure = True
+
     def definition(self, *inputs: Any) -> list[Symbol]:
         """The outputs as a plain PyTensor graph."""
         raise NotImplementedError
@@ -185,7 +188,7 @@ class Gradient(KernelOp):
 
 def inline_definition(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild` that replaces a kernel op by its definition, down to plain ops."""
-    if not isinstance(node.op, KernelOp):
+    if not isinstance(node.op, KernelOp) or not node.op.is_pure:
         return None
     results = rebuild(node.op.definition(*inputs), inline_definition, {x: x for x in inputs})
     return [

@@ -137,6 +137,23 @@ def numba_cache_directory() -> Path:
     return Path(NUMBA_CACHE_PATH)
 
 
+def import_jax_linker() -> None:
+    """Undoes what importing it does to JAX's process-wide precision."""
+    import jax
+
+    before = jax.config.jax_enable_x64
+    import pytensor.link.jax.dispatch  # noqa: F401
+
+    jax.config.update("jax_enable_x64", before)
+
+
+def jax_conversion(node: Apply) -> Any:
+    """What PyTensor's JAX linker turns a node into."""
+    from pytensor.link.jax.dispatch import jax_funcify
+
+    return jax_funcify(node.op, node=node)
+
+
 def scan_depth() -> int:
     """Inside how many step functions that `pytensor.scan` is tracing the caller runs."""
     return sum(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))

@@ -15,9 +15,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
-from pytensor.graph.op import HasInnerGraph
-from pytensor.scalar import ScalarType
-from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.kernels import build
@@ -25,11 +22,10 @@ from toolkit.kernels.array import Array, external, itemsize
 from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode
 from toolkit.ops import internals, scan
-from toolkit.ops.base import KernelOp
 from toolkit.ops.elementwise import Fusion, fuse, is_fusible
 from toolkit.ops.graph import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.ops.lowering import lower
-from toolkit.ops.native import ALL, NONE, Native, is_broadcast, native_form
+from toolkit.ops.native import ALL, NONE, Native, depends_on_shapes_alone, native_form
 from toolkit.ops.stage import FRAME_TYPE, Stage
 
 
@@ -68,15 +64,6 @@ def _label(node: Apply, op: str) -> Label:
 def _evaluated(node: Apply) -> Native:
     evaluate = internals.evaluator(node)
     return Native(lambda plan, node, *values: evaluate(*values), ALL, NONE)
-
-
-def _depends_on_shapes_alone(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
-    return (
-        all(map(is_known, node.inputs))
-        and all(is_tensor(y) or isinstance(y.type, ScalarType) for y in node.outputs)
-        and not isinstance(node.op, KernelOp | HasInnerGraph | AllocEmpty)
-        and not (is_broadcast(node) and node.outputs[0].ndim > 1)
-    )
 
 
 class Schedule:
@@ -118,7 +105,7 @@ class Schedule:
         self._native: dict[Apply, Native] = {}
         self._fusible: set[Apply] = set()
         for node in nodes:
-            if _depends_on_shapes_alone(node, is_known):
+            if depends_on_shapes_alone(node, is_known):
                 self._native[node] = _evaluated(node)
                 known.update(node.outputs)
             elif native := native_form(node, is_known):

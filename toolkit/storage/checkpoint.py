@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from toolkit import cache, random, weights
+from toolkit import cache, random, weights, world
 from toolkit.members import Holder, named
 from toolkit.step import TrainStep
 from toolkit.storage import archive
@@ -67,13 +67,15 @@ def save(path: PathLike, model: Any, optimizer: Any = None, **extra: Any) -> Non
 
 
 def write(path: PathLike, parts: Mapping[str, Any], extra: Mapping[str, Any]) -> None:
-    with cache.LOCK:
-        states = {
-            name: weights.values(part) if isinstance(part, Holder) else part.state_dict()
-            for name, part in parts.items()
-        }
-        states |= {RANDOM: random.state(), EXTRA: extra}
-    archive.write(path, states)
+    if world.current.rank == 0:
+        with cache.LOCK:
+            states = {
+                name: weights.values(part) if isinstance(part, Holder) else part.state_dict()
+                for name, part in parts.items()
+            }
+            states |= {RANDOM: random.state(), EXTRA: extra}
+        archive.write(path, states)
+    world.current.follow_root()
 
 
 def load(path: PathLike, model: Any, optimizer: Any = None) -> dict[str, Any]:
@@ -87,24 +89,38 @@ def load(path: PathLike, model: Any, optimizer: Any = None) -> dict[str, Any]:
     ValueError
         If the file is damaged, newer or does not match. Nothing has changed then.
     """
-    return read(path, parts_of(model, optimizer))
+    parts, contents = parts_of(model, optimizer), Contents.of(path)
+    contents.load_into(parts)
+    return contents.extra
 
 
-def read(path: PathLike, parts: Mapping[str, Any]) -> dict[str, Any]:
-    try:
-        states, is_checkpoint = archive.read(path)
-        if not is_checkpoint:
-            states = {"model": states}
-        extra, draws = states.pop(EXTRA, {}), states.pop(RANDOM, None)
-        if missing := [name for name in parts if name not in states]:
-            raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(states)}")
-        with cache.LOCK:
-            _assign(parts, states)
-            if draws and parts and parts.keys() == states.keys():
-                random.restore(draws)
-    except ValueError as error:
-        raise ValueError(f"cannot load {path}: {error}") from None
-    return dict(extra)
+class Contents(NamedTuple):
+    """A file that has been read, and found whole."""
+
+    path: str
+    states: dict[str, Any]
+    extra: dict[str, Any]
+    draws: dict[str, Any] | None
+
+    @classmethod
+    def of(cls, path: PathLike) -> Self:
+        try:
+            states, is_checkpoint = archive.read(path)
+        except ValueError as error:
+            raise ValueError(f"cannot load {path}: {error}") from None
+        states = states if is_checkpoint else {"model": states}
+        return cls(str(path), states, states.pop(EXTRA, {}), states.pop(RANDOM, None))
+
+    def load_into(self, parts: Mapping[str, Any]) -> None:
+        try:
+            if missing := [name for name in parts if name not in self.states]:
+                raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(self.states)}")
+            with cache.LOCK:
+                _assign(parts, self.states)
+                if self.draws and parts and parts.keys() == self.states.keys():
+                    random.restore(self.draws)
+        except ValueError as error:
+            raise ValueError(f"cannot load {self.path}: {error}") from None
 
 
 def _assign(parts: Mapping[str, Any], states: Mapping[str, Any]) -> None:

@@ -31,7 +31,7 @@ class Param(Parameter):
         self.set_value(draw(self.init, self.type.shape, self.fan))
 
     def zero_grad(self) -> None:
-        self.grad.array.fill(0)
+        self.grad.clear()
 
     def learnable(self) -> bool:
         return self.trainable

@@ -1,0 +1,1 @@
+"""Runs programs on JAX. Importing the modules of this package imports JAX."""

@@ -1,0 +1,83 @@
+"""A program as one jitted function, whose state stays on JAX's device."""
+
+from collections import deque
+from collections.abc import Sequence
+from itertools import chain, repeat, starmap
+from operator import setitem
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from toolkit.backends import Runner
+from toolkit.jax_backend.staging import Staging
+from toolkit.ops import internals
+from toolkit.ops.graph import Symbol
+from toolkit.ops.lowering import lower
+from toolkit.program import Program
+from toolkit.variables import State
+
+
+class JaxExecutable:
+    """JAX compiles it anew for each set of shapes. The old state's memory is donated to the new."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._roots = lower([*program.outputs, *program.updates.values()])
+        self._read = [x for x in program.state if x not in program.updates]
+        self._jitted = jax.jit(self._function, donate_argnums=0)
+
+    def _function(self, written: Any, read: Any, data: Any, keys: Any) -> list[Any]:
+        """The new state, whether all checks held, and the outputs."""
+        program, staging = self._program, Staging()
+        symbols = [*program.updates, *self._read, *program.data, *program.generators]
+        values = [*written, *read, *data, *({"jax_state": key} for key in keys)]
+        results = staging.run(self._roots, dict(zip(symbols, values, strict=True)))
+        outputs, updates = results[: len(program.outputs)], results[len(program.outputs) :]
+        state = []
+        for old, new in zip(written, updates, strict=True):
+            if np.shape(new) != old.shape:
+                raise ValueError(f"cannot store shape {np.shape(new)} in shape {old.shape}")
+            state.append(jnp.where(staging.is_valid, new, old))
+        return [*state, staging.is_valid, *outputs]
+
+    def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
+        program, owners = self._program, dict(zip(self._program.state, variables, strict=True))
+        written, read = (
+            [internals.storage_of(owners[x]) for x in group]
+            for group in (program.updates, self._read)
+        )
+        cells = [*written, *read]
+        # Stock shared variables know nothing of devices, so they keep their arrays.
+        on_host = [internals.storage_of(x) for x in variables if not isinstance(x, State)]
+        results: list[list[Any]] = [[None] for _ in range(1 + len(program.outputs))]
+        targets, count = [*written, *results], len(program.data)
+
+        def run(*inputs: Any) -> Sequence[Any]:
+            keys = [
+                generator.integers(2**32, size=2, dtype="uint32") for generator in inputs[count:]
+            ]
+            with jax.enable_x64(True):
+                try:
+                    for cell in cells:
+                        if isinstance(cell[0], np.ndarray | np.generic):
+                            cell[0] = jnp.array(cell[0])
+                    call = (
+                        [cell[0] for cell in written],
+                        [cell[0] for cell in read],
+                        inputs[:count],
+                        keys,
+                    )
+                    # All in C, so that no interrupt comes between the donation and the storing.
+                    new = chain.from_iterable(starmap(self._jitted, [call]))
+                    deque(map(setitem, targets, repeat(0), new), 0)
+                finally:
+                    for cell in on_host:
+                        cell[0] = np.array(cell[0])
+            is_valid, *outputs = [np.array(cell[0]) for cell in results]
+            if not is_valid:
+                raise ValueError("a check on the values failed")
+            return outputs
+
+        return Runner(run, (), (), lambda: None, ())
