@@ -1,12 +1,14 @@
 """Measures the toolkit against PyTorch and JAX. docs/performance.md has the method."""
 
 import argparse
+import statistics
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 
 from benchmarking import chart
 from benchmarking.contests import OURS, PEERS, STEP, Entries, Turns, started, starts
+from benchmarking.ranks import samples_a_second
 from benchmarking.worker import Requests, Worker
 from benchmarking.workloads import AWKWARD, FAMILIES, parse
 
@@ -116,6 +118,21 @@ class Tables:
         yield "workload", *entries, "overhead"
         yield "lenet", milliseconds(native), milliseconds(old), f"{old / native - 1:.1%}"
 
+    def jax(self) -> Rows:
+        """Milliseconds a step on the JAX backend, and written in JAX by hand."""
+        entries = {"JAX backend": ("toolkit", "jax"), "jax": PEERS["jax"]}
+        yield "workload", *entries, "ratio"
+        for name in (name for name in self.workloads if name not in AWKWARD):
+            ours, theirs = self.turns.training(parse(name), entries)[0].values()
+            yield name, milliseconds(ours), milliseconds(theirs), f"{ours / theirs:.2f}"
+
+    def ranks(self) -> Rows:
+        """Samples a second of lenet, with one thread and a batch of 64 on each rank."""
+        turns = [[samples_a_second(n) for n in (1, 2)] for _ in range(self.turns.rounds)]
+        one, two = map(statistics.median, zip(*turns, strict=True))
+        yield "workload", "one rank", "two ranks", "speed-up"
+        yield "lenet", f"{one:.0f}", f"{two:.0f}", f"{two / one:.2f}x"
+
 
 TABLES = [name for name in vars(Tables) if not name.startswith("_")]
 
@@ -153,6 +170,7 @@ def main() -> None:
     if options.rounds < 1 or (options.chart and "steps" not in chosen):
         parser.error("--rounds must be at least 1, and --chart needs the steps table")
     needed = [PEERS[name][0] for name in options.peers] + ["matplotlib"] * bool(options.chart)
+    needed += ["jax", "optax"] * ("jax" in chosen) + ["mpi4py"] * ("ranks" in chosen)
     if missing := {name for name in needed if not find_spec(name)}:
         parser.error(f"not installed: {', '.join(missing)}; run `pip install '.[benchmark]'`")
 

@@ -26,6 +26,7 @@ def add_options(group: Any) -> None:
     add("--ignore", nargs="+", default=[], metavar="COLUMN", help="such as identifiers")
     add("--text", nargs="+", default=[], metavar="COLUMN", help="categories that look like numbers")
     add("--missing", choices=["drop", "fill"], help="rows with missing cells; default: an error")
+    add("--na", nargs="*", metavar="TEXT", help="what means missing, in place of NA, null...")
     add("--out", type=Path, default=Path("trained"), help="the folder for the results (trained)")
     add("--predict", type=Path, metavar="FILE", help="new rows, for the model in --out")
     add("--sep", help="the separator; like the next four, found from the file by default")
@@ -39,6 +40,7 @@ def read(path: Path, options: argparse.Namespace, text: list[str]) -> Any:
     layout = {
         name: vars(options)[name] for name in ("sep", "decimal", "encoding", "header", "sheet")
     }
+    layout |= {} if options.na is None else {"missing": options.na}
     return data.read_table(path, text=text, **layout)
 
 
@@ -60,6 +62,8 @@ class Predictor(tk.Module):
 
 
 def without_missing(table: Any, target: str, policy: str | None) -> Any:
+    if empty := [name for name, cells in table.items() if cells.isna().all()]:
+        raise ValueError(f"column {empty[0]!r} is empty; leave it out with --ignore")
     if not policy:
         is_missing = table.isna()
         if count := is_missing.to_numpy().sum():
@@ -70,7 +74,7 @@ def without_missing(table: Any, target: str, policy: str | None) -> Any:
             )
     kept = table.dropna(subset=[target] if policy == "fill" else None)
     if len(kept) < len(table):
-        print(f"left out {len(table) - len(kept)} rows with missing cells")
+        print(f"left out {len(table) - len(kept)} rows with missing cells (see --na)")
     if len(kept) < FEWEST_ROWS:
         raise ValueError(f"expected at least {FEWEST_ROWS} whole rows, got {len(kept)}")
     return kept

@@ -112,6 +112,9 @@ def test_images_of_any_size_and_the_declared_shape(check):
         lambda x, w: pt.set_subtensor(x[1:, ::-2], w[0, :2]) + pt.inc_subtensor(x[0], 1),
         lambda x, w: x[pt.arange(x.shape[0]), x.argmax(axis=1)] + x[:, [2, 0]].prod(axis=1),
         lambda x, w: pt.clip(x, -0.5, 0.5) // 0.3 + x % 0.7 + x.std(axis=0) + x.cumsum(axis=1),
+        lambda x, w: (x[-4::-1], x[:, None][:, 0, [0, 2]], x[None][0, :, [[1], [2]]]),
+        lambda x, w: pt.inc_subtensor(x[:, [0, 0]], 1, ignore_duplicates=True),
+        lambda x, w: pt.log1p(1e-8 * x) * 1e8 + pt.expm1(x / 50),
         lambda x, w: pt.tril(x @ x.T) + pt.eye(x.shape[0]) * pt.logsumexp(x),
         lambda x, w: pt.stack([pt.log(pt.sigmoid(x * 99)), pt.log1p(abs(x))]).flatten(2),
         lambda x, w: ((x > 0).any(axis=0) & (x < 9).all(), (x.shape[0] - 9) // 2, x.min()),
@@ -124,7 +127,9 @@ def test_users_own_layers(function, check):
 
 def test_a_deepfried2_model(check):
     model = df.Sequential(df.SpatialConvolution(2, 3, 3, mode="conv"), df.BatchNormalization(3))
+    model.accumulate_statistics(normal(5, 2, 4, 4))
     check(model.add(df.Flatten(), df.Linear(12, 2), df.SoftMax()), normal(5, 2, 4, 4))
+    check(df.Sequential(pool := df.SpatialMaxPooling(2), df.Backward(pool)), normal(5, 2, 4, 4))
 
 
 @pytest.mark.slow

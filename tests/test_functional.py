@@ -253,3 +253,11 @@ def test_gradients_reach_what_a_scan_closes_over(backend):
 def test_loops_can_run_in_float64():
     x, _ = tk.minimize(lambda x: (x - 0.1) ** 2, 0.0, optim.SGD(0.5), 2, dtype="float64")
     assert x == 0.1
+
+
+def test_functional_call_reaches_a_parameter_that_a_closure_uses():
+    first = layers.Linear(3, 3, bias=False)
+    model, x = layers.Sequential(first, layers.Lambda(lambda h: h @ first.weight)), normal(2, 3)
+    call = tk.function(lambda w: tk.functional_call(model, {"0.weight": w}, x))
+    outside = tk.functional_call(model, {"0.weight": np.eye(3)}, x).eval(mode="FAST_COMPILE")
+    assert_close([call(np.eye(3)), outside], [x, x])

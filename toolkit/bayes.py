@@ -5,17 +5,18 @@ from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
+from pytensor.tensor.random.op import RandomVariable
 
 from toolkit import extras
 from toolkit.functional import functional_call
 from toolkit.module import Module, in_mode
-from toolkit.ops.graph import Symbol
+from toolkit.ops.graph import Symbol, is_made_by, is_symbol
 from toolkit.optim.settings import matches
 
 __all__ = ["frozen", "with_priors"]
 
 # The deviation of a normal prior about zero, or a function (name, shape) -> random variable.
-Prior = float | Callable[[str, tuple[int, ...]], Symbol]
+Prior = float | Callable[..., Symbol]
 
 
 def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: Any) -> Any:
@@ -54,7 +55,7 @@ def with_priors(
         The variables are named like ``net.0.weight``.
     """
     pm = extras.need("pymc", "pymc")
-    priors = prior if isinstance(prior, Mapping) else {"*": prior}
+    priors: Mapping[str, Any] = prior if isinstance(prior, Mapping) else {"*": prior}
     shapes = {name: p.type.shape for name, p in model.named_parameters() if p.trainable}
     chosen = {name: next((k for k in priors if matches(name, k)), None) for name in shapes}
     if lacking := [name for name, pattern in chosen.items() if pattern is None]:
@@ -64,10 +65,17 @@ def with_priors(
     if unused := [k for k in priors if not any(matches(name, k) for name in shapes)]:
         raise ValueError(f"the prior {unused[0]!r} matches no trainable parameter: {[*shapes]}")
 
+    if any(
+        is_symbol(own) and is_made_by(own, RandomVariable) and not own.name
+        for own in priors.values()
+    ):
+        raise TypeError("expected a function (name, shape) that makes the prior, not a .dist")
+    _output(model, {}, inputs, named)  # a wrong input then fails before any variable is made
+
     def variable(name: str) -> Symbol:
         own, label = priors[chosen[name] or "*"], f"{prefix}.{name}"
         if callable(own):
-            return own(label, shapes[name])
+            return own(label, shape=shapes[name])
         return pm.Normal(label, 0, own, shape=shapes[name])
 
     return _output(model, {name: variable(name) for name in shapes}, inputs, named)

@@ -47,8 +47,7 @@ class Varied:
 
     Inside the ``with`` block they have no origin. A scan copies into its body all that it closes
     over, down to such roots, and a gradient would miss the copies. At the block's end they get
-    their
-    values.
+    their values.
     """
 
     def __init__(self, nest: Any) -> None:
@@ -69,9 +68,7 @@ class Varied:
         """After the block, the gradient of a scalar. Frozen parameters get zeros."""
         free = {k: x for k, x in self._roots.items() if getattr(self._values[k], "trainable", True)}
         grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
-        if (
-            not tracing.current() or internals.scan_depth()
-        ):  # no later pass would find the placeholder
+        if not tracing.current() or internals.scan_depth():  # no later pass would find them
             grads, _ = differentiate(grads)
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
@@ -224,26 +221,25 @@ def functional_call(
             symbol, zeros(own[name].type.shape), message
         )
     twin: Module = nests.clone(model, lambda x: new.get(id(x), x))
-    if tracing.current():
-        return twin(*inputs, **named)
-
-    given: list[Any] = []
-    structure = tree.flatten((inputs, named), given)
-    inputs, named = tree.unflatten(
-        structure, (x.astype(dtype) if is_float(x) else x for x in map(tensor, given))
-    )
-    outputs: list[Symbol] = []
+    trace, given, outputs = tracing.current(), list[Any](), list[Symbol]()
+    if not trace:
+        structure = tree.flatten((inputs, named), given)
+        cast = (x.astype(dtype) if is_float(x) else x for x in map(tensor, given))
+        inputs, named = tree.unflatten(structure, cast)
     structure = tree.flatten(twin._symbolic(*inputs, **named), outputs)
-    kept = {x: x for x in (*symbols.values(), *filter(is_symbol, given))}
-    theirs = set(leaves_of(list(kept)))
-    state = [
-        x
-        for x in leaves_of(outputs)
-        if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs
-    ]
-    outputs = rebuild(
-        outputs, given=kept | {x: pt.constant(x.get_value(), dtype=x.dtype) for x in state}
-    )
-    return tree.unflatten(
-        structure, iter(narrow(outputs, (), kept) if dtype == "float32" else outputs)
-    )
+    outputs = list(map(pt.as_tensor_variable, outputs))
+    others = tree.leaves_by_path((inputs, named)).values() if trace else given
+    kept = {x: x for x in (*symbols.values(), *filter(is_symbol, others))}
+
+    # A closure reaches a parameter past the twin, and a scan has an alias of it.
+    stored = {id(internals.storage_of(x)): x for x in own.values() if isinstance(x, Parameter)}
+    theirs, replaced = set(leaves_of(list(kept))), {}
+    for x in leaves_of(outputs):
+        if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs:
+            if (symbol := new.get(id(stored.get(id(internals.storage_of(x)))))) is not None:
+                replaced[x] = symbol.astype(x.dtype)
+            elif not trace:
+                replaced[x] = pt.constant(x.get_value(), dtype=x.dtype)
+    outputs = rebuild(outputs, given=kept | replaced)
+    is_narrow = dtype == "float32" and not trace
+    return tree.unflatten(structure, iter(narrow(outputs, (), kept) if is_narrow else outputs))

@@ -248,6 +248,9 @@ class Module(Holder):
             module.training_mode = bool(mode)
         return self
 
+    def _enter_mode(self, mode: bool) -> None:
+        self.training_mode = mode
+
     def eval(self) -> Self:
         return self.train(False)
 
@@ -313,8 +316,8 @@ def in_mode(models: Iterable[Module], training: bool) -> Iterator[None]:
     ]
     try:
         for module, _ in before:
-            module.training_mode = training
+            module._enter_mode(training)
         yield
     finally:
         for module, mode in before:
-            module.training_mode = mode
+            module._enter_mode(mode)

@@ -5,7 +5,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from importlib.util import find_spec
+from importlib import import_module
 from typing import Any, NoReturn
 
 import numpy as np
@@ -111,10 +111,18 @@ class MpiWorld(World):
         return max(1, usable_cpus() // rivals)
 
 
+def _has_mpi() -> bool:
+    try:
+        import_module("mpi4py.MPI")
+    except (ImportError, RuntimeError):  # the latter, if mpi4py finds no MPI library
+        return False
+    return True
+
+
 def join() -> World:
     """The job that this process was launched in, or else a world of its own."""
     launched = next((int(os.environ[name]) for name in SIZE_VARIABLES if name in os.environ), 1)
-    if launched == 1 and not find_spec("mpi4py"):
+    if launched == 1 and not _has_mpi():
         return World()
     mpi = extras.need("mpi4py.MPI", "mpi")
     if mpi.COMM_WORLD.Get_size() > 1:

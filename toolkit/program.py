@@ -34,7 +34,7 @@ def prepare(
 ) -> list[Symbol]:
     """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
     roots = narrow(roots, wide) if dtype == "float32" else roots
-    roots = rebuild(roots, pool_early)
+    roots = rebuild(roots, lambda *node: pool_early(*node) or safety.log_of_softmax(*node))
     is_fragile = safety.needs_stabilising(roots)
     with room_to_recurse(roots):
         roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))

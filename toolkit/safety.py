@@ -8,11 +8,13 @@ from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scalar.basic import Exp, Log, Log1p
+from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, nodes_of, reapply, rebuild, typed_like
+from toolkit.ops.graph import Symbol, is_made_by, nodes_of, reapply, rebuild, typed_like
+from toolkit.ops.softmax import LogSoftmax, Softmax
 
 
 def _is(node: Apply | None, scalar_op: type | tuple[type, ...]) -> bool:
@@ -35,6 +37,28 @@ def shift_logsumexp(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     top = pt.switch(pt.isinf(top), 0, top)
     result = pt.log(pt.exp(x - top).sum(axis)) + top.sum(axis)
     return [reshape(result) if reshape else result]
+
+
+def stable_log(p: Symbol, of_complement: bool = False) -> Symbol:
+    """``log(p)`` or ``log(1 - p)``, from the logits if a softmax or a sigmoid has made `p`."""
+    source, check = checks.unchecked(p)
+    if is_made_by(source, Sigmoid):
+        return check(-pt.softplus(source.owner.inputs[0] * (1 if of_complement else -1)))
+    if is_made_by(source, Softmax) and not (of_complement or source.owner.op.may_be_empty):
+        return check(LogSoftmax()(*source.owner.inputs))
+    if is_made_by(source, DimShuffle):
+        return check(source.owner.op(stable_log(source.owner.inputs[0], of_complement)))
+    return pt.log1p(-p) if of_complement else pt.log(p)
+
+
+def log_of_softmax(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild`. PyTensor's own rewrite knows only its own softmax."""
+    if not _is(node, Log):
+        return None
+    source = inputs[0]
+    while is_made_by(source, checks.Require) or is_made_by(source, DimShuffle):
+        source = source.owner.inputs[0]
+    return [stable_log(inputs[0])] if is_made_by(source, Softmax) else None
 
 
 def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:

@@ -18,6 +18,7 @@ from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Parameter
 
 if TYPE_CHECKING:
+    from toolkit.distributed import DataParallel
     from toolkit.optim import Optimizer
 
 
@@ -53,7 +54,7 @@ class TrainStep:
         self,
         model: Module,
         loss: LossFunction,
-        opt: "Optimizer",
+        opt: "Optimizer | DataParallel",
         loss_scale: float | DynamicLossScale | None = None,
     ) -> None:
         if not isinstance(model, Module):
@@ -65,7 +66,7 @@ class TrainStep:
     def from_objective(
         cls,
         fn: Callable[..., Any],
-        opt: "Optimizer",
+        opt: "Optimizer | DataParallel",
         parameters: Module | Sequence[Module | Parameter],
         loss_scale: float | DynamicLossScale | None = None,
     ) -> "TrainStep":
@@ -95,7 +96,12 @@ class TrainStep:
         return step
 
     def _set_up(
-        self, model: Any, loss: Any, objective: Any, opt: "Optimizer", loss_scale: Any
+        self,
+        model: Any,
+        loss: Any,
+        objective: Any,
+        opt: "Optimizer | DataParallel",
+        loss_scale: Any,
     ) -> None:
         if not hasattr(opt, "trace_step") or isinstance(opt, type):
             hint = "; wrap a transform in optim.Optimizer" * (

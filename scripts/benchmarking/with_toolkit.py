@@ -1,4 +1,4 @@
-"""The toolkit: TrainStep on the Numba or C backend, or the three-call loop."""
+"""The toolkit: TrainStep on any backend, or the three-call loop."""
 
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +43,7 @@ LAYERS: dict[str, Callable[..., tk.Module]] = {
 
 class Entry(Contestant):
     def __init__(self, workload: Workload, variant: str) -> None:
-        tk.set_backend("c" if variant == "c" else "numba")
+        tk.set_backend("numba" if variant == "loop" else variant)
         self.model = layers.Sequential(*(LAYERS[kind](*sizes) for kind, *sizes in workload.layers))
         self.model.load_state_dict(workload.weights(), strict=False)
         self.loss, self.opt = losses.CrossEntropy(), optim.Adam()

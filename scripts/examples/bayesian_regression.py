@@ -53,7 +53,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     axes.plot(grid, middle, label="median")
     axes.plot(grid, truth(grid), ":", color="grey", label="truth")
     axes.plot(x, y, "k.", label="data")
-    axes.legend(loc="upper left", fontsize="small")
+    axes.legend(loc="lower left", fontsize="small")
     figure.savefig(options.picture)
 
 

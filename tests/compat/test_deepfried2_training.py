@@ -177,7 +177,7 @@ def test_users_own_subclasses(backend):
     assert_close([layer.total.get_value(), layer.calls.get_value()], [2 * X.mean() + 1, 2])
     Signs(0.5).update_parameters(model)
     gain = 2 - 0.5 * np.sign((errors * abs(errors) * np.maximum(X, 0)).sum(0))
-    assert_close(model.__getstate__(), [[gain, np.ones(4)]])
+    assert_close([*model.__getstate__()[0]], [gain, np.ones(4)])
     assert model.unique_parameters() == ([layer.gain], [layer.gain.grad])
     assert [(p.learnable(), p.may_decay()) for p in model.parameters()] == [(1, 1), (0, 0)]
     layer.gain.zero_grad()
@@ -211,6 +211,38 @@ def test_what_t_adds(function, expected):
     assert df.T.matrix().dtype == df.th.config.floatX == "float32"
 
 
+def test_overridden_methods_are_honoured():
+    class Fixed(df.SingleModuleContainer):
+        scale = 1
+
+        def parameters(self, learnable_only=False):
+            return []
+
+        def evaluate(self):
+            df.SingleModuleContainer.evaluate(self)
+            self.scale = 0
+
+        def symb_forward(self, symb_input):
+            return self.scale * self.modules[0](symb_input)
+
+    model = df.Sequential(first := df.Linear(4, 4), Fixed(df.Linear(4, 4)))
+    assert model.parameters() == [first.W, first.b]
+    assert not tk.predict(model, X).any()
+
+
+def test_a_users_logarithm_of_a_softmax_is_stable():
+    model = df.Sequential(df.Bias(2), df.SoftMax())
+    cost = model.accumulate_gradients([[120.0, 0]], [[1.0, 0]], lambda p, t: -t * df.T.log(p))
+    assert (cost, *model[0].b.grad.get_value()) == (0, 0, 0)
+
+
+def test_a_mask_over_part_of_a_sum_is_refused():
+    criterion = df.BCECriterion(sumaxis=1).enable_maskval(-1)
+    assert_close(criterion.forward([[0.5, 0.5]] * 2, [[1, 0], [-1, -1]]), 2 * np.log(2))
+    with pytest.raises(ValueError, match="only a part"):
+        criterion.forward([[0.5, 0.5]] * 2, [[1, 0], [-1, 1]])
+
+
 def test_old_models_work_with_the_toolkits_own_tools(tmp_path):
     model = df.Sequential(df.Linear(4, 4), df.BatchNormalization(4, 0.5), df.SoftMax())
     options = {"loss": df.ClassNLLCriterion(), "optimizer": tk.optim.Adam(0.1), "progress": False}
@@ -229,7 +261,7 @@ def test_install_makes_the_old_imports_work():
         for line in ("import DeepFried2.datasets.mnist", "from DeepFried2 import zoo", "df.zoo"):
             try:
                 exec(line)
-            except ImportError as error:
+            except (ImportError, AttributeError) as error:
                 print("toolkit.data" in str(error))
     """)
     assert out.split() == ["True", "[1]", "False", "True", "True", "True"]

@@ -69,7 +69,7 @@ def test_deepfried2s_files(saved, how, norm_entries):
 def test_a_state_that_numpy_has_made_one_array(saved):
     model = df.Sequential(df.Bias(3), df.Bias(3))
     compat.load_deepfried2(model, saved(state := normal(2, 1, 3), np.save))
-    assert_same(model.__getstate__(), state)
+    assert_same([p.get_value() for p in model.parameters()], state[:, 0])
 
 
 @pytest.mark.parametrize(
@@ -170,3 +170,35 @@ def test_what_does_not_match_lasagnes_file(saved, extra, values, flip, message):
     with pytest.raises(ValueError, match=message):
         compat.load_lasagne(model, saved(values), flip_filters=flip)
     assert_same(model.state_dict(), before)
+
+
+class Turned(df.Linear):
+    def __getstate__(self):
+        return [self.W.get_value().T]
+
+    def __setstate__(self, state):
+        self.W.set_value(state[0].T)
+
+
+class Decoder(df.Module):
+    def __init__(self, encoder):
+        self.second, self.encoder, self.tied = None, encoder, encoder.W.param.T
+        self.first, self.second = (self._addparam(4, df.init.normal(1)) for _ in range(2))
+        self.norm = df.BatchNormalization(4)
+
+    def symb_forward(self, x):
+        return self.norm(x @ self.tied) * self.first + self.second
+
+
+def test_users_own_layers_are_saved_copied_and_loaded(saved):
+    trained, fresh = (df.Sequential(m := Turned(4, 4), Decoder(m)) for _ in range(2))
+    trained.accumulate_statistics(X[:, 0, 0])
+    compat.load_deepfried2(fresh, saved(trained.__getstate__(), np.save))
+    for model in (fresh, pickle.loads(pickle.dumps(trained))):
+        assert_same(model.eval().forward(X[:, 0, 0]), trained.eval().forward(X[:, 0, 0]))
+    before = fresh.state_dict()
+    with pytest.raises(ValueError, match=r"Decoder\), entry 1"):
+        fresh.__setstate__([[normal(4, 4)], [np.ones(4), np.ones(5)]])
+    assert_same(fresh.state_dict(), before)
+    fresh.__setstate__([[normal(4, 4)], [np.ones(4), np.zeros(4)]])  # as in an old file
+    assert fresh[1].first.get_value().all()

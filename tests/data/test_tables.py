@@ -29,12 +29,13 @@ def read(tmp_path):
         GERMAN,
         GERMAN.replace("1200", "1.200").replace("1234", "1.234"),
         GERMAN.replace("1234", "1\N{NO-BREAK SPACE}234").replace("-", "\N{MINUS SIGN}"),
-        CLEAN.replace("1234.5", '"1,234.50 €"').replace("1200", '"1,200"').replace("-0.25", "-25%"),
+        CLEAN.replace("1234.5", '"1,234.50 €"').replace("1200", '"1,200"'),
         *(CLEAN.replace(",", sep) for sep in ("\t", "|", ", ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n", "\n,,\n")),
         *(CLEAN.encode(name) for name in ("utf-8-sig", "cp1252", "utf-16", "utf-16-be", "utf-32")),
         *(f"{title}\n{GERMAN}" for title in ("sep=;", "Sales, 2024\n", "Sales;;\nBy:;me;\n;;")),
         f"# made by a, b, c\n{CLEAN}",
+        f"Sales, by shop, and kind\n\n{CLEAN}",
         CLEAN.replace("\n-", "\nGröße,count,kind\n-"),
         pd.DataFrame(EXPECTED).to_csv(),
         pd.DataFrame(EXPECTED).to_csv(sep=" ", index=False),
@@ -62,7 +63,13 @@ def test_a_sheet_is_read_below_its_title(tmp_path):
         (b"a,b\n\x81,1\n", "give its encoding", {"encoding": "cp437"}),
         ("5.1,3.5,x\n4.9,3,y\n", "line 1 should name the columns", None),
         ("a,b\n1,2\n1,2\n1,5,2\n1,2\n", "line 4 has '2' in column 3", None),
-        ('a,b\n1,"x\n2,y\n', "line 2 opens a quotation mark", None),
+        ('a,b\n1,"x\n2,y\n', "line 2 has a stray quotation mark", None),
+        ('a,b\n1,"x\n2,"y\n3,z\n', "line 2 has a stray quotation mark", None),
+        ('a,b\n1.234,"1,2"\n', "'1.234' may have", {"text": "b"}),
+        ("a;b\n1.5;9,580\n", "'9,580' may have", {"decimal": ",", "text": "a"}),
+        ("Houses, Bonn\na,b\n1,2\n3,4\n", "lines 1 and 2 both look like", {"header": 2}),
+        ("a,,c\nx,y,z\nx,u,v\n", "line 2 should name the columns", None),
+        ("a,b\n5%,x\n7,y\n", "'7' lacks the %", {"text": "a"}),
         ("a,a\n1,2\n", "'a' more than once", None),
         ("a,b\n", "no rows", None),
         ("\n", "empty", None),
@@ -72,6 +79,25 @@ def test_what_is_unclear_is_refused_with_its_cause(read, content, message, remed
     with pytest.raises(ValueError, match=f"cannot read .*table: .*{message}"):
         read(content)
     assert remedy is None or read(content, **remedy).shape[1] == 2
+
+
+def test_a_sheets_numbers_need_no_decimal_mark_and_its_errors_are_missing(tmp_path):
+    columns = {"a": [1.234, 2.125], "b": ["1,5", "#DIV/0!"]}
+    pd.DataFrame(columns).to_excel(tmp_path / "table.xlsx", index=False)
+    np.testing.assert_array_equal(
+        data.read_table(tmp_path / "table.xlsx"), [[1.234, 1.5], [2.125, np.nan]]
+    )
+
+
+@pytest.mark.parametrize("last", ["Total,1,", ",66,"])
+def test_a_row_of_totals_is_left_out(read, last):
+    with pytest.warns(UserWarning, match="line 14 is a row of totals"):
+        assert len(read("k,a,b\n" + "".join(f"x,{i},1\n" for i in range(12)) + last)) == 12
+
+
+def test_single_columns_and_percentages(read):
+    assert read("city\nNew York\nSan Diego\nRome\n")["city"].tolist()[0] == "New York"
+    assert read("x\n1,5%\n0\n-999\n", decimal=",", missing="-999")["x"].tolist()[:2] == [0.015, 0]
 
 
 def test_columns_are_found_in_any_letter_case(read):

@@ -28,13 +28,30 @@ def test_predict_takes_and_gives_nests():
         losses.CrossEntropy(),
         losses.CrossEntropy([1, 9, 0.1], ignore_index=2),
         losses.CrossEntropy(reduction="sum"),
+        2 * losses.CrossEntropy(),
     ],
 )
 def test_evaluate_does_not_depend_on_the_batch_size(loss):
     model, (x, y) = mlp(), batch(23)
     output = model.forward(x)
-    expected = {"loss": loss.forward(output, y), "accuracy": np.mean(output.argmax(axis=1) == y)}
+    is_right = (output.argmax(axis=1) == y)[y != getattr(loss, "ignore_index", None)]
+    expected = {"loss": loss.forward(output, y), "accuracy": is_right.mean()}
     assert_close(tk.evaluate(model, x, y, loss=loss, metrics="accuracy", batch_size=5), expected)
+
+
+@pytest.mark.parametrize(
+    ("output", "target", "loss"),
+    [
+        ([[0.2], [0.7], [0.4]], [[0], [1], [1]], losses.BCE()),
+        ([[0.2], [0.7], [0.4]], [[0], [1], [1]], losses.BCEWithLogits()),
+        ([[1, 2, -1], [1, 1, -1]], [[1, 1, 0], [0, 0, 0]], None),
+        ([[1, 0]] * 4, [0, 0, 1, 255], losses.CrossEntropy(ignore_index=255)),
+        ([[[1, 1, 0], [0, 0, 1], [0, 0, 0]]], [[0, 0, 2]], losses.CrossEntropy(axis=1)),
+    ],
+)
+def test_accuracy_knows_what_the_output_means(output, target, loss):
+    found = tk.evaluate(layers.Identity(), output, target, loss=loss, metrics="accuracy")
+    assert found["accuracy"] == pytest.approx(2 / 3)
 
 
 def test_the_built_in_metrics():

@@ -99,6 +99,11 @@ def test_early_stopping_ends_with_the_best_weights(tmp_path):
     assert_same(loaded.state_dict(), states[1])
 
 
+class Stopper(tk.Callback):
+    def on_step(self, run):
+        run.stop()
+
+
 class Interrupter(tk.Callback):
     def __init__(self, step):
         self.step, self.has_ended = step, False
@@ -116,6 +121,7 @@ class Interrupter(tk.Callback):
     [
         lambda: {"data": (X, Y), "validation": 0.2, "exact_statistics": True},
         lambda: {"data": (X, Y), "steps_per_epoch": 3},
+        lambda: {"data": data.Batches(X, Y, batch_size=30, shuffle=True), "exact_statistics": True},
         lambda: {"data": [batch(seed=i) for i in range(5)]},
         lambda: {"data": (batch(seed=i) for i in itertools.count()), "steps_per_epoch": 3},
     ],
@@ -135,6 +141,7 @@ def test_a_run_resumes_bit_for_bit_from_any_step_and_can_be_lengthened(tmp_path,
         with pytest.raises(KeyboardInterrupt):
             run("pieces", seed, callbacks=[interrupter := Interrupter(step)])
         assert interrupter.has_ended
+    run("pieces", 7, callbacks=Stopper())
     run("pieces", 8, epochs=3)
     assert_same(run("pieces", 9), expected)
     assert_same(run("pieces", 9), expected)
@@ -217,6 +224,20 @@ def test_a_loss_that_is_not_finite_names_its_source_and_takes_no_step(make, x, m
     assert_same(model.state_dict(), before)
 
 
+def test_validation_and_named_losses_are_watched_too():
+    with pytest.raises(FloatingPointError, match=r"given NaN.*epoch 1, validation"):
+        fit(mlp(), validation=(X * np.nan, Y))
+    with pytest.raises(FloatingPointError, match="the loss is nan"):
+        fit(lambda x, y: {"accuracy": 1, "loss": np.nan})
+
+
+def test_a_run_that_fails_at_once_keeps_the_old_checkpoint(tmp_path):
+    tk.save(tmp_path / "run", mlp(), mark=1)
+    with pytest.raises(ValueError, match="expected input of shape"):
+        fit(mlp(), X[:, :3], Y, checkpoint=tmp_path / "run")
+    assert tk.load(tmp_path / "run", None) == {"mark": 1}
+
+
 def test_a_mask_is_not_blamed():
     attention = layers.MultiheadAttention(4, 2)
     model = layers.Sequential(
@@ -229,6 +250,7 @@ def test_a_mask_is_not_blamed():
 
 def test_weights_spoilt_by_a_gradient_are_not_saved(tmp_path):
     model = mlp(layers.Lambda(lambda x: pt.sqrt(x * 0)))
+    tk.save(tmp_path / "run", model)
     with pytest.raises(FloatingPointError, match=r"parameter 0\.weight is not finite"):
         fit(model, checkpoint=tmp_path / "run", checkpoint_every=1)
     tk.load(tmp_path / "run", model)
@@ -276,6 +298,7 @@ def test_tensorboard_reads_its_log(tmp_path):
         (("table.csv",), {}, "expected arrays or an iterable"),
         ((pd.DataFrame({"a": [1, None]}), [0, 1]), {}, "row 1, column 'a' is missing"),
         ((X[:2], pd.Series(["a", "b"], name="kind")), {}, r"\['kind'\].*data.Labels"),
+        ((pd.DataFrame(X), Y), {"validation": (pd.DataFrame(X)[[1, 0, 2, 3]], Y)}, "columns are"),
         ((), {"loss": None}, "needs loss="),
         ((), {"resume": True}, "path of a checkpoint"),
         ((), {"metrics": "acc"}, "'accuracy'"),

@@ -11,9 +11,9 @@ NAME = "DeepFried2"
 
 class _Refusal(MetaPathFinder):
     def find_spec(self, name: str, *_: Any, **__: Any) -> None:
-        package, _dot, part = name.partition(".")
-        if package == NAME and part in deepfried2.GONE:
-            getattr(deepfried2, part)
+        package, _dot, part = name.rpartition(".")
+        if package in (NAME, deepfried2.__name__) and part in deepfried2.GONE:
+            raise ImportError(deepfried2.GONE[part])
 
 
 def install() -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from toolkit import layers
 from toolkit.compat import deepfried2, unpickling
-from toolkit.compat.deepfried2.module import Assignments, assign, entries
+from toolkit.compat.deepfried2.states import Assignments, assign, entries
 from toolkit.members import children, named
 from toolkit.module import Module
 from toolkit.storage.atomic import PathLike
@@ -63,7 +63,9 @@ def _slots(layer: Any, flip_filters: bool | None) -> list[_Slot]:
         return shift + gain + _slot("mean", layer.running_mean) + variance
     inherited = {x for _, child in children(layer) for _, x in named(child, State)}
     if any(x not in inherited for _, x in named(layer, State)):
-        raise ValueError("only Linear, Conv, BatchNorm and Embedding layers have a known layout")
+        raise ValueError(
+            "only Linear, Conv, BatchNorm and Embedding of toolkit.layers can be loaded"
+        )
     return []
 
 
@@ -106,7 +108,7 @@ def load_lasagne(
     content = unpickling.read(path)
     try:
         unique = {slot.variable: slot for slot in _all_slots(model, flip_filters)}
-        slots, values = list(unique.values()), entries(_listed(content), None, "the file")
+        slots, values = list(unique.values()), entries(_listed(content), "the file")
         pending: Assignments = []
         for number, (slot, value) in enumerate(zip(slots, values, strict=False)):
             label = f"entry {number}, for {slot.name}"

@@ -59,6 +59,7 @@ _ADMITTED: dict[tuple[str, str], Any] = {
     ("collections", "OrderedDict"): OrderedDict,
     ("_codecs", "encode"): _bytes,
     **{(module, "bytes"): lambda: b"" for module in ("builtins", "__builtin__")},
+    **{(module, "list"): list for module in ("builtins", "__builtin__")},
 }
 
 

@@ -40,18 +40,17 @@ def _rows(text: str, sep: str, strict: bool = True) -> Iterator[Row]:
         map(str.strip, lines) if sep == " " else lines,
         delimiter=sep,
         skipinitialspace=True,
+        strict=strict,
     )
     start = 1
     try:
         for cells in reader:
-            if strict and reader.line_num > start and text.count('"') % 2:
-                raise ValueError(f"line {start} opens a quotation mark that is never closed")
             if any(cells := [cell.strip() for cell in cells]):
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
         if strict:
-            raise ValueError(f"line {start}: {error}") from None
+            raise ValueError(f"line {start} has a stray quotation mark ({error})") from None
 
 
 def _agreeing_rows(text: str, sep: str) -> int:
@@ -60,16 +59,23 @@ def _agreeing_rows(text: str, sep: str) -> int:
     return max((count for width, count in widths.items() if width > 1), default=0)
 
 
-def split_cells(text: str, sep: str | None) -> tuple[list[Row], str]:
+def _separator(text: str, decimal: str | None) -> str:
+    """The likeliest one. That of a single column cuts nothing."""
+    sample = text[: 1 << 22]
+    scores = {sep: _agreeing_rows(sample, sep) for sep in SEPARATORS + " "}
+    first_line = sample.lstrip().partition("\n")[0].strip()
+    if decimal == "," and "," not in first_line:
+        scores[","] = 0
+    if " " not in first_line or any(scores[sep] > 1 for sep in SEPARATORS):
+        scores[" "] = 0
+    return max(scores, key=scores.__getitem__)
+
+
+def split_cells(text: str, sep: str | None, decimal: str | None) -> tuple[list[Row], str]:
     """The rows that are not empty, and the separator."""
     if hint := re.match(r'"?sep=(.)"?[^\r\n]*', text):  # Excel's
         sep, text = sep or hint[1], text[hint.end() :]
-    if not sep:
-        sample = text[: 1 << 22]
-        scores = {candidate: _agreeing_rows(sample, candidate) for candidate in SEPARATORS}
-        sep = max(scores, key=scores.__getitem__)
-        if scores[sep] < 2 and _agreeing_rows(sample, " ") > 1:
-            sep = " "
+    sep = sep.replace("\\t", "\t") if sep else _separator(text, decimal)
     if len(sep) != 1:
         raise ValueError(f"expected one character for sep, got {sep!r}")
     return list(_rows(text, sep)), sep

@@ -24,8 +24,16 @@ def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
+class Typed(str):
+    """A cell that a workbook holds as a number, so that no decimal mark is in question."""
+
+    __slots__ = ()
+
+
 def parse(cell: str, decimal: str) -> float | None:
     """The number in a cell, if it is one. Currency signs are dropped, and 5% is 0.05."""
+    if isinstance(cell, Typed):
+        return float(cell)
     match = _PATTERNS[decimal].fullmatch(cell.translate(_CLEANING).strip())
     if not match:
         return None

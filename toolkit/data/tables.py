@@ -4,19 +4,20 @@ import gzip
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from io import BufferedReader
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from toolkit import arguments, extras
-from toolkit.data import delimited, numbers
+from toolkit.data import delimited, layout, numbers
 from toolkit.data.arrays import MAX_BYTES, PIECE, reading
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
 from toolkit.storage.atomic import PathLike
+
+UNUSUAL_DECIMAL = {",": ",", ";": "."}  # for each separator
 
 
 def folded(name: object) -> str:
@@ -37,18 +38,24 @@ def column(table: Any, name: str) -> Any:
     return table[found[0]]
 
 
+def _sheet_cell(value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return str(value).strip()
+    return numbers.Typed(value) if value == value else "#N/A"  # an error arrives as NaN
+
+
 def _sheet_rows(path: PathLike, sheet: str | None) -> list[Row]:
     pandas, _ = extras.need("pandas", "tables"), extras.need("openpyxl", "tables")
     try:
         sheets = pandas.read_excel(
-            path, None, header=None, dtype=str, na_filter=False, engine="openpyxl"
+            path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
         )
     except (KeyError, SyntaxError) as error:
         raise ValueError(f"it is no whole .xlsx workbook ({error})") from None
     names = _matches(sheets, sheet) if sheet else [k for k, cells in sheets.items() if cells.size]
     if len(names) != 1:
         raise ValueError(f"choose a sheet from {', '.join(map(repr, sheets))}")
-    rows = ([cell.strip() for cell in cells] for cells in sheets[names[0]].to_numpy())
+    rows = (list(map(_sheet_cell, cells)) for cells in sheets[names[0]].to_numpy())
     return [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
 
 
@@ -61,71 +68,23 @@ def _content(file: BufferedReader) -> bytes:
         return content
 
 
-def _filled(cells: Sequence[str]) -> set[int]:
-    return {i for i, cell in enumerate(cells) if cell}
-
-
-def _header_index(rows: Sequence[Row]) -> int:
-    """The first row that names every column in use. The first column may be an unnamed index."""
-    sample = rows[: delimited.SAMPLE_ROWS]
-    last = sample[len(sample) // 2 :]
-    uses = Counter(i for _, cells in last for i in _filled(cells))
-    used = {i for i, count in uses.items() if 2 * count > len(last)}
-    used -= {0} if len(used) > 1 else set()
-    index = next((i for i, (_, cells) in enumerate(sample) if used <= _filled(cells)), 0)
-    while index + 2 < len(sample) and sample[index][1][0].startswith("# "):
-        if any(map(numbers.is_number, sample[index + 1][1])):
-            break
-        index += 1  # a comment that happens to have enough separators
-    line, cells = rows[index]
-    counts = [numbers.parse(cell, ".") for cell in cells if numbers.is_number(cell)]
-    is_counting = all(a is not None and a + 1 == b for a, b in pairwise(counts))
-    if counts and not (len(counts) > 1 and is_counting):  # as in 0, 1, 2 or 2019, 2020
-        raise ValueError(
-            f"line {line} should name the columns, but holds numbers; give every column a name, or "
-            "give the line of the names as header"
-        )
-    return index
-
-
-def _columns(rows: list[Row], header: int | None) -> tuple[list[int], dict[str, list[str]]]:
-    """The lines that hold data, and the cells of each column."""
-    if not rows:
-        raise ValueError("it is empty")
-    lines = [line for line, _ in rows]
-    if header is not None and header not in lines:
-        raise ValueError(f"line {header}, which was given as header, is empty")
-    index = _header_index(rows) if header is None else lines.index(header)
-    names = [unicodedata.normalize("NFC", unprotected(name)) for name in rows[index][1]]
-    body = [row for row in rows[index + 1 :] if row[1] != rows[index][1]]
-    if not body:
-        raise ValueError(f"it has no rows under the names in line {lines[index]}")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"line {lines[index]} has the name {repeated[0]!r} more than once")
-    allowed = _filled(names) | {0}
-    for line, cells in body:
-        if strays := _filled(cells) - allowed:
-            raise ValueError(
-                f"line {line} has {cells[min(strays)]!r} in column {min(strays) + 1}, which has no "
-                f"name in line {lines[index]}; does a cell hold the separator, without quotes?"
-            )
-        cells += [""] * (len(names) - len(cells))
-    if not names[0] and not all(cells[0].isdigit() or not cells[0] for _, cells in body):
-        arguments.warn("the first column has no name, so it is left out")
-    columns = {name: [cells[i] for _, cells in body] for i, name in enumerate(names) if name}
-    return [line for line, _ in body], columns
-
-
 class _Column:
     """A column's cells, and the ways to read them as numbers: none if it is text."""
 
-    def __init__(self, name: str, cells: list[str], lines: list[int], decimals: str) -> None:
-        self.name, self.cells, self.lines = name, cells, lines
-        distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in numbers.NO_NUMBER]
+    def __init__(
+        self, name: str, cells: list[str], lines: list[int], decimals: str, missing: Collection[str]
+    ) -> None:
+        self.name, self.cells, self.lines, self._missing = name, cells, lines, missing
+        absent = numbers.NO_NUMBER.union(missing)
+        distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in absent]
         is_code = all(map(str.isdigit, distinct)) and any(re.match(r"0\d", x) for x in distinct)
         self.readings = {} if is_code else numbers.readings(distinct, decimals)
         if decimals and not is_code and not self.readings:
             self._refuse_mixture(distinct, decimals)
+        if self.readings and any(cell.endswith("%") for cell in distinct):
+            values = next(iter(self.readings.values()))
+            if bare := next((x for x in distinct if values[x] and not x.endswith("%")), None):
+                raise ValueError(f"{self._at(bare)} lacks the % that other cells have")
 
     def _at(self, cell: str) -> str:
         return f"line {self.lines[self.cells.index(cell)]}, column {self.name!r}: {cell!r}"
@@ -143,17 +102,22 @@ class _Column:
                 "column under text"
             )
 
-    def values(self, likely: Collection[str], missing: Collection[str]) -> Any:
+    def values(self, likely: Collection[str], sep: str) -> Any:
+        """`likely` are the decimal marks of the columns that can be read in only one way."""
         if not self.readings:
             texts = (unicodedata.normalize("NFC", unprotected(cell)) for cell in self.cells)
-            return [None if text.lower() in missing else text for text in texts]
-        fitting = [values for mark, values in self.readings.items() if mark in likely]
-        first, *others = fitting or self.readings.values()
+            return [None if text.lower() in self._missing else text for text in texts]
+        first, *others = self.readings.values()
         if unclear := next((x for other in others for x in first if first[x] != other[x]), None):
-            raise ValueError(
-                f"{self._at(unclear)} may have a decimal mark or a thousands mark; give decimal as "
-                "'.' or ','"
-            )
+            marks = set(likely) or ({"."} if sep == "," and "." in unclear else set())
+            # An unusual decimal mark in another column does not turn this one's into thousands.
+            marks -= {UNUSUAL_DECIMAL.get(sep)} - set(unclear)
+            if len(marks) != 1 or len(likely) > 1:
+                raise ValueError(
+                    f"{self._at(unclear)} may have a decimal mark or a thousands mark; give "
+                    "decimal as '.' or ','"
+                )
+            first = self.readings[marks.pop()]
         values = np.array([first.get(cell, np.nan) for cell in self.cells])
         is_whole = np.all(abs(values) < 2**53) and not np.any(values % 1)
         return values.astype("int64") if is_whole else values
@@ -180,11 +144,12 @@ def read_table(
     text : names of columns
         To keep as text even where they look like numbers. Codes such as 007 always are.
     missing : strings
-        What stands for a missing cell in a column of text, in any letter case.
+        What stands for a missing cell, in any letter case. Among numbers the defaults always do.
     """
     pandas = extras.need("pandas", "tables")
     decimals = arguments.one_of("read_table", "decimal", decimal, (".", ",")) if decimal else ".,"
     texts = {folded(name) for name in ([text] if isinstance(text, str) else text)}
+    absent = {"", *map(str.lower, [missing] if isinstance(missing, str) else missing)}
     with open(path, "rb") as file, reading(path):
         start = file.peek(4)
         if start.startswith(b"\xd0\xcf\x11\xe0"):
@@ -193,17 +158,12 @@ def read_table(
             rows, sep = _sheet_rows(path, sheet), ","
         else:
             content = _content(file)
-            rows, sep = delimited.split_cells(delimited.decode(content, encoding), sep)
-        lines, cells = _columns(rows, header)
+            rows, sep = delimited.split_cells(delimited.decode(content, encoding), sep, decimal)
+        lines, cells = layout.columns_of(rows, header)
         columns = [
-            _Column(name, own, lines, "" if folded(name) in texts else decimals)
+            _Column(name, own, lines, "" if folded(name) in texts else decimals, absent)
             for name, own in cells.items()
         ]
-        # What 1.234 means is settled by a column that can be read only one way, or else by commas
-        # between the cells. Those leave "1,234" open.
         likely = {mark for each in columns if len(each.readings) == 1 for mark in each.readings}
-        has_commas = any("," in cell for each in columns if each.readings for cell in each.cells)
-        likely = likely or ({"."} if sep == "," and not has_commas else set())
-        absent = {"", *(word.lower() for word in missing)}
-        values = {each.name: each.values(likely, absent) for each in columns}
+        values = {each.name: each.values(likely, sep) for each in columns}
     return pandas.DataFrame(values, pandas.Index(lines, name="line"))

@@ -1,7 +1,7 @@
 """An ONNX graph under construction, and the walk that converts a PyTensor graph into it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import count
+from itertools import count, zip_longest
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from toolkit.ops.checks import Require
 from toolkit.ops.graph import Symbol, nodes_of, origin_of, rebuild, typed_like
 from toolkit.ops.lowering import lower
 
-# Called as convert(graph, node, *inputs), it returns the name of the output, or a list of names.
+# Called as convert(graph, node, *inputs), it returns the name of the output, or a list of names,
+# which may leave out the outputs that only kernels read.
 Converter = Callable[..., Any]
 
 CONVERTERS: dict[type, Converter] = {}
@@ -102,7 +103,7 @@ class Graph:
                 what = f"{node.op} {error}".strip()
                 raise ValueError(f"{self.origin}: cannot export {what} to ONNX") from None
             results = [results] if isinstance(results, str) else results
-            self.names.update(zip(node.outputs, results, strict=False))
+            self.names.update(zip_longest(node.outputs, results, fillvalue=""))
         self.origin = outer
         return [self.name_of(y) for y in outputs]
 

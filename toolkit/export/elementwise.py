@@ -32,15 +32,24 @@ _DIRECT = {
 _LOGICAL = {"AND": "And", "OR": "Or", "XOR": "Xor", "Invert": "Not"}
 _TESTS = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "IsNan", "IsInf"}
 
+SMALL = 0.01  # below which a series is closer than a difference with 1
+
+
+def _near_zero(f: Callable[..., str], x: str, terms: tuple[float, float], elsewhere: str) -> str:
+    """``x + a x^2 + b x^3`` for a small x."""
+    series = f("Mul", x, f("Add", 1.0, f("Mul", x, f("Add", terms[0], f("Mul", x, terms[1])))))
+    return f("Where", f("Less", f("Abs", x), SMALL), series, elsewhere)
+
+
 # Each gets a function that adds a node, in which floats are constants, and then the operands.
 _FORMULAS: dict[str, Callable[..., str]] = {
     "NEQ": lambda f, a, b: f("Not", f("Equal", a, b)),
     "IsInf": lambda f, x: f("Equal", f("Abs", x), math.inf),
     "Sqr": lambda f, x: f("Mul", x, x),
     "Clip": lambda f, x, low, high: f("Min", f("Max", x, low), high),
-    "Expm1": lambda f, x: f("Sub", f("Exp", x), 1.0),
+    "Expm1": lambda f, x: _near_zero(f, x, (1 / 2, 1 / 6), f("Sub", f("Exp", x), 1.0)),
     "Exp2": lambda f, x: f("Pow", 2.0, x),
-    "Log1p": lambda f, x: f("Log", f("Add", x, 1.0)),
+    "Log1p": lambda f, x: _near_zero(f, x, (-1 / 2, 1 / 3), f("Log", f("Add", x, 1.0))),
     "Log2": lambda f, x: f("Div", f("Log", x), math.log(2)),
     "Log10": lambda f, x: f("Div", f("Log", x), math.log(10)),
     "Erfc": lambda f, x: f("Sub", 1.0, f("Erf", x)),

@@ -42,7 +42,7 @@ def _declared_shape(x: Symbol, name: str, program: Program) -> list[Any]:
 
 def _longer_batch(leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
     """Tracing would take a batch of one row for an axis that always has that length."""
-    is_single = bool(leaves) and leaves[0].ndim > 1 and len(leaves[0]) == 1
+    is_single = any(x.shape[:1] == (1,) and (x.ndim > 1 or x.dtype.kind != "f") for x in leaves[:1])
     return [np.repeat(x, 2, 0) if is_single and x.shape[:1] == (1,) else x for x in leaves]
 
 

@@ -106,6 +106,9 @@ def _sliced(graph: Graph, x: str, axis: int, part: slice) -> str:
     is_forward = graph("Greater", step, 0)
     start = part.start or graph("Where", is_forward, 0, -1)
     stop = part.stop or graph("Where", is_forward, FAR, -FAR)
+    if part.start and part.step:  # going back from before the start gives nothing
+        is_before = graph("Less", graph("Add", start, graph("Gather", graph("Shape", x), axis)), 0)
+        stop = graph("Where", graph("And", is_before, graph("Not", is_forward)), FAR, stop)
     start, stop, step = (graph.vector([bound]) for bound in (start, stop, step))
     return graph("Slice", x, start, stop, [axis], step)
 
@@ -123,11 +126,15 @@ def _indexed(graph: Graph, node: Apply, x: str, first: int, names: Sequence[str]
         for axis, index in reversed(picks):
             x = graph("Gather", x, index, axis=axis)
         return x
-    if [axis for axis, _ in picks] != list(range(len(picks))):
-        raise UnsupportedError("with several index arrays that are not the first axes'")
+    axes, rank = [axis for axis, _ in picks], node.inputs[0].ndim
+    x = graph("Transpose", x, perm=[*axes, *(axis for axis in range(rank) if axis not in axes)])
     shape = graph("Shape", graph("Max", *(index for _, index in picks)))  # they broadcast
     columns = [graph("Unsqueeze", graph("Expand", index, shape), [-1]) for _, index in picks]
-    return graph("GatherND", x, graph("Concat", *columns, axis=-1))
+    x = graph("GatherND", x, graph("Concat", *columns, axis=-1))
+    # As in NumPy, the new axes stand where the indexed ones did, if those were neighbours.
+    before, new = axes[0] * (axes[-1] - axes[0] < len(axes)), max(index.ndim for index in symbols)
+    order = [*range(new, new + before), *range(new), *range(new + before, new + rank - len(axes))]
+    return graph("Transpose", x, perm=order)
 
 
 @converts(subtensor.Subtensor, *internals.ADVANCED_READS)
@@ -142,11 +149,14 @@ def _set_subtensor(graph: Graph, node: Apply, x: str, part: str, *indices: str) 
     positions = graph("Reshape", graph("Range", 0, graph("Size", x), 1), shape, allowzero=1)
     chosen = _indexed(graph, node, positions, 2, indices)
     part = graph.cast(part, node.inputs[1].dtype, node.outputs[0].dtype)
+    is_set = node.op.set_instead_of_inc
+    if not is_set and getattr(node.op, "ignore_duplicates", False):
+        part, is_set = graph("Add", _indexed(graph, node, x, 2, indices), part), True
     flat = (
         graph("Reshape", y, [-1])
         for y in (x, chosen, graph("Expand", part, graph("Shape", chosen)))
     )
-    reduction = "none" if node.op.set_instead_of_inc else "add"
+    reduction = "none" if is_set else "add"
     return graph(
         "Reshape", graph("ScatterElements", *flat, reduction=reduction), shape, allowzero=1
     )

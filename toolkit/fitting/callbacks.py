@@ -29,7 +29,7 @@ class Run:
     is_stopping: bool = False
 
     def stop(self) -> None:
-        """Ends the epoch after this step, and the run with it."""
+        """Ends the run after this step. Its checkpoint resumes from just there."""
         self.is_stopping = True
 
 

@@ -10,7 +10,7 @@ from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
 from toolkit.module import Module, in_mode
-from toolkit.objective import LossFunction, loss_key, total_cost
+from toolkit.objective import LossFunction, guarded, loss_key, total_cost
 from toolkit.tracing import Purpose, Trace
 
 BATCH_SIZE = 256
@@ -49,7 +49,7 @@ def pair(batch: tuple[Any, ...]) -> tuple[Any, ...]:
     if len(batch) != 2:
         raise ValueError(
             f"expected batches of (inputs, targets), got one of {len(batch)} parts; pass targets, "
-            "and put several inputs in a tuple"
+            "and put arrays that go together in a tuple, not a list"
         )
     return batch
 
@@ -68,7 +68,7 @@ def measure(
         if loss is None:
             return output, None, None
         cost = total_cost(trace, loss, output, target)
-        return output if metrics else None, cost, cost.tag.count
+        return output if metrics else None, guarded(cost), cost.tag.count
 
     means, steps, is_sum = Means(), 0, getattr(loss, "reduction", None) == "sum"
     variant = ("evaluate", loss and loss_key(loss), bool(metrics))
@@ -104,4 +104,4 @@ def evaluate(
         raise ValueError("evaluate: expected a loss or some metrics")
     with in_mode([_checked(model, "evaluate")], False):
         batches = feeding.in_order(data, targets, batch_size)
-        return measure(model, batches, loss, by_name(metrics), feeding.is_sharded(batches))
+        return measure(model, batches, loss, by_name(metrics, loss), feeding.is_sharded(batches))

@@ -27,6 +27,16 @@ def as_arrays(data: Any, targets: Any) -> tuple[Any, ...] | None:
     return (data,) if is_array or isinstance(data, Mapping) else None
 
 
+def refuse_other_columns(arrays: Any, validation: Any) -> None:
+    """Columns count by position, so tables that name them in another order are a mistake."""
+    if isinstance(validation, tuple):
+        nests = (tree.leaves_by_path(nest, True).values() for nest in (arrays, validation))
+        for pair in zip(*nests, strict=False):
+            own, other = (list(getattr(x, "columns", ())) for x in pair)
+            if own and other and own != other:
+                raise ValueError(f"fit: the columns are {own}, but the validation data's {other}")
+
+
 def in_order(data: Any, targets: Any, batch_size: int) -> Iterable[Any]:
     arrays = as_arrays(data, targets)
     return data if arrays is None else Batches(*arrays, batch_size=batch_size, shard=False)

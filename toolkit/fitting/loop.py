@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -18,15 +18,32 @@ from toolkit.fitting import callbacks as watching
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
 from toolkit.fitting.history import VALIDATION, History
-from toolkit.fitting.metrics import Means, Metrics, by_name
+from toolkit.fitting.metrics import Means, Metrics
 from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee, add_result
 from toolkit.module import in_mode
 from toolkit.objective import LossFunction
+from toolkit.storage import atomic
 from toolkit.storage import checkpoint as checkpoints
 from toolkit.storage.atomic import PathLike
 
 _COUNTERS = ("epoch", "step", "step_in_epoch")
+
+
+def _finite(loss: float) -> float:
+    if not math.isfinite(loss):
+        raise NonFiniteLossError(f"the loss is {loss}")
+    return loss
+
+
+@contextmanager
+def _watching_losses(run: Run, phase: str | None = None) -> Iterator[None]:
+    try:
+        with settings.guarding():
+            yield
+    except NonFiniteLossError as error:
+        place = phase or f"step {run.step_in_epoch + 1}"
+        raise NonFiniteLossError(f"{error} (epoch {run.epoch + 1}, {place})") from None
 
 
 @dataclass
@@ -63,10 +80,10 @@ class _Loop:
     def parts(self) -> dict[str, Any]:
         """The objects in the checkpoint. It names the model and its optimizer as `save` does."""
         own = checkpoints.parts_of(self.trainee.model, self.trainee.optimizer, self.trainee.state)
-        return own | {"fit": self}
+        return own | {checkpoints.FIT: self}
 
     def save(self) -> None:
-        if self.run.step and (name := self.trainee.spoilt_parameter()):
+        if name := self.trainee.spoilt_parameter():
             raise NonFiniteLossError(
                 f"the parameter {name} is not finite after step {self.run.step}, so a gradient "
                 "was not; lower the rate, or clip the gradients"
@@ -84,17 +101,13 @@ class _Loop:
         run, step, every = self.run, self.trainee.step, self.every
         listeners = [c.on_step for c in callbacks if type(c).on_step is not Callback.on_step]
         for batch in self.feed.epoch(run.step_in_epoch):
-            try:
-                run.loss = step(batch, self.means)
-                if not math.isfinite(run.loss):
-                    raise NonFiniteLossError(f"the step returned a loss of {run.loss}")
-            except NonFiniteLossError as error:
-                where = f"epoch {run.epoch + 1}, step {run.step_in_epoch + 1}"
-                raise NonFiniteLossError(f"{error} ({where})") from None
+            run.loss = _finite(step(batch, self.means))
             run.step, run.step_in_epoch = run.step + 1, run.step_in_epoch + 1
             for listener in listeners:
                 listener(run)
             if self._agree_to_stop():
+                self.save()
+                self.path = None  # the checkpoint stays in mid-epoch, for a run to resume exactly
                 break
             if every and run.step % every == 0:
                 self.save()
@@ -103,14 +116,14 @@ class _Loop:
 
     def _epoch(self, callbacks: Sequence[Callback], reporters: Sequence[Callback]) -> None:
         run = self.run
-        with settings.guarding():
+        with _watching_losses(run):
             self._steps([*callbacks, *reporters])
         run.logs = self.means.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs
         if self.collect_statistics and (self.validate or self.stopping or is_last):
             self.collect_statistics()
         if self.validate:
-            with in_mode(self.trainee.models, False):
+            with in_mode(self.trainee.models, False), _watching_losses(run, "validation"):
                 run.logs |= {VALIDATION + name: value for name, value in self.validate().items()}
         for callback in callbacks:
             callback.on_epoch(run)
@@ -133,8 +146,8 @@ class _Loop:
             if self.stopping:
                 self.stopping.use_best(self._is_over())
                 self.run.history.best_epoch = self.stopping.best_epoch
-            if not self.run.step_in_epoch:
-                self.save()  # also before the first step, so that a bad path fails at once
+            if self.run.step and not self.run.step_in_epoch:
+                self.save()
             if self._is_over():
                 return self.run.history
             self._epoch(callbacks, reporters)
@@ -144,7 +157,7 @@ def _validator(
     trainee: Trainee, validation: Any, batch_size: int
 ) -> Callable[[], Mapping[str, float]] | None:
     def call() -> dict[str, float]:
-        add_result(means := Means(), validation(), 1)
+        _finite(add_result(means := Means(), validation(), 1))
         return means.values()
 
     if validation is None or callable(validation):
@@ -222,7 +235,7 @@ def fit(
         If a loss is not finite. It names the first layer that gave such a value, and the step has
         not been applied.
     """
-    trainee = Trainee(model, loss, optimizer, by_name(metrics), state)
+    trainee = Trainee(model, loss, optimizer, metrics, state)
     epochs = arguments.whole("fit", "epochs", epochs)
     for name, value in {
         "steps_per_epoch": steps_per_epoch,
@@ -251,6 +264,7 @@ def fit(
         if arrays is None:
             raise ValueError("fit: cannot hold out a fraction of batches; pass validation data")
         arrays, validation = split(arrays, fraction=float(validation), seed=seed)
+    feeding.refuse_other_columns(arrays, validation)
     unshuffled = data
     if arrays is not None:
         cut = partial(Batches, *arrays, batch_size=batch_size, min_rows=FEWEST_ROWS)
@@ -267,7 +281,10 @@ def fit(
         checkpoint_every,
         seed,
     )
-    listeners = [watching.as_callback(callback) for callback in callbacks]
+    listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
+    listeners = [watching.as_callback(callback) for callback in listed]
+    if checkpoint and is_root:
+        atomic.check_writable(checkpoint)
     with ExitStack() as stack:
         reporters: list[Callback] = [watching.Progress()] if progress and is_root else []
         reporters += [watching.CsvLog(csv_log)] if csv_log and is_root else []

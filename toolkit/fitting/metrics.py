@@ -5,25 +5,31 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toolkit import arguments, world
+from toolkit import arguments, losses, world
 
 Metric: TypeAlias = Callable[[Any, Any], Any]
 Metrics: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric]
 
 
-def accuracy(output: np.ndarray, target: np.ndarray) -> Any:
-    """For scores with classes on the last axis, or one logit for each label of 0 or 1."""
-    if output.shape[-1:] == (1,) or output.ndim == 1:
-        return (output > 0).reshape(target.shape) == (target > 0.5)
-    labels = target.argmax(axis=-1) if target.shape == output.shape else target
-    if labels.shape != output.shape[:-1] or (
-        output.ndim > 2 and output.shape[1] == output.shape[-1]
-    ):
+def accuracy(output: np.ndarray, target: np.ndarray, loss: Any) -> Any:
+    """The loss, if there is one, tells what the output means."""
+    axis = getattr(loss, "axis", None)
+    is_binary = isinstance(loss, losses.BCE | losses.BCEWithLogits) or output.ndim == 1
+    is_multi_label = target.shape == output.shape and not np.allclose(target.sum(axis or -1), 1)
+    if is_binary or is_multi_label or (axis is None and output.shape[-1] == 1):
+        are_logits = isinstance(loss, losses.BCEWithLogits | losses.Hinge)
+        are_logits |= bool(np.any((output < 0) | (output > 1)))
+        return (output > (0 if are_logits else 0.5)).reshape(target.shape) == (target > 0.5)
+    is_unclear = axis is None and output.ndim > 2 and output.shape[1] == output.shape[-1]
+    guesses = output.argmax(axis or -1)
+    labels = target.argmax(axis or -1) if target.shape == output.shape else target
+    if is_unclear or labels.shape != guesses.shape:
         raise ValueError(
             f"accuracy cannot tell the classes of output {output.shape} and target {target.shape}; "
-            "pass a function of your own"
+            "pass a loss with an axis, or a function of your own"
         )
-    return (output.argmax(axis=-1) == labels)[labels >= 0]  # negative ones are ignore_index
+    is_class = (labels >= 0) & (labels < output.shape[axis or -1])
+    return (guesses == labels)[is_class & (labels != getattr(loss, "ignore_index", -1))]
 
 
 def _errors(output: np.ndarray, target: np.ndarray) -> Any:
@@ -32,21 +38,21 @@ def _errors(output: np.ndarray, target: np.ndarray) -> Any:
     return output - target
 
 
-BUILT_IN: dict[str, Metric] = {
+BUILT_IN: dict[str, Callable[..., Any]] = {
     "accuracy": accuracy,
-    "mae": lambda output, target: abs(_errors(output, target)),
-    "mse": lambda output, target: _errors(output, target) ** 2,
+    "mae": lambda output, target, loss: abs(_errors(output, target)),
+    "mse": lambda output, target, loss: _errors(output, target) ** 2,
 }
 
 
-def _function(metric: str | Metric) -> Metric:
+def _function(metric: str | Metric, loss: Any) -> Metric:
     if callable(metric):
         return metric
     built_in = BUILT_IN[arguments.one_of("metrics", "a function or a name", metric, BUILT_IN)]
-    return lambda output, target: built_in(np.asarray(output), np.asarray(target))
+    return lambda output, target: built_in(np.asarray(output), np.asarray(target), loss)
 
 
-def by_name(metrics: Metrics) -> dict[str, Metric]:
+def by_name(metrics: Metrics, loss: Any) -> dict[str, Metric]:
     if not isinstance(metrics, Mapping):
         listed = [metrics] if isinstance(metrics, str) or callable(metrics) else metrics
         metrics = {str(getattr(metric, "__name__", metric)): metric for metric in listed}
@@ -54,7 +60,7 @@ def by_name(metrics: Metrics) -> dict[str, Metric]:
             raise ValueError("metrics: expected a name for each; pass a dict of them")
     if "loss" in metrics:
         raise ValueError("metrics: the name 'loss' is taken")
-    return {name: _function(metric) for name, metric in metrics.items()}
+    return {name: _function(metric, loss) for name, metric in metrics.items()}
 
 
 class Means:

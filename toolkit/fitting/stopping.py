@@ -44,6 +44,7 @@ class EarlyStopping:
 
     def state_dict(self) -> dict[str, Any]:
         return {
+            "monitor": [self._monitor, self._sign],
             "best": self._best,
             "best_epoch": self.best_epoch,
             "kept": self._kept,
@@ -51,5 +52,7 @@ class EarlyStopping:
         }
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if state["monitor"] != [self._monitor, self._sign]:
+            raise ValueError(f"it was run with monitor={state['monitor'][0]!r}; keep to that")
         self._best, self.best_epoch = state["best"], state["best_epoch"]
         self._kept, self._is_swapped = state["kept"], state["is_swapped"]

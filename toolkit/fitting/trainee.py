@@ -1,16 +1,18 @@
 """One interface to all that `fit` can train: a model, a `TrainStep`, or any other step."""
 
+import copy
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from toolkit import tree, world
-from toolkit.data import rows
+from toolkit.data import Batches, rows
 from toolkit.fitting import evaluation, feeding
-from toolkit.fitting.metrics import Means, Metric
+from toolkit.fitting.metrics import Means, Metrics, by_name
 from toolkit.members import Holder, children, named
 from toolkit.module import Module
+from toolkit.objective import guarded
 from toolkit.step import TrainStep
 from toolkit.tracing import Purpose
 from toolkit.variables import Parameter
@@ -29,7 +31,7 @@ def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:
 
 
 def add_result(means: Means, result: Any, weight: int) -> float:
-    """Notes a loss, a dict of numbers, or a pair of a loss and extras. Returns the first number."""
+    """Notes a loss, a dict of numbers, or a loss and extras. Returns the loss, or their sum."""
     if isinstance(result, np.floating):
         means.add("loss", value := float(result), weight)
         return value
@@ -44,17 +46,18 @@ def add_result(means: Means, result: Any, weight: int) -> float:
         )
     for name, number in numbers.items():
         means.add(name, float(number), weight)
-    return float(next(iter(numbers.values())))
+    return float(numbers["loss"] if "loss" in numbers else sum(numbers.values()))
 
 
 class Trainee:
     """`holders` are the modules, and the groups of parameters, that are known to be trained."""
 
-    def __init__(
-        self, given: Any, loss: Any, optimizer: Any, metrics: Mapping[str, Metric], state: Any
-    ) -> None:
+    def __init__(self, given: Any, loss: Any, optimizer: Any, metrics: Metrics, state: Any) -> None:
         self._step = _as_step(given, loss, optimizer)
-        self._metrics, self.state = metrics, dict(state or {})
+        self._metrics, self.state = (
+            by_name(metrics, getattr(self._step, "loss", None)),
+            dict(state or {}),
+        )
         is_own = isinstance(self._step, TrainStep)
         self._has_output = is_own and self._step.loss is not None
         self.can_evaluate = is_own
@@ -89,7 +92,8 @@ class Trainee:
             return evaluation.measure(step.model, batches, step.loss, self._metrics, True)
 
         def build(trace: Any, *batch: Any) -> Any:
-            return tuple(step._cost(trace, batch))
+            cost, *extras = step._cost(trace, batch)
+            return guarded(cost), *extras
 
         for batch in map(feeding.arguments_of, batches):
             result = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)
@@ -98,6 +102,8 @@ class Trainee:
 
     def collect_statistics(self, batches: Iterable[Any]) -> None:
         self.model.reset_statistics()
+        if isinstance(batches, Batches):  # this pass is none of its epochs
+            batches = copy.copy(batches)
         for batch in feeding.in_step(batches):
             self.model.accumulate_statistics(feeding.arguments_of(batch)[0])
 

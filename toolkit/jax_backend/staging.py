@@ -5,7 +5,7 @@ whatever depends on shapes alone is computed here, in NumPy, and the linker's co
 other node gets the results as constants. Checks, which the linker drops, become flags.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -14,17 +14,18 @@ import jax.numpy as jnp
 import numpy as np
 from pytensor.graph.basic import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar.basic import Add, Mul
+from pytensor.scalar.basic import Add, Mul, Switch
 from pytensor.scan.op import Scan
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
 from toolkit.diagnosis import Located, LocatedValueError
 from toolkit.jax_backend.forms import form_of
 from toolkit.ops import internals
 from toolkit.ops.base import Gradient, KernelOp, inline_definition
 from toolkit.ops.checks import Require
-from toolkit.ops.graph import Symbol, is_float, is_tensor, nodes_of, origin_of
+from toolkit.ops.graph import Symbol, is_float, is_made_by, is_tensor, nodes_of, origin_of
 from toolkit.ops.lowering import lower
 from toolkit.ops.native import depends_on_shapes_alone
 
@@ -86,7 +87,7 @@ class Staging:
             return self._kernel_op(node, inputs)
         if isinstance(op, Scan):
             return self._scan(node, inputs)
-        return _linked(node, inputs)
+        return (_elementwise if isinstance(op, Elemwise) else _linked)(node, inputs)
 
     def _check(self, condition: Any) -> None:
         if not _is_known(condition):
@@ -157,29 +158,41 @@ def _with_pullback(op: KernelOp, wrt: Sequence[int], inputs: Sequence[Any]) -> t
     return [*first, *rest], pullback
 
 
+def _reverses(node: Apply, inputs: list[Any]) -> bool:
+    indices = internals.indices_in_place(node.op, inputs[1:])
+    steps = [index.step for index in indices if isinstance(index, slice)]
+    return any(step is not None and _is_known(step) and step < 0 for step in steps)
+
+
 def _linked(node: Apply, inputs: list[Any]) -> Sequence[Any]:
     """A node's outputs, by the conversion that PyTensor's linker has for it."""
-    op, result = node.op, node.outputs[0]
-    if isinstance(op, Elemwise):
-        if is_float(result):  # JAX would promote to a narrower dtype than NumPy
-            inputs = [_typed(x, result) for x in inputs]
-        shapes = [np.shape(x) for x in inputs]
-        for axis, length in enumerate(np.broadcast_shapes(*shapes)):
-            pairs = zip(shapes, node.inputs, strict=True)
-            if any(shape[axis] != length and x.type.shape[axis] != 1 for shape, x in pairs):
-                raise ValueError(f"shapes {shapes} do not match")
-        if fold := _FOLDED.get(type(op.scalar_op)):
-            return [reduce(fold, (_typed(x, result) for x in inputs))]
     symbols = [
         x.type.make_constant(value)
         if _is_known(value) and is_tensor(x) and x.ndim < 2
         else x.type()
         for x, value in zip(node.inputs, inputs, strict=True)
     ]
-    convert: Callable[..., Any] = internals.jax_conversion(
-        Apply(op, symbols, [y.type() for y in node.outputs])
-    )
+    if isinstance(node.op, CAReduce):
+        inputs = [_typed(inputs[0], node.outputs[0])]
+    if isinstance(node.op, Subtensor) and _reverses(node, inputs):
+        inputs[0] = jax.lax.optimization_barrier(inputs[0])  # XLA aborts on some reversed masks
+    convert = internals.jax_conversion(Apply(node.op, symbols, [y.type() for y in node.outputs]))
     outputs = convert(*map(_operand, inputs))
+    return outputs if isinstance(outputs, list | tuple) else [outputs]
+
+
+def _elementwise(node: Apply, inputs: list[Any]) -> Sequence[Any]:
+    shapes, result = [np.shape(x) for x in inputs], node.outputs[0]
+    for axis, length in enumerate(np.broadcast_shapes(*shapes)):
+        pairs = zip(shapes, node.inputs, strict=True)
+        if any(shape[axis] != length and x.type.shape[axis] != 1 for shape, x in pairs):
+            raise ValueError(f"shapes {shapes} do not match")
+    fold = _FOLDED.get(type(node.op.scalar_op))
+    if fold or is_float(result):  # JAX would promote to a narrower dtype than NumPy
+        first = int(is_made_by(result, Switch))
+        inputs[first:] = [_typed(x, result) for x in inputs[first:]]
+    operands = map(jnp.asarray, inputs)
+    outputs = reduce(fold, operands) if fold else internals.jax_conversion(node)(*operands)
     return outputs if isinstance(outputs, list | tuple) else [outputs]
 
 

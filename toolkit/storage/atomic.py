@@ -22,13 +22,23 @@ def _claim(partial: Path) -> BinaryIO:
         file.close()  # another writer has moved it into place meanwhile
 
 
-def write(path: PathLike, content: bytes) -> None:
-    """Writes and syncs a file, and makes its folder if need be."""
+def _paths(path: PathLike) -> tuple[Path, Path]:
     target = Path(path).resolve()
     if target.exists() and not target.is_file():
         raise ValueError(f"{path} is not a regular file; name a file to write")
     target.parent.mkdir(parents=True, exist_ok=True)
-    partial = target.with_name(f".{target.name}.partial")
+    return target, target.with_name(f".{target.name}.partial")
+
+
+def check_writable(path: PathLike) -> None:
+    _, partial = _paths(path)
+    with _claim(partial):
+        partial.unlink()
+
+
+def write(path: PathLike, content: bytes) -> None:
+    """Writes and syncs a file, and makes its folder if need be."""
+    target, partial = _paths(path)
     with _claim(partial) as file:
         try:
             file.truncate(0)

@@ -11,7 +11,7 @@ from toolkit.storage import archive
 from toolkit.storage.atomic import PathLike
 from toolkit.variables import State
 
-EXTRA, RANDOM = "extra", "random"
+EXTRA, RANDOM, FIT = "extra", "random", "fit"
 
 
 def _named(given: Any, name: str) -> Iterable[tuple[str, Any]]:
@@ -117,7 +117,7 @@ class Contents(NamedTuple):
                 raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(self.states)}")
             with cache.LOCK:
                 _assign(parts, self.states)
-                if self.draws and parts and parts.keys() == self.states.keys():
+                if self.draws and parts and parts.keys() >= self.states.keys() - {FIT}:
                     random.restore(self.draws)
         except ValueError as error:
             raise ValueError(f"cannot load {self.path}: {error}") from None

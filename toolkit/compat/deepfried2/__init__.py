@@ -135,14 +135,12 @@ __all__ = [
     "utils",
 ]
 
-GONE = ("datasets", "zoo")
+GONE = {
+    name: f"DeepFried2.{name} fetched files from addresses that are gone. Read your own copies "
+    "with the readers of toolkit.data, and weights with toolkit.compat.load_deepfried2"
+    for name in ("datasets", "zoo")
+}
 
 
 def __getattr__(name: str) -> None:
-    if name in GONE:
-        raise ImportError(
-            f"DeepFried2.{name} fetched files from addresses that are gone. Read your own copies "
-            "with toolkit.data.read_idx, read_npz or read_table, and weights with "
-            "toolkit.compat.load_deepfried2"
-        )
-    raise AttributeError(f"DeepFried2 has no {name!r}")
+    raise AttributeError(GONE.get(name, f"DeepFried2 has no {name!r}"))

@@ -6,25 +6,12 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 
-import toolkit.module
-from toolkit import arguments, layers, tracing, weights
-from toolkit.compat.deepfried2.module import Assignments, Module, entries
+from toolkit import arguments, layers, tracing
+from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.utils import aslist, flatten
 from toolkit.layers._common import require_module
 from toolkit.ops import checks
 from toolkit.ops.graph import Symbol
-
-
-def _state_of(module: toolkit.module.Module) -> Any:
-    return module.__getstate__() if isinstance(module, Module) else [*module.state_dict().values()]
-
-
-def _assignments_of(module: toolkit.module.Module, state: Any, name: str) -> Assignments:
-    if isinstance(module, Module):
-        return module._assignments(state, name)
-    own = weights.saved_state(module)
-    pairs = zip(own.items(), entries(state, len(own), name), strict=True)
-    return [(f"{name}, {key}", variable, value) for (key, variable), value in pairs]
 
 
 class Container(Module):
@@ -51,17 +38,8 @@ class Container(Module):
         vars(part).update(vars(self), modules=chosen)
         return part
 
-    def __getstate__(self) -> Any:
-        return [_state_of(module) for module in self.modules]
-
-    def _assignments(self, state: Any, name: str) -> Assignments:
-        pairs = enumerate(zip(self.modules, entries(state, len(self), name), strict=True))
-        path = name.partition(" (")[0]
-        return [
-            assignment
-            for i, (module, own) in pairs
-            for assignment in _assignments_of(module, own, f"{path}[{i}] ({type(module).__name__})")
-        ]
+    def _saved(self) -> tuple[list[Any], list[Any]]:
+        return list(self.modules), self._own_parameters()
 
 
 class SingleModuleContainer(Container):

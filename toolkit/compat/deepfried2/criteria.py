@@ -10,6 +10,7 @@ from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
 from toolkit.ops import checks
 from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.safety import stable_log
 from toolkit.tracing import Purpose, Trace
 
 
@@ -83,7 +84,10 @@ class Criterion(Module):
         if weights is not None:
             shares *= _per_sample(weights, costs)
         if mask is not None:
-            shares *= _per_sample(mask.all(axis=tuple(range(costs.ndim, mask.ndim))), costs)
+            axes = tuple(range(costs.ndim, mask.ndim))
+            message = "maskval covers only a part of what the criterion sums into one cost"
+            whole = checks.require(mask.all(axes), pt.eq(mask.all(axes), mask.any(axes)), message)
+            shares *= _per_sample(whole, costs).astype(shares.dtype)
         return costs, shares * pt.neq(costs, 0) if self._averages_nonzero else shares
 
     def _symbolic(self, output: Any, target: Any, with_penalties: bool = True) -> Symbol:
@@ -131,7 +135,7 @@ class ClassNLLCriterion(Criterion):
 
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
         p = _clipped(symb_input, self.clip)
-        log_p = theano.stable_log(p) if self.log else p
+        log_p = stable_log(p) if self.log else p
         return theano.surprise(log_p, symb_target, self.axis, self.maskval)
 
 

@@ -9,12 +9,14 @@ import pytensor.tensor as pt
 from toolkit import arguments, layers, tracing
 from toolkit.compat.deepfried2 import init as inits
 from toolkit.compat.deepfried2 import theano
-from toolkit.compat.deepfried2.module import Assignments, Module, entries
+from toolkit.compat.deepfried2.module import Module
+from toolkit.compat.deepfried2.states import Assignments, Saved, entries
 from toolkit.layers.dropout import drop
 from toolkit.layers.embedding import look_up
 from toolkit.operands import floating
 from toolkit.ops import checks, norm
 from toolkit.ops.graph import Symbol
+from toolkit.safety import stable_log
 from toolkit.tracing import Purpose
 from toolkit.variables import Buffer
 
@@ -82,6 +84,11 @@ class BatchNormalization(Module):
             y, *moments = norm.BatchNorm(self.eps)(x, weight, bias)
             self._note(*(moment.reshape(sizes) for moment in moments))
         else:
+            if not self.buf_mean.array.any() and (self.buf_var.array == 1).all():
+                arguments.warn(
+                    "BatchNormalization is evaluated without statistics; call "
+                    "accumulate_statistics in training mode, or pass exact_statistics=True to fit"
+                )
             scale = weight / pt.sqrt(self.buf_var.ravel() + np.array(self.eps, x.dtype))
             y = (x - self.buf_mean.ravel()) * scale + bias
         y = pt.moveaxis(y, -1, 1)
@@ -106,19 +113,19 @@ class BatchNormalization(Module):
         super().training()
         self.reset_statistics()
 
-    def _saved(self) -> list[Any]:
+    def _arrays(self) -> list[Any]:
         return [self.buf_mean, self.buf_var, self.buf_count, self.W, self.b]
 
     def __getstate__(self) -> Any:
-        mean, variance, count, weight, bias = (x.get_value() for x in self._saved())
+        mean, variance, count, weight, bias = (x.get_value() for x in self._arrays())
         scale = weight / np.sqrt(variance + self.eps)
-        return [mean, variance, count, weight, bias, scale, bias - scale * mean]
+        return Saved([mean, variance, count, weight, bias, scale, bias - scale * mean])
 
     def _assignments(self, state: Any, name: str) -> Assignments:
         """The last two entries follow from the others. They may be stale, or absent."""
-        values = entries(state, 5 if len(entries(state, None, name)) == 5 else 7, name)
+        values = entries(state, name, 7, 5)
         values[2] = np.squeeze(values[2])
-        return [(f"{name}, entry {i}", x, values[i]) for i, x in enumerate(self._saved())]
+        return [(f"{name}, entry {i}", x, values[i]) for i, x in enumerate(self._arrays())]
 
 
 class Dropout(Module):
@@ -186,7 +193,7 @@ class SoftMax(Module):
 
 class Log(Module):
     def symb_forward(self, symb_input: Symbol) -> Symbol:
-        return theano.stable_log(symb_input)
+        return stable_log(symb_input)
 
 
 class Identity(Module):

@@ -2,45 +2,21 @@
 
 import copyreg
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
 
 import toolkit.module
-from toolkit import tracing, tree
+from toolkit import tracing, tree, weights
 from toolkit.compat.deepfried2.param import Param
-from toolkit.members import children
+from toolkit.compat.deepfried2.states import Assignments, Saved, assign, entries
+from toolkit.members import children, named
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Parameter, State
-
-Assignments = list[tuple[str, State, Any]]  # a name for errors, the variable, and its new value
-
-
-def entries(state: Any, count: int | None, name: str) -> list[Any]:
-    """The items of a saved list, which NumPy may have turned into an array."""
-    if not isinstance(state, list | tuple | np.ndarray) or getattr(state, "ndim", 1) == 0:
-        raise ValueError(f"{name}: expected a list, got {type(state).__name__}")
-    if count not in (None, len(state)):
-        raise ValueError(f"{name}: expected {count} entries, got {len(state)}")
-    return list(state)
-
-
-def assign(assignments: Assignments) -> None:
-    """Checks all values, and only then sets them."""
-    values: dict[State, tuple[str, np.ndarray]] = {}
-    for name, variable, value in assignments:
-        try:
-            array = variable.converted(value, name)
-        except (TypeError, ValueError) as error:
-            raise ValueError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from None
-        first_name, first = values.setdefault(variable, (name, array))
-        if not np.array_equal(first, array, equal_nan=True):
-            raise ValueError(f"{first_name} and {name} are shared here, but their values differ")
-    for variable, (_, array) in values.items():
-        variable.set_value(array)
 
 
 class Module(toolkit.module.Module):
@@ -57,8 +33,17 @@ class Module(toolkit.module.Module):
         self._symbols, self._last_use = {}, None
         return self
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if own := vars(cls).get("__setstate__"):
+
+            def set_state(self: Module, state: Any) -> None:
+                (Module.__setstate__ if isinstance(state, _Attributes) else own)(self, state)
+
+            cls.__setstate__ = set_state  # type: ignore[method-assign]
+
     def __setattr__(self, name: str, value: Any) -> None:
-        if name not in Module.__slots__ and tracing.is_stash(value):
+        if name not in Module.__slots__ and tracing.current() and tracing.is_stash(value):
             vars(self).pop(name, None)
             self._symbols = self._symbols | {name: value}
         else:
@@ -126,26 +111,58 @@ class Module(toolkit.module.Module):
     def evaluate(self) -> None:
         self._switch(False)
 
+    def _enter_mode(self, mode: bool) -> None:
+        name = "training" if mode else "evaluate"
+        if mode != self.training_mode and _is_users(self, name):
+            getattr(self, name)()
+        self.training_mode = mode
+
+    def _own_parameters(self) -> list[Parameter]:
+        inherited = {p for _, child in children(self) for _, p in named(child, Parameter)}
+        own = [p for p in super().parameters() if p not in inherited]
+        return sorted(own, key=lambda p: getattr(p, "number", 0))
+
     def parameters(self, learnable_only: bool = False) -> list[Parameter]:
-        return [p for p in super().parameters() if p.trainable or not learnable_only]
+        found = super().parameters()
+        if any(_is_users(module, "parameters") for module in self._members().modules):
+            listed = [p for _, child in children(self) for p in child.parameters()]
+            found = list(dict.fromkeys(self._own_parameters() + listed))
+        return [p for p in found if p.trainable or not learnable_only]
 
     def unique_parameters(self) -> tuple[list[Parameter], list[Any]]:
         learnable = self.parameters(learnable_only=True)
         return learnable, [p.grad for p in learnable]
 
-    def forward(self, *inputs: Any, **named: Any) -> Any:
-        output = super().forward(*inputs, **named)
-        return list(output) if isinstance(output, tuple) else output
+    def forward(self, *inputs: Any, **keywords: Any) -> Any:
+        return _in_lists(super().forward(*inputs, **keywords))
 
     # ---- Saving ----
 
+    def _saved(self) -> tuple[list[Any], list[Any]]:
+        """The variables or modules that old files hold for it, and those that it has besides."""
+        if _is_users(self, "parameters"):
+            return self.parameters(), []
+        return self._own_parameters(), [child for _, child in children(self)]
+
     def __getstate__(self) -> Any:
-        return [p.get_value() for p in self.parameters()]
+        return Saved(map(_state_of, chain(*self._saved())))
 
     def _assignments(self, state: Any, name: str) -> Assignments:
-        own = self.parameters()
-        pairs = enumerate(zip(own, entries(state, len(own), name), strict=True))
-        return [(f"{name}, entry {i}", p, value) for i, (p, value) in pairs]
+        usual, others = self._saved()
+        values, found = entries(state, name, len(usual), len(usual) + len(others)), Assignments()
+        for i, (part, value) in enumerate(zip(usual + others, values, strict=False)):
+            label = f"{name.partition(' (')[0]}[{i}] ({type(part).__name__})"
+            if isinstance(part, State):
+                found.append((f"{name}, entry {i}", part, value))
+            elif _is_users(part, "__setstate__"):
+                found.append((label, part, value))
+            elif isinstance(part, Module):
+                found += part._assignments(value, label)
+            else:
+                own = weights.saved_state(part)
+                pairs = zip(own.items(), entries(value, label, len(own)), strict=True)
+                found += [(f"{label}, {key}", x, array) for (key, x), array in pairs]
+        return found
 
     def __setstate__(self, state: Any) -> None:
         """Loads what `__getstate__` gave: all of it or, on any mismatch, nothing."""
@@ -161,3 +178,25 @@ class Module(toolkit.module.Module):
 
 class _Attributes(dict[str, Any]):
     pass
+
+
+def _is_users(module: Any, method: str) -> bool:
+    kind: Any = type(module)
+    return _is_overridden(kind, method)
+
+
+@cache
+def _is_overridden(kind: type, method: str) -> bool:
+    """Whether a class from outside the toolkit overrides a method."""
+    owner = next(cls for cls in kind.__mro__ if method in vars(cls))
+    return not owner.__module__.startswith("toolkit.")
+
+
+def _state_of(part: Any) -> Any:
+    if isinstance(part, State):
+        return part.get_value()
+    return part.__getstate__() if isinstance(part, Module) else [*part.state_dict().values()]
+
+
+def _in_lists(output: Any) -> Any:
+    return list(map(_in_lists, output)) if isinstance(output, list | tuple) else output

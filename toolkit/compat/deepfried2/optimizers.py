@@ -11,7 +11,7 @@ from toolkit.compat.deepfried2.utils import create_param_state_as
 from toolkit.module import Module
 from toolkit.ops.graph import Symbol
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Parameter
+from toolkit.variables import Buffer
 
 Symbols = Sequence[Symbol]
 
@@ -22,7 +22,7 @@ class Optimizer:
     def __init__(self, **hyperparams: Any) -> None:
         self.hyperparams = hyperparams
         self._buffers: dict[str, Buffer] = {}
-        self._updates: dict[tuple[Parameter, ...], list[Any]] = {}
+        self._updates: dict[tuple[Any, ...], list[Any]] = {}
         self._functions = FunctionCache()
 
     def get_updates(self, *params_and_grads: Any, **hyperparams: Any) -> Any:
@@ -30,19 +30,24 @@ class Optimizer:
         raise TypeError(f"{type(self).__name__} has no get_updates; define one")
 
     def update_parameters(self, model: Module) -> None:
+        switches = {}  # what is no number shapes the formula, so a change starts afresh
         for name, value in self.hyperparams.items():
+            if value is None or isinstance(value, bool | str) or callable(value):
+                switches[name] = value
+                continue
             if name not in self._buffers:
                 self._buffers[name] = Buffer(np.asarray(value, float), name=name)
             self._buffers[name].set_value(value)
-        params = tuple([p for p in model.parameters() if p.trainable])
-        if params not in self._updates:
-            pairs = self.get_updates([*params], [p.grad for p in params], **self._buffers)
-            self._updates[params] = list(pairs.items() if isinstance(pairs, Mapping) else pairs)
+        params = [p for p in model.parameters() if p.trainable]
+        key: Any = (*params, *switches.items())
+        if key not in self._updates:
+            pairs = self.get_updates(params, [p.grad for p in params], **self._buffers | switches)
+            self._updates[key] = list(pairs.items() if isinstance(pairs, Mapping) else pairs)
 
         def build(trace: Trace) -> None:
-            trace.offer_updates(model, self._updates[params])
+            trace.offer_updates(model, self._updates[key])
 
-        self._functions.call(model, Purpose.UPDATE, params, build)
+        self._functions.call(model, Purpose.UPDATE, key, build)
 
     def __repr__(self) -> str:
         settings = ", ".join(f"{name}={value}" for name, value in self.hyperparams.items())

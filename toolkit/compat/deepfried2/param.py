@@ -1,11 +1,14 @@
 """DeepFried2's parameter."""
 
+from itertools import count
 from typing import Any, Self
 
 import numpy as np
 
 from toolkit.compat.deepfried2.init import draw
 from toolkit.variables import Parameter
+
+_numbers = count()
 
 
 class Param(Parameter):
@@ -22,6 +25,7 @@ class Param(Parameter):
     ) -> None:
         super().__init__(draw(init, tuple(map(int, np.atleast_1d(shape))), fan), learn, name=name)
         self.init, self.fan, self.decay = init, fan, decay
+        self.number = next(_numbers)  # files list a layer's parameters in the order of their making
 
     @property
     def param(self) -> Self:

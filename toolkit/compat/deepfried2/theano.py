@@ -6,17 +6,16 @@ from typing import Any
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
-from pytensor.scalar.math import Sigmoid
-from pytensor.tensor.elemwise import DimShuffle
 
 from toolkit import arguments
 from toolkit.layers.conv import PADDINGS
 from toolkit.operands import floating
 from toolkit.ops import checks, pooled_norm
 from toolkit.ops.conv import Conv
-from toolkit.ops.graph import Symbol, is_made_by
-from toolkit.ops.softmax import LogSoftmax, Softmax
+from toolkit.ops.graph import Symbol
+from toolkit.ops.softmax import Softmax
 from toolkit.ops.window import Sweep, Window
+from toolkit.safety import stable_log
 
 floatX = "float32"
 
@@ -54,18 +53,6 @@ def ultra_fast_sigmoid(x: Symbol) -> Symbol:
 
 def softmax(x: Symbol) -> Symbol:
     return Softmax()(*floating(x))
-
-
-def stable_log(p: Symbol, of_complement: bool = False) -> Symbol:
-    """``log(p)`` or ``log(1 - p)``, from the logits if a softmax or a sigmoid has made `p`."""
-    source, check = checks.unchecked(p)
-    if is_made_by(source, Sigmoid):
-        return check(-pt.softplus(source.owner.inputs[0] * (1 if of_complement else -1)))
-    if is_made_by(source, Softmax) and not of_complement:
-        return check(LogSoftmax()(*source.owner.inputs))
-    if is_made_by(source, DimShuffle):
-        return check(source.owner.op(stable_log(source.owner.inputs[0], of_complement)))
-    return pt.log1p(-p) if of_complement else pt.log(p)
 
 
 def binary_crossentropy(output: Symbol, target: Symbol) -> Symbol:

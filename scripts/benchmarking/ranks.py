@@ -1,0 +1,38 @@
+"""Data-parallel steps of lenet. Run under mpiexec, this prints the job's samples a second."""
+
+import statistics
+import subprocess
+import sys
+import time
+from itertools import cycle, islice
+from pathlib import Path
+from shutil import which
+
+STEPS = 40
+
+
+def samples_a_second(ranks: int) -> float:
+    launcher = which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"
+    command = [launcher, "-n", str(ranks), sys.executable, "-m", __name__]
+    return float(subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True))
+
+
+def main() -> None:
+    import toolkit as tk
+    from benchmarking.with_toolkit import Entry
+    from benchmarking.workloads import parse
+    from toolkit import distributed
+
+    tk.set_num_threads(1)
+    entry, batches = Entry(parse("lenet"), "numba"), parse("lenet").batches()
+    step, times = tk.TrainStep(entry.model, entry.loss, distributed.DataParallel(entry.opt)), []
+    for x, y in islice(cycle(batches), STEPS):
+        start = time.perf_counter()
+        step(x, y)
+        times.append(time.perf_counter() - start)
+    if distributed.rank() == 0:
+        print(distributed.size() * len(batches[0][0]) / statistics.median(times))
+
+
+if __name__ == "__main__":
+    main()

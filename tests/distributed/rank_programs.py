@@ -1,0 +1,147 @@
+"""What the ranks run: ``rank_programs.py FOLDER NAME...``. Each leaves its results in FOLDER."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+import numpy as np
+from support import batch, inner_product, mlp, normal, stateful_mlp
+
+import toolkit as tk
+from toolkit import data, distributed, layers, losses, optim
+from toolkit.compat import deepfried2 as df
+
+FOLDER, RANK, SIZE = Path(sys.argv[1]), distributed.rank(), distributed.size()
+X, Y = batch(41)
+OWN = slice(None) if SIZE == 1 else slice(*(0, 1, 11, 41)[RANK : RANK + 2])  # uneven
+
+
+def clipped():
+    return distributed.DataParallel(optim.chain(optim.clip_by_global_norm(0.1), optim.Adam(0.05)))
+
+
+def prefixed(**states):
+    return {f"{prefix}.{k}": v for prefix, state in states.items() for k, v in state.items()}
+
+
+def equal_steps():
+    """Every way to step, from weights that differ by rank."""
+    results = {}
+    for name, backend, loss in (
+        ("mean", "numba", losses.CrossEntropy([1, 5, 2], ignore_index=1)),
+        ("sum", "c", losses.CrossEntropy(reduction="sum")),
+        ("function", "python", lambda output, target: (output[:, 0] - target) ** 2),
+        ("jax", "jax", losses.CrossEntropy()),
+    ):
+        tk.set_backend(backend)
+        tk.seed(RANK)
+        model, opt, other = mlp(), clipped(), mlp()
+        step = tk.TrainStep(other, loss, clipped())
+        for _ in range(4):
+            model.zero_grad_parameters()
+            model.accumulate_gradients(X[OWN], Y[OWN], loss)
+            opt.update_parameters(model)
+            cost = step(X[OWN], Y[OWN])
+        results |= prefixed(**{name: model.state_dict(), f"{name} step": other.state_dict()})
+        results[f"{name} cost"] = cost
+    return results
+
+
+def idle_rank():
+    """Only the last rank has rows, and the optimizer is DeepFried2's."""
+    np.random.seed(RANK)
+    model, opt = df.Linear(4, 4), distributed.DataParallel(df.Momentum(0.1, 0.9))
+    for _ in range(3):
+        model.zero_grad_parameters()
+        if RANK == SIZE - 1:
+            model.accumulate_gradients(X, X, df.MSECriterion())
+        opt.update_parameters(model)
+    return model.state_dict()
+
+
+def overflow():
+    model = layers.Linear(4, 4)
+    step = tk.TrainStep(model, inner_product, clipped(), loss_scale=optim.DynamicLossScale(8))
+    step(X, X)
+    step(X, X * (np.inf if RANK == SIZE - 1 else 1))
+    return model.state_dict() | {"scale": step.scale, "overflowed": float(step.overflowed)}
+
+
+def statistics():
+    model = layers.Sequential(stateful_mlp(), layers.BatchNorm(3))
+    for x in (X[OWN] + 100, normal(41, 4, seed=1)[OWN]):
+        model.accumulate_statistics(x)
+    return model.state_dict()
+
+
+def fitted(epochs=3, **options):
+    model = mlp()
+    history = tk.fit(
+        model,
+        X,
+        Y,
+        loss=losses.CrossEntropy(),
+        optimizer=clipped(),
+        epochs=epochs,
+        batch_size=10,
+        validation=batch(23, seed=1),
+        metrics="accuracy",
+        **options,
+    )
+    return model.state_dict() | dict(history)
+
+
+def logged():
+    return fitted(csv_log=FOLDER / "log.csv", patience=9)
+
+
+def alike():
+    """BatchNorm and dropout see other rows on each rank, but the models stay the same."""
+    model, opt, loss = stateful_mlp(), clipped(), losses.CrossEntropy()
+    step, rows = tk.TrainStep(model, loss, opt), []
+    for x, y, numbers in data.Batches(X, Y, np.arange(41), batch_size=13, shuffle=True):
+        step(x, y)
+        model.zero_grad_parameters()
+        model.accumulate_gradients(x, y, loss)
+        opt.update_parameters(model)
+        rows += list(numbers)
+    tk.save(FOLDER / "saved", model, opt, rank=RANK)
+    own = {
+        "rows": rows,
+        "mask": layers.Dropout().forward(np.ones(64)),
+        "threads": tk.get_num_threads(),
+    }
+    saved = {"saved by": tk.load(FOLDER / "saved", None)["rank"]}
+    return model.state_dict() | opt.state_dict() | saved | prefixed(own=own)
+
+
+def resumed(*callbacks):
+    return fitted(checkpoint=FOLDER / "run", checkpoint_every=1, resume=True, callbacks=callbacks)
+
+
+class Failure(tk.Callback):
+    def __init__(self, action):
+        self.action = action
+
+    def on_step(self, run):
+        if RANK == 1 and run.step == 6:
+            self.action()
+
+
+def raising():
+    return resumed(Failure(lambda: 1 / 0))
+
+
+def exiting():
+    return resumed(Failure(sys.exit))
+
+
+def killed():
+    return resumed(Failure(lambda: os.kill(os.getpid(), signal.SIGKILL)))
+
+
+for name in sys.argv[2:]:
+    tk.set_backend("numba")
+    tk.seed(0)
+    np.savez(FOLDER / f"{name}-{RANK}.npz", **globals()[name]())
