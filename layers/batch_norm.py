@@ -158,8 +158,7 @@ class BatchNorm(Module):
             _warned.add(mean)
             arguments.warn(
                 f"{trace.name_of(self) if trace else type(self).__name__} is in eval mode but "
-                "has no statistics; "
-                "train it, call accumulate_statistics in train mode, or load weights"
+                "has no statistics; train it, call accumulate_statistics in train mode, or load weights"
             )
 
     def _collects_statistics(self) -> bool:

@@ -5,8 +5,8 @@ from toolkit.compiling import function
 from toolkit.export.model import export_onnx
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
+from toolkit.fitting.fit import fit
 from toolkit.fitting.history import History
-from toolkit.fitting.loop import fit
 from toolkit.functional import functional_call, grad, value_and_grad
 from toolkit.looping import minimize
 from toolkit.loss import Loss

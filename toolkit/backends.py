@@ -183,8 +183,7 @@ def compile_program(program: Program, backend: str) -> Executable:
     if problem := runtime.build_problem():
         _warn_once(
             "toolkit runs without its kernels, so it compiles and steps much more slowly: "
-            f"{problem}. "
-            f"To get the speed you need a C compiler: {_GET_A_COMPILER}."
+            f"{problem}. To get the speed you need a C compiler: {_GET_A_COMPILER}."
         )
         return DefinitionExecutable(program, "numba")
     if backend == "c" and not pytensor.config.cxx:

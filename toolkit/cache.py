@@ -15,12 +15,13 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, random, settings, tracing, tree
 from toolkit.backends import Executable, compile_program
-from toolkit.members import Holder, Watch, label, named
+from toolkit.members import Holder, label, named
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol
 from toolkit.program import TracedGraph
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import State
+from toolkit.watch import Watch
 
 # What one cache keeps, so that changing a model or its loss forever takes bounded memory.
 MOST_SIGNATURES = 32

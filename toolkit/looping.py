@@ -15,8 +15,7 @@ from toolkit.operands import tensor
 from toolkit.ops.graph import Symbol, leaves_of, rebuild, typed_like
 from toolkit.program import is_wide, prepare
 
-# Lengths 0 and 1 are special to tracing and to scan, so a count travels as an array that much
-# longer.
+# Lengths 0 and 1 are special to tracing and to scan, so a count travels as a longer array.
 SPARE_TICKS = 2
 
 

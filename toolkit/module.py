@@ -16,11 +16,12 @@ from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.calling import traced
 from toolkit.gradients import gradients
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.members import Holder, Watch, children, named, walk
+from toolkit.members import Holder, children, named, walk
 from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Derived, Parameter, State
+from toolkit.watch import Watch
 
 
 class _Members(NamedTuple):

@@ -90,9 +90,8 @@ def narrow(
     wide = set(wide_leaves)
     # PyTensor itself casts lengths to float64, as in a mean, so casts of those are not the user's.
     from_data = {x for x in leaves_of(outputs) if is_float(x) or not isinstance(x, Constant)}
-    varying = {
-        x for x in from_data if not isinstance(x, Constant)
-    }  # wide parts keep the others exact
+    # Wide parts keep exact whatever does not vary.
+    varying = {x for x in from_data if not isinstance(x, Constant)}
     for node in nodes_of(outputs):
         if not varying.isdisjoint(node.inputs):
             varying.update(node.outputs)

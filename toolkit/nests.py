@@ -177,9 +177,8 @@ def _leafwise(function: Callable[[Any, Any], Any], is_reflected: bool = False) -
             raise TypeError(
                 f"expected a scalar, a like tree or a module, got {type(other).__name__}"
             )
-        other = (
-            other.item() if isinstance(other, np.generic | np.ndarray) else other
-        )  # widens nothing
+        if isinstance(other, np.generic | np.ndarray):
+            other = other.item()  # which widens nothing
         return tree_map(lambda x: function(other, x) if is_reflected else function(x, other), self)
 
     return method

@@ -193,29 +193,21 @@ class TrainStep:
         """Whether the last step was skipped."""
         return self._has_norm and not np.isfinite(self._norm.array)
 
-    def _own_state(self) -> dict[str, Buffer]:
-        return (
-            {f"loss_scale.{name}": x for name, x in self._scale.state().items()}
-            if self._scale
-            else {}
-        )
-
     def state_dict(self) -> dict[str, np.ndarray]:
         """The optimizer's and the loss scale's state. The model has its own."""
-        own = {name: buffer.get_value() for name, buffer in self._own_state().items()}
-        return {f"opt.{name}": value for name, value in self.opt.state_dict().items()} | own
+        own = self._scale.state_dict() if self._scale else {}
+        parts = {"opt": self.opt.state_dict(), "loss_scale": own}
+        return {f"{part}.{name}": x for part, state in parts.items() for name, x in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        own = self._own_state()
+        own = {f"loss_scale.{k}": x for k, x in self._scale.state().items()} if self._scale else {}
         if wrong := {name for name in state if not name.startswith("opt.")} ^ own.keys():
             raise ValueError(
                 "cannot load this state into TrainStep: missing or unexpected "
                 f"{', '.join(sorted(wrong))}"
             )
         values = {name: buffer.converted(state[name], name) for name, buffer in own.items()}
-        self.opt.load_state_dict(
-            {name[4:]: value for name, value in state.items() if name not in own}
-        )
+        self.opt.load_state_dict({name[4:]: x for name, x in state.items() if name not in own})
         for name, buffer in own.items():
             buffer.set_value(values[name])
 

@@ -13,11 +13,12 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
 from toolkit import arguments, diagnosis, tree
-from toolkit.members import Holder, containers, label, named
+from toolkit.members import Holder, label, named
 from toolkit.ops import checks, internals
 from toolkit.ops.checks import UnmetRequirementError
 from toolkit.ops.graph import Symbol, attribute, is_symbol, leaves_of, rebuild
 from toolkit.variables import Derived
+from toolkit.watch import containers
 
 
 class Purpose(Enum):

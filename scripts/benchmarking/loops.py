@@ -64,8 +64,6 @@ def loop_times(rounds: int) -> dict[str, tuple[float, float]]:
     times = {}
     for name, ways in contests.items():
         turns = [[timeit.timeit(way, number=1) for way in ways] for _ in range(1 + rounds)]
-        compiled, stepwise = map(
-            statistics.median, zip(*turns[1:], strict=True)
-        )  # the first compiles
+        compiled, stepwise = map(statistics.median, zip(*turns[1:], strict=True))  # 0 compiles
         times[name] = compiled, stepwise
     return times

@@ -16,8 +16,7 @@ from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length, lengths
 from toolkit.ops.graph import Symbol, zeros
 
-# From the input's and the state's projections, each split into gates, and (h, c), to the next (h,
-# c).
+# From the input's and the state's projections, each split into gates, h and c, to the next h and c.
 Rule = Callable[[Sequence[Symbol], Sequence[Symbol], Symbol, Symbol], tuple[Symbol, Symbol]]
 
 

@@ -14,8 +14,7 @@ from toolkit.ops.graph import Symbol
 from toolkit.optim.base import PerParameter, Transform, filled_like
 from toolkit.optim.settings import Setting
 
-# Of the quintic Newton-Schulz iteration in Muon (Jordan et al.), and a floor for the norm before
-# it.
+# The quintic Newton-Schulz iteration of Muon (Jordan et al.), and a floor for the norm before it.
 NEWTON_SCHULZ, SMALLEST_NORM = (3.4445, -4.7750, 2.0315), 1e-7
 
 

@@ -83,9 +83,8 @@ class Chain(Base):
                 raise TypeError(
                     f"expected a transform, with init and update methods, got {transform!r}"
                 )
-        self.transforms: list[Any] = [
-            getattr(t, "transform", t) for t in transforms
-        ]  # of an optimizer
+        # An optimizer stands for its transform.
+        self.transforms: list[Any] = [getattr(t, "transform", t) for t in transforms]
         self.all_settings: list[Setting] = []
         for transform in self.transforms:
             if isinstance(transform, Base):

@@ -84,8 +84,7 @@ class Store:
         if clashes := [name for name, buffers in own.items() if len(buffers) > 1]:
             raise ValueError(
                 f"this optimizer steps several models, and {clashes[0]} would name state of more "
-                "than one; "
-                "give each its own optimizer, or make them children of one module"
+                "than one; give each its own optimizer, or make them children of one module"
             )
         buffers = [*self.common.values(), *gone.values(), *(buffer for (buffer,) in own.values())]
         loaded = {name: array.copy() for name, array in self.pending.items()}
