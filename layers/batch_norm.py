@@ -10,22 +10,14 @@ import pytensor.tensor as pt
 from toolkit import arguments, tracing, world
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
-from toolkit.operands import double, floating
+from toolkit.operands import floating
 from toolkit.ops import checks, internals, norm
-from toolkit.ops.collective import sum_over_ranks
 from toolkit.ops.graph import Symbol
+from toolkit.replicas import moments_over_ranks
 from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Parameter
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
-
-
-def _over_ranks(count: Any, mean: Symbol, variance: Symbol) -> tuple[Symbol, Symbol, Symbol]:
-    """The count and the moments of all ranks' batches together."""
-    own, exact = double(count), mean.astype("float64")
-    total, first = sum_over_ranks(own, own * exact)
-    (second,) = sum_over_ranks(own * (variance + pt.square(exact - first / total)))
-    return total, (first / total).astype(mean.dtype), (second / total).astype(mean.dtype)
 
 
 class BatchNorm(Module):
@@ -135,7 +127,7 @@ class BatchNorm(Module):
         is_alone = world.current.size == 1
         _, mean, variance = self._normalise(x, seen + count > 1 if is_alone else True, weight, bias)
         if not is_alone:
-            count, mean, variance = _over_ranks(count, mean, variance)
+            count, mean, variance = moments_over_ranks(count, mean, variance)
         total = seen + count
         shift = mean - old_mean
         pooled_mean = old_mean + shift * count / total
@@ -158,7 +150,8 @@ class BatchNorm(Module):
             _warned.add(mean)
             arguments.warn(
                 f"{trace.name_of(self) if trace else type(self).__name__} is in eval mode but "
-                "has no statistics; train it, call accumulate_statistics in train mode, or load weights"
+                "has no statistics; train it, call accumulate_statistics in train mode, or load "
+                "weights"
             )
 
     def _collects_statistics(self) -> bool:

@@ -72,3 +72,13 @@ def test_extremes_propagate_nan(axis, backend):
         strict=True,
     ):
         assert_same(got, want)
+
+
+def test_a_single_index_is_checked(backend):
+    model = Apply(
+        lambda i, table: table[i].prod() + pt.inc_subtensor(table[-i], 1).sum(), np.eye(3)
+    )
+    model.accumulate_gradients(1, 1.0, lambda output, target: output)
+    assert_close(model.weights[0].grad.get_value(), np.ones((3, 3)))
+    with pytest.raises(ValueError, match="out of bounds"):
+        model.forward(3)

@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments, random, settings, tracing, tree
 from toolkit.backends import Executable, compile_program
+from toolkit.diagnosis import Located
 from toolkit.members import Holder, label, named
 from toolkit.ops import internals
 from toolkit.ops.graph import Symbol
@@ -138,6 +139,8 @@ class Binding:
             raise error from None
         inputs = dict(zip(self._graph.data, data, strict=True))
         self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
+        if isinstance(error, Located):
+            raise error
         raise ValueError(f"{self._name}: {error}") from error
 
 

@@ -6,6 +6,7 @@ Importing this makes the processes of one `mpiexec` one job. From then on `data.
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import count
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,6 +15,7 @@ import pytensor.tensor as pt
 from toolkit import mpi, replicas, settings, world
 from toolkit.cache import FunctionCache
 from toolkit.kernels.runtime import usable_cpus
+from toolkit.members import Holder
 from toolkit.module import Module
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.ops.graph import Symbol, attribute
@@ -22,6 +24,8 @@ from toolkit.tracing import Purpose, Trace
 from toolkit.variables import Buffer, Parameter
 
 __all__ = ["DataParallel", "rank", "size"]
+
+STEPS_BETWEEN_CHECKS = 100
 
 world.current = mpi.join()
 if isinstance(world.current, mpi.MpiWorld):
@@ -69,6 +73,8 @@ class DataParallel:
         ):
             raise TypeError(f"DataParallel: expected an optimizer, got {optimizer!r}")
         vars(self).update(optimizer=optimizer, _functions=FunctionCache(), _has_started=False)
+        vars(self)["_steps"] = count(1)
+        replicas.start_afresh()
 
     def __getattr__(self, name: str) -> Any:
         if name == "optimizer" or name.startswith("__"):
@@ -98,6 +104,7 @@ class DataParallel:
         if size() == 1:
             return terms
         self._start_together()
+        trace.taps.append((share.weight, partial(self._after_step, trace.root)))
         return _pooled(trace, share, terms, replicas.statistics_in(trace))
 
     def update_parameters(self, model: Module) -> None:
@@ -108,6 +115,11 @@ class DataParallel:
         if size() > 1 and isinstance(model, Module):
             self._pool_gradients(model)
         self.optimizer.update_parameters(model)
+        self._after_step(model)
+
+    def _after_step(self, model: Holder, *_: Any) -> None:
+        if next(self._steps) % STEPS_BETWEEN_CHECKS == 0:
+            replicas.require_alike(model)
 
     def _pool_gradients(self, model: Module) -> None:
         parameters = [p for p in model.parameters() if p.trainable]

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 
 from toolkit import arguments
 from toolkit.module import Module
-from toolkit.objective import LossFunction, loss_key, scalar_cost
+from toolkit.objective import LossFunction, Reduction, added, loss_key, reduction_of, scalar_cost
 from toolkit.ops.graph import Symbol, is_symbol
 
 
@@ -52,13 +52,17 @@ class Loss(Module):
         reduction = arguments.one_of(self, "reduction", self.reduction, self.reductions)
         if reduction == "none":
             return values
+        if not values.ndim and reduction_of(values).kind:  # as `Terms` are
+            return values
         if reduction == "sum":
-            return values.sum()
+            cost = values.sum()
+            cost.tag.reduction = Reduction("sum")
+            return cost
         count = shares_of(values).sum() if hasattr(values.tag, "shares") else values.size
         if reduction == "batchmean" and values.ndim:
             count = count * values.shape[0] / values.size
         cost = values.sum() / pt.switch(count > 0, count, 1)
-        cost.tag.count = count if values.ndim else None  # a batch's weight in a larger one
+        cost.tag.reduction = Reduction("mean", count) if values.ndim else Reduction()
         return cost
 
     def __add__(self, other: LossFunction) -> "Loss":
@@ -93,8 +97,8 @@ class Terms(Loss):
         return [(output, target)] * len(self.losses)
 
     def symb_forward(self, output: Any = None, target: Any = None) -> Symbol:
-        terms = zip(self.losses, self.weights, self._operands(output, target), strict=True)
-        return pt.add(*(weight * scalar_cost(loss, *operands) for loss, weight, operands in terms))
+        terms = zip(self.losses, self._operands(output, target), strict=True)
+        return added([scalar_cost(loss, *operands) for loss, operands in terms], self.weights)
 
     def extra_repr(self) -> str:
         return f"weights={self.weights}"

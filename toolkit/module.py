@@ -151,14 +151,14 @@ class Module(Holder):
         self, loss: LossFunction, return_output: bool, trace: Trace, *inputs: Any
     ) -> Any:
         data_in, data_tgt, scale = inputs
-        replicas.start_together(self)
         output = self._symbolic(data_in)
         cost = total_cost(trace, loss, output, data_tgt)
         parameters = self.parameters()
         warn_of_strays(cost, loss, parameters)
         trained = reached(cost, parameters)
         if world.current.size > 1:
-            replicas.note_contribution(trace, replicas.share_of(cost, loss, data_in), parameters)
+            replicas.start_together(*trace.watched.values())
+            replicas.note_contribution(trace, replicas.share_of(cost, data_in), parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
             trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)

@@ -18,6 +18,7 @@ from toolkit.world import Value, World
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 ENDED, ARRIVED = range(2)  # tags of messages
+GATHER, BROADCAST = -1, -2  # purposes of an exchange; that of a sum is its bytes
 
 SECONDS_AWAKE, NAP = 0.05, 0.001  # how long a waiting rank spins, and then sleeps at a time
 SECONDS_TO_FLUSH = 0.2  # for the launcher to pass a message on before it is torn down
@@ -75,33 +76,42 @@ class MpiWorld(World):
             else:
                 time.sleep(NAP)
 
-    def _meet(self) -> None:
+    def _meet(self, purpose: int) -> None:
+        """Waits for all ranks, and makes sure that they have come for the same exchange."""
         self._barriers += 1
-        is_hopeless = lambda: any(n < self._barriers for n in self._ended.values())  # noqa: E731
-        self._wait(self._ranks.Ibarrier().Test, is_hopeless)
+        bounds = np.array([purpose, -purpose])
+        request = self._ranks.Iallreduce(self._mpi.IN_PLACE, bounds, self._mpi.MAX)
+        self._wait(request.Test, lambda: any(n < self._barriers for n in self._ended.values()))
+        if bounds.sum():
+            self._abort(
+                "the ranks are out of step; gradient, update and statistics calls, fit, split and "
+                "loops over Batches must run on all of them, in the same order"
+            )
 
     def gather(self, value: Value) -> list[Value]:
-        self._meet()
+        self._meet(GATHER)
         return list(self._ranks.allgather(value))
 
     def broadcast(self, value: Value) -> Value:
-        self._meet()
+        self._meet(BROADCAST)
         result: Value = self._ranks.bcast(value)
         return result
 
     def add_up(self, array: np.ndarray) -> None:
         try:
-            self._meet()
+            self._meet(array.nbytes)
             self._ranks.Allreduce(self._mpi.IN_PLACE, array)
         except BaseException as error:  # compiled code is the caller, and would go on regardless
             self._abort(repr(error))
 
     def follow_root(self) -> None:
         if self.rank == 0:
-            self._tell_others(ARRIVED, None)
-        else:
+            self._tell_others(ARRIVED, self._barriers)
+            return
+        passed = -1
+        while passed < self._barriers:  # older notices are of calls that rank 0 made alone
             self._wait(lambda: self._ranks.iprobe(0, ARRIVED), lambda: 0 in self._ended)
-            self._ranks.recv(source=0, tag=ARRIVED)
+            passed = self._ranks.recv(source=0, tag=ARRIVED)
 
     def own_cpus(self) -> int:
         """This rank's part of the CPUs that it shares with others on its host."""

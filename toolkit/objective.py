@@ -1,7 +1,7 @@
 """The cost that the gradient entry points differentiate: the loss and every added term."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
@@ -12,7 +12,7 @@ from toolkit import arguments, settings, tracing, tree
 from toolkit.gradients import influences
 from toolkit.members import Holder, named
 from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, attribute, is_symbol, nodes_of
+from toolkit.ops.graph import Symbol, attribute, is_float, is_symbol, nodes_of
 from toolkit.tracing import Trace
 from toolkit.variables import Parameter
 
@@ -66,17 +66,39 @@ def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     return cost
 
 
-def _with_count(cost: Symbol, source: Symbol) -> Symbol:
-    """Hands on what a `Loss` has divided its sum by, which is a batch's weight in a data set."""
-    cost.tag.count = getattr(source.tag, "count", None)
-    return cost
+class Reduction(NamedTuple):
+    """How a cost grows with its batch, which says how to join it with those of other batches."""
+
+    kind: str | None = None  # "mean", "sum" or "mixed"; None if it is not known, or does not grow
+    count: Symbol = None  # what a mean has divided by
+
+
+def reduction_of(cost: Symbol) -> Reduction:
+    return getattr(cost.tag, "reduction", Reduction())
+
+
+def added(costs: Sequence[Symbol], weights: Sequence[Any] | None = None) -> Symbol:
+    """A weighted sum, which knows how it was reduced as far as its terms do."""
+    pairs = zip(costs, weights or (), strict=False)
+    total = pt.add(*([weight * cost for cost, weight in pairs] or costs))
+    reductions = list(map(reduction_of, costs))
+    kinds, means = {r.kind for r in reductions}, [r for r in reductions if r.kind == "mean"]
+    if kinds & {"sum", "mixed"}:
+        total.tag.reduction = Reduction("sum" if kinds == {"sum"} else "mixed")
+    elif len(means) == 1:
+        total.tag.reduction = means[0]
+    return total
+
+
+def with_added_losses(trace: Trace, cost: Symbol) -> Symbol:
+    return added([cost, *(term.mean() for term in trace.extra_losses)])
 
 
 def scalar_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     cost = checked_cost(loss, output, target)
     if cost.ndim and getattr(loss, "reduction", None) == "none":
         raise ValueError("gradients and sums need a scalar cost; use reduction='mean' or 'sum'")
-    return _with_count(cost.mean(), cost)
+    return cost.mean() if cost.ndim or not is_float(cost) else added([cost])
 
 
 def _not_empty(path: tree.Path, output: Any) -> Any:
@@ -98,7 +120,7 @@ def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Sy
     with tracing.located(name, trace):
         cost = scalar_cost(loss, tree.map_with_paths(_not_empty, output), target)
     attribute([cost], name)
-    return _with_count(pt.add(cost, *(term.mean() for term in trace.extra_losses)), cost)
+    return with_added_losses(trace, cost)
 
 
 def guarded(cost: Symbol) -> Symbol:

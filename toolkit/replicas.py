@@ -4,30 +4,55 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import tree, weights, world
+from toolkit import arguments, tree, weights, world
 from toolkit.members import Holder, named
+from toolkit.objective import reduction_of
+from toolkit.operands import double
+from toolkit.ops.collective import sum_over_ranks
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.tracing import Trace
 from toolkit.variables import Buffer, Parameter, State
 
+DRIFT = 1e-4  # relative. Unlike processors may round a clipping factor differently.
+
 _started: WeakSet[State] = WeakSet()
 
 
-def start_together(model: Holder) -> None:
-    """Gives all ranks rank 0's value of each variable that they have not trained before."""
+def start_together(*objects: Any) -> None:
+    """Gives all ranks rank 0's value of each variable that they have not trained with before."""
     if world.current.size == 1:
         return
-    own = {name: x for name, x in weights.saved_state(model).items() if x not in _started}
+    states = (weights.saved_state(x).items() for x in objects if isinstance(x, Holder))
+    own = {x: name for state in states for name, x in state if x not in _started}
     if own:
-        is_root = world.current.rank == 0
-        values = world.current.broadcast({k: x.get_value() for k, x in own.items() if is_root})
-        if values.keys() != own.keys():
-            raise ValueError(f"this model and rank 0's differ in {sorted(values.keys() ^ own)}")
-        for name, x in own.items():
-            x.array[...] = x.converted(values[name], name)
-        _started.update(own.values())
+        values = world.current.broadcast([x.get_value() for x in own if not world.current.rank])
+        if len(values) != len(own):
+            raise ValueError(f"rank 0's model has {len(values)} arrays, but this one {len(own)}")
+        for (x, name), value in zip(own.items(), values, strict=True):
+            x.array[...] = x.converted(value, name)
+        _started.update(own)
+
+
+def start_afresh() -> None:
+    _started.clear()
+
+
+def require_alike(*models: Holder) -> None:
+    """Raises ValueError if the ranks' parameters have drifted apart by more than rounding."""
+    if world.current.size > 1:
+        own = [pair for model in models for pair in named(model, Parameter)]
+        sizes = np.array(
+            world.current.gather([abs(p.get_value()).sum(dtype=float) for _, p in own])
+        )
+        for (name, _), column in zip(own, sizes.T, strict=True):
+            if np.ptp(column) > DRIFT * column.max():
+                raise ValueError(
+                    f"the ranks' values of {name} differ; whatever changes a model or its "
+                    "optimizer must run on every rank, and every optimizer needs DataParallel"
+                )
 
 
 class Share(NamedTuple):
@@ -37,12 +62,17 @@ class Share(NamedTuple):
     is_sum: bool
 
 
-def share_of(cost: Symbol, loss: Any, batch: Any) -> Share:
+def share_of(cost: Symbol, batch: Any) -> Share:
     """Its rows or, where a loss skips or weights some, what that has divided by."""
-    is_sum, count = getattr(loss, "reduction", None) == "sum", getattr(cost.tag, "count", None)
+    kind, count = reduction_of(cost)
+    if kind == "mixed" and world.current.size > 1:
+        arguments.warn(
+            "this loss adds terms with reduction='sum' to others, so the ranks cannot join it as "
+            "one process would, and average it instead; use reduction='mean' throughout"
+        )
     arrays = [x for x in tree.leaves_by_path(batch).values() if is_symbol(x) and x.ndim]
     rows = arrays[0].shape[0] if arrays else 1
-    return Share(pt.as_tensor_variable(rows if count is None else count), is_sum)
+    return Share(pt.as_tensor_variable(rows if count is None else count), kind == "sum")
 
 
 def statistics_in(trace: Trace) -> list[Buffer]:
@@ -75,3 +105,11 @@ def take_buffers(model: Holder, names: Collection[str]) -> list[Buffer]:
     for buffer in buffers:
         buffer.is_local = False
     return buffers
+
+
+def moments_over_ranks(count: Any, mean: Symbol, variance: Symbol) -> tuple[Symbol, Symbol, Symbol]:
+    """The count and the moments of all ranks' batches together."""
+    own, exact = double(count), mean.astype("float64")
+    total, first = sum_over_ranks(own, own * exact)
+    (second,) = sum_over_ranks(own * (variance + pt.square(exact - first / total)))
+    return total, (first / total).astype(mean.dtype), (second / total).astype(mean.dtype)

@@ -11,7 +11,15 @@ from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
 from toolkit.members import Holder, named
 from toolkit.module import Module
-from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
+from toolkit.objective import (
+    LossFunction,
+    guarded,
+    loss_key,
+    reached,
+    total_cost,
+    warn_of_strays,
+    with_added_losses,
+)
 from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.scaling import DynamicLossScale, LossScale, global_norm
 from toolkit.tracing import Purpose, Trace
@@ -152,11 +160,11 @@ class TrainStep:
             cost, *extras = result if isinstance(result, tuple) and len(result) == 2 else (result,)
             if not is_symbol(cost) or cost.ndim:
                 raise TypeError("expected it to return a scalar loss, or a pair (loss, extras)")
-        return [pt.add(cost, *(term.mean() for term in trace.extra_losses)), *extras]
+        return [with_added_losses(trace, cost), *extras]
 
     def _build(self, trace: Trace, override: Symbol, with_output: bool, *batch: Any) -> Any:
-        replicas.start_together(self.model)
         cost, *extras = self._cost(trace, batch, with_output)
+        replicas.start_together(*trace.watched.values())
         trained = reached(cost, [p for _, p in named(self.model, Parameter)])
         scale = self._scale.symbol if override is None and self._scale else override
         seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
@@ -164,7 +172,7 @@ class TrainStep:
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
-        share, cost = replicas.share_of(cost, self.loss, batch), guarded(cost)
+        share, cost = replicas.share_of(cost, batch), guarded(cost)
         if hasattr(self.opt, "trace_pooling"):
             cost, *grads = self.opt.trace_pooling(trace, share, [cost, *grads])
         if scale is not None:

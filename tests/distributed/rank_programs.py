@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -29,8 +30,8 @@ def equal_steps():
     """Every way to step, from weights that differ by rank."""
     results = {}
     for name, backend, loss in (
-        ("mean", "numba", losses.CrossEntropy([1, 5, 2], ignore_index=1)),
-        ("sum", "c", losses.CrossEntropy(reduction="sum")),
+        ("mean", "numba", 0.5 * losses.CrossEntropy([1, 5, 2], ignore_index=1)),
+        ("sum", "c", losses.CrossEntropy(reduction="sum") + losses.NLL(reduction="sum")),
         ("function", "python", lambda output, target: (output[:, 0] - target) ** 2),
         ("jax", "jax", losses.CrossEntropy()),
     ):
@@ -46,6 +47,14 @@ def equal_steps():
         results |= prefixed(**{name: model.state_dict(), f"{name} step": other.state_dict()})
         results[f"{name} cost"] = cost
     return results
+
+
+def objective():
+    """A module that the objective only calls starts from rank 0's weights too."""
+    tk.seed(RANK)
+    body, head, loss = mlp(), layers.Linear(3, 3), losses.CrossEntropy(ignore_index=0)
+    step = tk.TrainStep.from_objective(lambda x, y: loss(head(body(x)), y), clipped(), head)
+    return {"costs": [step(X[OWN], Y[OWN]) for _ in range(3)]} | body.state_dict()
 
 
 def idle_rank():
@@ -69,7 +78,7 @@ def overflow():
 
 
 def statistics():
-    model = layers.Sequential(stateful_mlp(), layers.BatchNorm(3))
+    model = layers.Sequential(stateful_mlp(), layers.BatchNorm(3), df.BatchNormalization(3))
     for x in (X[OWN] + 100, normal(41, 4, seed=1)[OWN]):
         model.accumulate_statistics(x)
     return model.state_dict()
@@ -106,6 +115,11 @@ def alike():
         model.accumulate_gradients(x, y, loss)
         opt.update_parameters(model)
         rows += list(numbers)
+    if RANK == 0:  # which leaves a notice that the others must not take for the next one
+        tk.save(FOLDER / "saved", None, rank=-1)
+        assert len(tk.predict(model, data.Batches(X, batch_size=9))) == len(X)
+    step(X, Y)
+    time.sleep(0.3 * (RANK == 0))
     tk.save(FOLDER / "saved", model, opt, rank=RANK)
     own = {
         "rows": rows,
@@ -135,6 +149,20 @@ def raising():
 
 def exiting():
     return resumed(Failure(sys.exit))
+
+
+def drifting():
+    def change(run):
+        step.opt.lr *= 1 + RANK
+
+    step = tk.TrainStep(mlp(), losses.CrossEntropy(), clipped())
+    return tk.fit(step, X, Y, epochs=2, callbacks=[change])
+
+
+def out_of_step():
+    if RANK == 0:
+        next(iter(data.Batches(X, batch_size=9)))
+    return objective()
 
 
 def killed():

@@ -14,7 +14,7 @@ import toolkit as tk
 pytestmark = pytest.mark.slow
 
 MPIEXEC = Path(sys.executable).with_name("mpiexec")
-COMPARED = ["equal_steps", "idle_rank", "overflow", "statistics", "logged"]
+COMPARED = ["equal_steps", "objective", "idle_rank", "overflow", "statistics", "logged"]
 
 
 def launch(ranks, folder, *names):
@@ -77,6 +77,16 @@ def test_a_failed_rank_ends_the_job_which_resumes_on_any_number(tmp_path, failur
     assert job.returncode == 0, job.stderr
     assert job.stderr.count("epoch 1/3") == 1  # that of the run from the start
     assert_close(results(tmp_path, "resumed")[0], results(tmp_path, "fitted")[0])
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [("drifting", "values of 0.weight differ"), ("out_of_step", "out of step")],
+)
+def test_ranks_that_part_ways_end_the_job(tmp_path, mistake, message):
+    job = launch(2, tmp_path, mistake)
+    assert job.returncode != 0
+    assert message in job.stderr
 
 
 def test_alone_it_is_the_optimizer_and_needs_no_mpi():

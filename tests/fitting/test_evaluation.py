@@ -28,7 +28,8 @@ def test_predict_takes_and_gives_nests():
         losses.CrossEntropy(),
         losses.CrossEntropy([1, 9, 0.1], ignore_index=2),
         losses.CrossEntropy(reduction="sum"),
-        2 * losses.CrossEntropy(),
+        2 * losses.CrossEntropy([1, 9, 0.1]),
+        2 * losses.CrossEntropy(reduction="sum"),
     ],
 )
 def test_evaluate_does_not_depend_on_the_batch_size(loss):

@@ -67,7 +67,7 @@ class Batches:
         self._readers = tree.map_with_paths(lambda _, leaf: rows.reader(leaf), nest)
         self._size = arguments.whole(self, "batch_size", batch_size)
         self._least = arguments.whole(self, "min_rows", min_rows)
-        self._shuffle, self._drop_last, self._transform = bool(shuffle), bool(drop_last), transform
+        self.shuffle, self._drop_last, self._transform = bool(shuffle), bool(drop_last), transform
         self._seed = chosen_seed(self, seed) if shuffle else 0
         self.shard, self._position, self._is_resumed = bool(shard), 0, False
 
@@ -104,7 +104,7 @@ class Batches:
         self._is_resumed = False
         self._agree()
         order, rank, ranks = None, self._world.rank, self._world.size
-        if self._shuffle:
+        if self.shuffle:
             order = np.random.default_rng([self._seed, self.epoch]).permutation(self.rows)
         is_flat = all(map(callable, self._readers))
         for start, stop in self._bounds(self._position):

@@ -10,7 +10,7 @@ from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
 from toolkit.module import Module, in_mode
-from toolkit.objective import LossFunction, guarded, loss_key, total_cost
+from toolkit.objective import LossFunction, guarded, loss_key, reduction_of, total_cost
 from toolkit.tracing import Purpose, Trace
 
 BATCH_SIZE = 256
@@ -27,7 +27,7 @@ def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
 
     `data` is an array, a DataFrame, a tuple or dict of those, or an iterable of batches of inputs.
     """
-    batches, outputs = data, []
+    batches, outputs = feeding.whole(data), []
     if feeding.as_arrays(data, None) is not None:
         is_empty = not rows.count_rows(data)
         batches = [data] if is_empty else Batches(data, batch_size=batch_size, shard=False)
@@ -66,14 +66,14 @@ def measure(
     def build(trace: Trace, x: Any, target: Any) -> Any:
         output = model(x)
         if loss is None:
-            return output, None, None
-        cost = total_cost(trace, loss, output, target)
-        return output if metrics else None, guarded(cost), cost.tag.count
+            return output, None, None, False
+        kind, count = reduction_of(cost := total_cost(trace, loss, output, target))
+        return output if metrics else None, guarded(cost), count, kind == "sum"
 
-    means, steps, is_sum = Means(), 0, getattr(loss, "reduction", None) == "sum"
+    means, steps, is_sum = Means(), 0, False
     variant = ("evaluate", loss and loss_key(loss), bool(metrics))
     for x, target in map(pair, map(feeding.arguments_of, batches)):
-        output, cost, count = model._functions.call(
+        output, cost, count, is_sum = model._functions.call(
             model, Purpose.FORWARD, variant, build, x, target
         )
         size, steps = rows.batch_rows(x), steps + 1
@@ -81,7 +81,7 @@ def measure(
             means.add("loss", float(cost), 1 if is_sum else float(size if count is None else count))
         means.measure(metrics, output, target, size)
     if is_shared:
-        means, steps = means.pooled(), sum(world.current.gather(steps))
+        means, (steps, is_sum) = means.pooled(), max(world.current.gather((steps, is_sum)))
     if not steps:
         raise ValueError("there is no batch to evaluate; has a generator been used up?")
     return means.values() | ({"loss": means.sums["loss"][0]} if is_sum else {})
@@ -104,4 +104,4 @@ def evaluate(
         raise ValueError("evaluate: expected a loss or some metrics")
     with in_mode([_checked(model, "evaluate")], False):
         batches = feeding.in_order(data, targets, batch_size)
-        return measure(model, batches, loss, by_name(metrics, loss), feeding.is_sharded(batches))
+        return measure(model, batches, loss, by_name(metrics, loss), is_shared=False)

@@ -1,5 +1,6 @@
 """Tells arrays from batches, among all that `fit`, `evaluate` and `predict` take as data."""
 
+import copy
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
@@ -39,11 +40,15 @@ def refuse_other_columns(arrays: Any, validation: Any) -> None:
 
 def in_order(data: Any, targets: Any, batch_size: int) -> Iterable[Any]:
     arrays = as_arrays(data, targets)
-    return data if arrays is None else Batches(*arrays, batch_size=batch_size, shard=False)
+    return whole(data) if arrays is None else Batches(*arrays, batch_size=batch_size, shard=False)
 
 
-def is_sharded(batches: Any) -> bool:
-    return isinstance(batches, Batches) and batches.shard
+def whole(batches: Any) -> Any:
+    """All rows on every rank, so that one may predict or evaluate without the others."""
+    if isinstance(batches, Batches) and batches.shard and world.current.size > 1:
+        batches = copy.copy(batches)
+        batches.shard, batches.shuffle = False, False
+    return batches
 
 
 def in_step(batches: Iterable[Any]) -> Iterable[Any]:

@@ -40,7 +40,8 @@ def _validator(
     if isinstance(validation, Iterator):
         raise ValueError("fit: a generator is used up after one validation; pass a list")
     batches = feeding.in_order(validation, None, batch_size)
-    rank, size = (world.current.rank, world.current.size) if batches is not validation else (0, 1)
+    is_own = isinstance(validation, Batches) and not validation.shard
+    rank, size = (0, 1) if is_own else (world.current.rank, world.current.size)
     return lambda: trainee.evaluate(islice(batches, rank, None, size))
 
 

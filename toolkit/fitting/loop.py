@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit import settings, world
+from toolkit import replicas, settings, world
 from toolkit.diagnosis import NonFiniteLossError
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
@@ -109,6 +109,7 @@ class Loop:
         run = self.run
         with _watching_losses(run):
             self._steps([*callbacks, *reporters])
+        replicas.require_alike(*self.trainee.holders)
         run.logs = self.means.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs
         if self.collect_statistics and (self.validate or self.stopping or is_last):

@@ -17,14 +17,16 @@ from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Add, Mul, Switch
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import ProdWithoutZeros
 from pytensor.tensor.shape import Shape, Shape_i
-from pytensor.tensor.subtensor import Subtensor
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from toolkit.diagnosis import Located, LocatedValueError
 from toolkit.jax_backend.forms import form_of
 from toolkit.ops import internals
 from toolkit.ops.base import Gradient, KernelOp, inline_definition
 from toolkit.ops.checks import Require
+from toolkit.ops.collective import SumOverRanks
 from toolkit.ops.graph import Symbol, is_float, is_made_by, is_tensor, nodes_of, origin_of
 from toolkit.ops.lowering import lower
 from toolkit.ops.native import depends_on_shapes_alone
@@ -63,7 +65,13 @@ class Staging:
         for node in nodes:
             try:
                 results = self._node(node, list(map(value_of, node.inputs)))
-            except (NotImplementedError, TypeError, IndexError, ValueError) as error:
+            except (
+                NotImplementedError,
+                TypeError,
+                IndexError,
+                ValueError,
+                AttributeError,
+            ) as error:
                 if isinstance(error, Located):
                     raise
                 where, reason = origin_of(node.outputs[0]), str(error).partition("\n")[0]
@@ -83,6 +91,16 @@ class Staging:
             return inputs[:1]
         if depends_on_shapes_alone(node, known.__contains__):
             return internals.evaluator(node)(*inputs)
+        if isinstance(op, Subtensor | IncSubtensor):  # JAX would take the nearest element
+            indices = internals.indices_in_place(op, inputs[1 + isinstance(op, IncSubtensor) :])
+            for index, length in zip(indices, np.shape(inputs[0]), strict=False):
+                if not isinstance(index, slice):
+                    self._check((-length <= index) & (index < length))
+        if isinstance(op, SumOverRanks):  # a check that fails on one rank must stop them all
+            flag = jnp.logical_not(self.is_valid).astype(node.inputs[0].dtype)
+            failures, *totals = self._kernel_op(node, [flag, *inputs])
+            self.is_valid = failures == 0
+            return totals
         if isinstance(op, KernelOp):
             return self._kernel_op(node, inputs)
         if isinstance(op, Scan):
@@ -172,6 +190,9 @@ def _linked(node: Apply, inputs: list[Any]) -> Sequence[Any]:
         else x.type()
         for x, value in zip(node.inputs, inputs, strict=True)
     ]
+    if isinstance(node.op, ProdWithoutZeros):  # in the gradient of a product
+        x, axis = inputs[0], node.op.axis
+        return [jnp.where(x == 0, 1, x).prod(axis) * (x != 0).any(axis)]
     if isinstance(node.op, CAReduce):
         inputs = [_typed(inputs[0], node.outputs[0])]
     if isinstance(node.op, Subtensor) and _reverses(node, inputs):

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, layers, tracing
+from toolkit import arguments, layers, tracing, world
 from toolkit.compat.deepfried2 import init as inits
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
@@ -16,6 +16,7 @@ from toolkit.layers.embedding import look_up
 from toolkit.operands import floating
 from toolkit.ops import checks, norm
 from toolkit.ops.graph import Symbol
+from toolkit.replicas import moments_over_ranks
 from toolkit.safety import stable_log
 from toolkit.tracing import Purpose
 from toolkit.variables import Buffer
@@ -82,6 +83,8 @@ class BatchNormalization(Module):
         x = pt.moveaxis(x, 1, -1)
         if self.training_mode:
             y, *moments = norm.BatchNorm(self.eps)(x, weight, bias)
+            if world.current.size > 1 and tracing.purpose() is Purpose.STATISTICS:
+                _, *moments = moments_over_ranks(prod(checks.lengths(x)[:-1]), *moments)
             self._note(*(moment.reshape(sizes) for moment in moments))
         else:
             if not self.buf_mean.array.any() and (self.buf_var.array == 1).all():
