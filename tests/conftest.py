@@ -1,3 +1,5 @@
+import gc
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ def _same_start():
     tk.set_num_threads(threads)
 
 
-@pytest.fixture(params=["numba", "c", "python", "jax"])
+@pytest.fixture(params=["numba", pytest.param("c", marks=pytest.mark.slow), "python", "jax"])
 def backend(request):
     if request.param == "jax":
         pytest.importorskip("jax")
@@ -28,3 +30,11 @@ def torch():
     torch.set_num_threads(1)
     torch.manual_seed(0)
     return torch
+
+
+def pytest_collection_modifyitems(items):
+    """The slow tests go first, so that no worker is left alone with one at the end."""
+    items.sort(key=lambda item: item.get_closest_marker("slow") is None)
+    # Graphs are many small objects, and each collection would visit all the imported ones too.
+    gc.freeze()
+    gc.set_threshold(50_000)

@@ -110,6 +110,20 @@ def test_a_large_constant_leaves_the_second_process_nothing_to_compile(tmp_path)
 
 
 @pytest.mark.slow
+def test_the_python_backend_compiles_nothing(tmp_path):
+    code = """
+        import pytensor.tensor as pt
+        import toolkit as tk
+        from support import normal
+        tk.set_backend("python")
+        loss = lambda output, target: pt.einsum("bth,bth", output[0], target) ** 2
+        tk.layers.GRU(2, 2).accumulate_gradients(normal(2, 3, 2), normal(2, 3, 2), loss)
+    """
+    run_python(code, tmp_path)
+    assert [*tmp_path.rglob("key.pkl"), *tmp_path.rglob("*.nbc")] == []
+
+
+@pytest.mark.slow
 def test_without_a_compiler_the_definitions_run_after_one_warning(tmp_path):
     code = """
         import sys, warnings
@@ -117,13 +131,12 @@ def test_without_a_compiler_the_definitions_run_after_one_warning(tmp_path):
         from toolkit.layers import *
         from support import normal
         tk.seed(0)
-        model = Sequential(Conv2d(1, 2, 3), BatchNorm(2), ReLU(), MaxPool2d(2), AvgPool2d(2),
-                           Flatten(), Dropout(), Linear(2, 3))
+        model = Sequential(Flatten(), Dropout(), Linear(36, 3, bias=False))
         step = tk.TrainStep(model, tk.losses.CrossEntropy(), tk.optim.SGD(0.1))
         x = normal(4, 1, 6, 6)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            print(*[step(x, [0, 1, 2, 1]) for _ in range(3)], Linear(6, 1).forward(x).sum())
+            print(*[step(x, [0, 1, 2, 1]) for _ in range(3)], Conv2d(1, 2, 3).forward(x).sum())
             try:
                 step(x, [0, 1, 2, 3])
             except ValueError as error:

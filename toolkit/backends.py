@@ -18,6 +18,7 @@ from pytensor.graph.basic import Constant
 from toolkit import arguments, settings
 from toolkit.kernels import build, runtime
 from toolkit.ops import internals
+from toolkit.ops.base import interpretable
 from toolkit.ops.graph import Symbol, is_tensor, leaves_of, rebuild
 from toolkit.ops.schedule import Schedule
 from toolkit.program import Program
@@ -71,9 +72,7 @@ def _link(
     }[backend]
 
     def make() -> Any:
-        results = rebuild(
-            outputs, internals.interpret_scans if backend == "python" else None, given
-        )
+        results = rebuild(interpretable(outputs) if backend == "python" else outputs, given=given)
         return pytensor.function(
             [*inputs, *given.values()], results, mode, on_unused_input="ignore", trust_input=True
         )

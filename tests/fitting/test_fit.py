@@ -171,7 +171,7 @@ def test_a_run_that_is_killed_at_random_moments_ends_as_if_it_had_not_been(tmp_p
     finish(start_python(whole))
     for delay in np.random.default_rng(0).uniform(0, 0.03, 10):
         with start_python(killed) as process:
-            process.stdout.read(1)
+            process.stdout.read(2)  # one step has been saved
             time.sleep(delay)
             process.kill()
         assert process.returncode == -signal.SIGKILL

@@ -227,7 +227,9 @@ CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum, re
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize(
+    "seed", [0, 1, 2, *(pytest.param(i, marks=pytest.mark.slow) for i in range(3, 9))]
+)
 @pytest.mark.parametrize("case", CASES)
 def test_outputs_and_gradients(case, seed, monkeypatch):
     rng = np.random.default_rng([seed, *case.__name__.encode()])

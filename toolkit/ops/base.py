@@ -17,6 +17,7 @@ from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
+from toolkit.ops import internals
 from toolkit.ops.graph import Symbol, is_float, rebuild, typed_like
 
 # Lengths that are ints, symbols or, where unknown, NaN. Shape rules use arithmetic alone.
@@ -196,10 +197,22 @@ def inline_definition(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     ]
 
 
+def interpretable(outputs: Sequence[Symbol]) -> list[Symbol]:
+    """A graph in which no op compiles an inner graph of its own."""
+
+    def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+        inner = inline_definition(node, inputs) or internals.inline_inner_graph(node, inputs)
+        if inner is None:
+            return internals.interpret_scans(node, inputs)
+        return rebuild(inner, rule, {x: x for x in inputs})
+
+    return rebuild(outputs, rule)
+
+
 @lru_cache(maxsize=128)
 def _interpreted(op: KernelOp, types: tuple[Any, ...]) -> Any:
     inputs = [type_() for type_ in types]
-    outputs = inline_definition(op.make_node(*inputs), inputs)
+    outputs = interpretable(op.make_node(*inputs).outputs)
     mode = Mode("py", "minimum_compile")
     return pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore")
 

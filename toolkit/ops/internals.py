@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
@@ -21,7 +22,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild
+from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild, typed_like
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -76,6 +77,15 @@ def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
 
     inputs = {x: x.type() for x in op.inner_inputs}
     return list(inputs.values()), rebuild(list(op.inner_outputs), thawed, inputs)
+
+
+def inline_inner_graph(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """A rule for `rebuild` that opens an OpFromGraph."""
+    if not isinstance(node.op, OpFromGraph):
+        return None
+    inner_inputs, inner_outputs = inner_graph(node.op)
+    results = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
+    return list(map(typed_like, results, node.outputs))
 
 
 def basic_indices(op: Any, values: Sequence[Any]) -> tuple[Any, ...]:

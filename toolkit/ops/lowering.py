@@ -4,7 +4,6 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant
 from pytensor.scalar.basic import Add, Mul
 from pytensor.tensor.basic import AllocEmpty
@@ -34,10 +33,8 @@ def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     op = node.op
     if isinstance(op, KernelOp):
         return None if op.has_kernel(node) else inline_definition(node, inputs)
-    if isinstance(op, OpFromGraph):
-        inner_inputs, inner_outputs = internals.inner_graph(op)
-        results = rebuild(inner_outputs, given=dict(zip(inner_inputs, inputs, strict=True)))
-        return list(map(typed_like, results, node.outputs))
+    if inner := internals.inline_inner_graph(node, inputs):
+        return inner
     is_set = isinstance(op, IncSubtensor) and op.set_instead_of_inc
     if is_set and len(op.idx_list) == 1 and _starts_a_history(*inputs[:2]):
         return [typed_like(broadcast(inputs[1], inputs[0].owner.inputs), node.outputs[0])]
