@@ -183,7 +183,10 @@ def fixture_parts():
     inner = optim.chain(optim.clip_by_global_norm(1), optim.add_noise(1, 1, 0), optim.SGD(0.1, 0.9))
     opts["wrapped"] = optim.ema(optim.skip_nonfinite(optim.apply_every(2, inner)))
     opts["plateau"] = optim.schedules.ReduceOnPlateau(opts["SGD"])
-    opts["step"] = step = trainer(loss_scale=optim.DynamicLossScale(4))
+    # With no bias before BatchNorm, whose gradient would be rounding error for Adam to magnify.
+    model = layers.Sequential(layers.Linear(4, 6, bias=False), *stateful_mlp()[1:])
+    opt, scale = optim.Adam(optim.schedules.cosine(0.1, 9)), optim.DynamicLossScale(4)
+    opts["step"] = step = tk.TrainStep(model, losses.CrossEntropy(), opt, loss_scale=scale)
     batches = tk.data.Batches(np.arange(9), batch_size=2, shuffle=True, seed=1)
     parts = {"net": step.model, "batches": batches, "labels": tk.data.Labels()}
     return parts | {"columns": tk.data.Encoder()}, opts
@@ -206,7 +209,4 @@ def test_format_1_still_loads_and_trains_on_as_it_did():
     extra = tk.load(FIXTURE, parts, opts)
     assert (extra["note"], parts["labels"].classes) == (("format", 1), ["cat", "dog"])
     assert parts["columns"].columns == {"size": 1.5, "colour": ["blue", "red"]}
-    expected = extra["after_another_step"]
-    del expected["0.bias"]  # its gradient is rounding error, whose sign the optimizers follow
-    actual = step_all(parts, opts)
-    assert_close({name: actual[name] for name in expected}, expected)
+    assert_close(step_all(parts, opts), extra["after_another_step"], 1e-4)
