@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_close, assert_same, batch, everything, normal, stateful_mlp
+from support import assert_close, assert_same, batch, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses, optim
@@ -36,26 +36,6 @@ def test_state_stays_on_the_device_until_it_is_written():
 def test_backends_can_take_turns_and_draw_the_same_masks():
     mixed, plain = (trained(names).model for names in (["jax", "numba"] * 3, ["numba"] * 6))
     assert_close(mixed.state_dict(), plain.state_dict())
-
-
-def test_a_bad_index_inside_a_scan_is_named_and_changes_nothing():
-    class Cell(tk.Module):
-        hidden_size = 2
-
-        def __init__(self):
-            self.table = layers.Embedding(3, 2)
-
-        def symb_forward(self, token, h):
-            return h + self.table(token)
-
-    tk.set_backend("jax")
-    model = layers.Recurrent(Cell())
-    step = tk.TrainStep(model, lambda output, target: output[1] * target, optim.SGD(1))
-    step([[0, 1, 2]], 1.0)
-    before = everything(model)
-    with pytest.raises(ValueError, match="from 0 to 2"):
-        step([[0, 1, 3]], 1.0)
-    assert_same(everything(model), before)
 
 
 def test_layers_become_jaxs_own_primitives(monkeypatch):

@@ -17,19 +17,15 @@ from toolkit.ops.graph import Symbol, is_made_by, nodes_of, reapply, rebuild, ty
 from toolkit.ops.softmax import LogSoftmax, Softmax
 
 
-def _is(node: Apply | None, scalar_op: type | tuple[type, ...]) -> bool:
-    return node is not None and isinstance(getattr(node.op, "scalar_op", None), scalar_op)
-
-
 def shift_logsumexp(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild`. PyTensor 3.0 stabilises ``log(sum(exp(x)))``, but not its gradient."""
-    if not _is(node, Log):
+    if not is_made_by(node.outputs[0], Log):
         return None
     total, reshape = inputs[0], None
-    if total.owner and isinstance(total.owner.op, DimShuffle):
+    if is_made_by(total, DimShuffle):
         total, reshape = total.owner.inputs[0], total.owner.op
     if not (
-        total.owner and isinstance(total.owner.op, Sum) and _is(total.owner.inputs[0].owner, Exp)
+        total.owner and isinstance(total.owner.op, Sum) and is_made_by(total.owner.inputs[0], Exp)
     ):
         return None
     x, axis = total.owner.inputs[0].owner.inputs[0].astype(total.dtype), total.owner.op.axis
@@ -53,7 +49,7 @@ def stable_log(p: Symbol, of_complement: bool = False) -> Symbol:
 
 def log_of_softmax(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild`. PyTensor's own rewrite knows only its own softmax."""
-    if not _is(node, Log):
+    if not is_made_by(node.outputs[0], Log):
         return None
     source = inputs[0]
     while is_made_by(source, checks.Require) or is_made_by(source, DimShuffle):
@@ -73,7 +69,11 @@ def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
 
 def needs_stabilising(roots: Sequence[Symbol]) -> bool:
     """Whether `stabilise` could mend anything. The built-in layers are stable as written."""
-    return any(_is(n, (Log, Log1p, Exp)) or isinstance(n.op, OpFromGraph) for n in nodes_of(roots))
+    return any(
+        isinstance(getattr(node.op, "scalar_op", None), Log | Log1p | Exp)
+        or isinstance(node.op, OpFromGraph)
+        for node in nodes_of(roots)
+    )
 
 
 def stabilise(roots: Sequence[Symbol], model: Sequence[Symbol]) -> list[Symbol]:

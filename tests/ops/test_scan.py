@@ -67,7 +67,8 @@ def test_outputs_and_gradients(name, monkeypatch):
     assert [str(node.op) for node in nodes_of(seen[0].results)] == ["Stage"]
 
 
-def test_a_check_that_fails_at_a_late_step_changes_nothing():
+@pytest.mark.parametrize(("rows", "target"), [(2, None), (1, 1.0)])
+def test_a_check_that_fails_at_a_late_step_changes_nothing(backend, rows, target):
     class Cell(tk.Module):
         hidden_size = 2
 
@@ -78,11 +79,11 @@ def test_a_check_that_fails_at_a_late_step_changes_nothing():
             return h + self.table(token)
 
     model = layers.Recurrent(Cell())
-    step = tk.TrainStep(model, lambda y, _: y[1].sum(), tk.optim.SGD(1))
-    step([[0, 1, 2]] * 2, None)
+    step = tk.TrainStep(model, lambda y, t: y[1].sum() if t is None else y[1] * t, tk.optim.SGD(1))
+    step([[0, 1, 2]] * rows, target)
     before = everything(model)
     with pytest.raises(ValueError, match="expected whole indices from 0 to 2"):
-        step([[0, 1, 3]] * 2, None)
+        step([[0, 1, 3]] * rows, target)
     assert_same(everything(model), before)
 
 

@@ -12,6 +12,7 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
 
 from toolkit.export.builder import Graph, UnsupportedError, converts
+from toolkit.ops.elementwise import PREDICATES
 
 _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid Sign Sin Sinh Sqrt"
 _DIRECT = {
@@ -25,12 +26,10 @@ _DIRECT = {
     "Maximum": "Max",
     "Minimum": "Min",
     "TrueDiv": "Div",
-    "Cast": "Identity",
     "RoundHalfToEven": "Round",
     "IsNan": "IsNaN",
 }
 _LOGICAL = {"AND": "And", "OR": "Or", "XOR": "Xor", "Invert": "Not"}
-_TESTS = {"LT", "GT", "LE", "GE", "EQ", "NEQ", "IsNan", "IsInf"}
 
 SMALL = 0.01  # below which a series is closer than a difference with 1
 
@@ -78,7 +77,7 @@ def _elementwise(graph: Graph, node: Apply, *inputs: str) -> str:
         return _folded(graph, _LOGICAL[name], inputs)
     if name == "Cast":
         return graph.cast(inputs[0], node.inputs[0].dtype, result)
-    dtype = _working(upcast(*(x.dtype for x in node.inputs)) if name in _TESTS else result)
+    dtype = _working(upcast(*(x.dtype for x in node.inputs)) if name in PREDICATES else result)
     operands = graph.operands(node, inputs, dtype)
 
     def add(op: str, *given: Any) -> str:
@@ -95,7 +94,7 @@ def _elementwise(graph: Graph, node: Apply, *inputs: str) -> str:
         y = _folded(graph, _DIRECT[name], operands)
     else:
         raise UnsupportedError
-    return y if name in _TESTS else graph.cast(y, dtype, result)
+    return y if name in PREDICATES else graph.cast(y, dtype, result)
 
 
 def _folded(graph: Graph, op: str, operands: Any) -> str:

@@ -119,7 +119,7 @@ def fit(
         raise ValueError("fit: monitor and maximize need patience")
     if (checkpoint or patience) and not trainee.holders:
         raise ValueError("fit: list what this step trains in state=, for it to be kept")
-    if exact_statistics and (not trainee.can_collect_statistics or isinstance(data, Iterator)):
+    if exact_statistics and (not trainee.has_output or isinstance(data, Iterator)):
         raise ValueError("fit: exact_statistics needs a model with a loss, and data that repeats")
     is_root = world.current.rank == 0
     saved = None

@@ -59,11 +59,11 @@ class Trainee:
             dict(state or {}),
         )
         is_own = isinstance(self._step, TrainStep)
-        self._has_output = is_own and self._step.loss is not None
+        self.has_output = is_own and self._step.loss is not None
         self.can_evaluate = is_own
         if is_own and world.current.size > 1 and not hasattr(self._step.opt, "trace_pooling"):
             raise ValueError("fit: with several ranks, wrap the optimizer in DataParallel")
-        if metrics and not self._has_output:
+        if metrics and not self.has_output:
             raise ValueError(
                 "fit: metrics need a model's output; let this step return them in a dict instead"
             )
@@ -77,7 +77,7 @@ class Trainee:
     def step(self, batch: Any, means: Means) -> float:
         batch = feeding.arguments_of(batch)
         size = rows.batch_rows(batch)
-        if self._has_output:
+        if self.has_output:
             evaluation.pair(batch)
         if not self._metrics:
             return add_result(means, self._step(*batch), size)
@@ -88,7 +88,7 @@ class Trainee:
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
         step, means = self._step, Means()
-        if self._has_output:
+        if self.has_output:
             return evaluation.measure(step.model, batches, step.loss, self._metrics, True)
 
         def build(trace: Any, *batch: Any) -> Any:
@@ -106,10 +106,6 @@ class Trainee:
             batches = copy.copy(batches)
         for batch in feeding.in_step(batches):
             self.model.accumulate_statistics(feeding.arguments_of(batch)[0])
-
-    @property
-    def can_collect_statistics(self) -> bool:
-        return self._has_output
 
     def spoilt_parameter(self) -> str | None:
         """The name of one that is not finite."""

@@ -53,7 +53,7 @@ _FLOATING = {
 }
 _DIVISIONS = {"IntDiv": "{0} / {1} - ({0} % {1} < 0)", "Mod": "{0} % {1} + ({0} % {1} < 0) * {1}"}
 _ROOTS = {0.5: "{}", -0.5: "1 / {}"}
-_TESTS = {*_COMPARISONS, "IsNan", "IsInf"}  # they work in their inputs' dtype, not their result's
+PREDICATES = {*_COMPARISONS, "IsNan", "IsInf"}  # they work in their inputs' dtype, not in bool
 
 
 def _is_literal(x: Symbol) -> bool:
@@ -79,7 +79,7 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
     ):
         return None
     name, result = scalar_op.__name__, node.outputs[0].dtype
-    dtype = upcast(*(x.dtype for x in node.inputs)) if name in _TESTS else result
+    dtype = upcast(*(x.dtype for x in node.inputs)) if name in PREDICATES else result
     operands = [
         text
         if x.dtype == dtype
