@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit import init
+from toolkit.graph.tree import to_array
 from toolkit.module import Module
-from toolkit.tree import to_array
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
 
 Sizes: TypeAlias = int | Sequence[int]
 

@@ -2,9 +2,9 @@
 
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol, broadcast
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, broadcast
 
 
 def require_batch_first(owner: object, batch_first: bool) -> None:

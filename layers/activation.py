@@ -5,15 +5,15 @@ from typing import ClassVar
 
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
 from toolkit.operands import floating, on_axis
 from toolkit.ops import checks, softmax
 from toolkit.ops.base import KernelOp
-from toolkit.ops.graph import Symbol
 from toolkit.ops.pooled_norm import relu
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 
 
 class ReLU(Module):

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, init
+from toolkit import init
+from toolkit.graph.nodes import Symbol, is_float, zeros
 from toolkit.layers._common import Init, initial_value, require_module
 from toolkit.layers._sequences import require_batch_first, require_sequences
 from toolkit.layers.dropout import drop
@@ -14,9 +15,9 @@ from toolkit.module import Module
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import Symbol, is_float, zeros
 from toolkit.ops.softmax import Softmax
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 
 
 def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:

@@ -4,11 +4,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from toolkit import arguments, random, tracing
+from toolkit import random, tracing
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, zeros
+from toolkit.support import arguments
 
 
 def drop(owner: Module, x: Symbol, p: float, shared_axes: int = 0) -> Symbol:

@@ -6,14 +6,15 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from toolkit import arguments, init
+from toolkit import init
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
 from toolkit.operands import double, floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
 from toolkit.ops.take import Take
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 
 
 def look_up(table: Symbol, x: Any) -> Symbol:

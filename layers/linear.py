@@ -1,12 +1,12 @@
 """Fully connected layers."""
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, weight_and_bias
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops.checks import require_length
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 class Linear(Module):

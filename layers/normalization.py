@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import arguments, tracing
+from toolkit import tracing
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, initial_value
 from toolkit.module import Module
 from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
 from toolkit.ops.norm import Standardize
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 
 
 class _Norm(Module):

@@ -6,13 +6,13 @@ from typing import ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol, broadcast
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, broadcast
 from toolkit.ops.take import Take
+from toolkit.support import arguments
 
 
 class _Pad(Module):

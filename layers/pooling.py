@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.window import AdaptiveSweep, Sweep, Window
+from toolkit.support import arguments
 
 
 class _Pool(Module):

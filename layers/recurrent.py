@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.layers._common import Init, initial_value, within
 from toolkit.layers._sequences import (
     checked_lengths,
@@ -19,9 +19,9 @@ from toolkit.module import Module
 from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import Symbol, zeros
 from toolkit.ops.recurrent import KINDS, Recurrence
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 
 ROLES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 

@@ -7,11 +7,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from toolkit import arguments, init, tracing
+from toolkit import init, tracing
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
 from toolkit.module import Module
-from toolkit.ops.graph import Symbol
-from toolkit.variables import Buffer, Parameter
+from toolkit.state.variables import Buffer, Parameter
+from toolkit.support import arguments
 
 FIRST_POWER_ITERATIONS = 15
 

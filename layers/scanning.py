@@ -6,14 +6,15 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import random, tracing, tree
+from toolkit import random, tracing
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, typed_like, zeros
 from toolkit.layers._common import require_module
 from toolkit.layers._sequences import checked_lengths, live_steps, require_steps
 from toolkit.module import Module
 from toolkit.narrowing import narrow
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, typed_like, zeros
 
 
 def _where_live(is_live: Symbol, new: Symbol, old: Any) -> Symbol:

@@ -2,11 +2,11 @@
 
 from math import prod
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.module import Module
 from toolkit.operands import tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 class Flatten(Module):

@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import pytensor.tensor as pt
 
-from toolkit import arguments, calling
+from toolkit import calling
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
-from toolkit.members import walk
 from toolkit.module import Module
 from toolkit.operands import tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.state.members import walk
+from toolkit.support import arguments
 
 
 class Identity(Module):

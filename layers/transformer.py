@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, ClassVar
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init
 from toolkit.layers._sequences import require_batch_first, require_sequences
 from toolkit.layers.activation import GELU, ReLU
@@ -13,7 +13,7 @@ from toolkit.layers.dropout import Dropout
 from toolkit.layers.linear import Linear
 from toolkit.layers.normalization import LayerNorm
 from toolkit.module import Module
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 ACTIVATIONS = {"relu": ReLU, "gelu": GELU}
 

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
 from toolkit.operands import double, floating, on_axis
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
 from toolkit.ops.take import Take
+from toolkit.support import arguments
 
 MODES = ("nearest", "linear", "bilinear", "trilinear")
 

@@ -5,10 +5,10 @@ from typing import Any
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
+from toolkit.graph.nodes import Symbol
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
-from toolkit.variables import Buffer
+from toolkit.state.variables import Buffer
 
 
 def paired(output: Any, target: Any, names: str = "output and target") -> tuple[Symbol, Symbol]:

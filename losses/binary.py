@@ -3,11 +3,11 @@
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.losses._common import paired, probabilities, weights_buffer
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
-from toolkit.variables import Buffer
+from toolkit.state.variables import Buffer
 
 LOWEST_LOG = -100  # as in PyTorch
 

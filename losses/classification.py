@@ -3,14 +3,14 @@
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss, counted
 from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
 from toolkit.operands import floating, tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
 from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
+from toolkit.support import arguments
 
 SHAPES = (
     "expected labels shaped like the logits less their class axis, or probabilities shaped like "

@@ -6,11 +6,11 @@ from typing import Any
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.losses._common import paired, probabilities, unpacked, weighted_log
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 class KLDiv(Loss):

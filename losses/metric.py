@@ -4,12 +4,12 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.losses._common import paired, unpacked
 from toolkit.operands import tensor
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 TINY_SQUARE = 1e-12  # keeps the cosine of a zero vector finite
 

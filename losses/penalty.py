@@ -4,10 +4,10 @@ from typing import Any
 
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.module import Module
-from toolkit.ops.graph import Symbol
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
 
 
 class _Penalty(Loss):

@@ -2,10 +2,10 @@
 
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.losses._common import paired
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 class MSE(Loss):

@@ -9,8 +9,9 @@ from catalogue import CASES
 from support import Apply, mlp, normal
 
 import toolkit as tk
-from toolkit import layers, tree
+from toolkit import layers
 from toolkit.compat import deepfried2 as df
+from toolkit.graph import tree
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from support import assert_close, assert_same, batch, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses, optim
-from toolkit.ops import internals
+from toolkit.graph import internals
 
 jax = pytest.importorskip("jax")
 

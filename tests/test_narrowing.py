@@ -6,7 +6,7 @@ from support import Apply, assert_close, inner_product, normal
 
 import toolkit as tk
 from toolkit import cache, layers
-from toolkit.ops.graph import nodes_of
+from toolkit.graph.nodes import nodes_of
 
 WIDENING = {
     "numpy scalar": lambda x, xp: x / np.sqrt(2),

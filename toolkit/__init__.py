@@ -15,10 +15,10 @@ from toolkit.nests import tree_map
 from toolkit.profiling import profile
 from toolkit.random import seed
 from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
+from toolkit.state.variables import Buffer, Parameter
 from toolkit.step import TrainStep
 from toolkit.storage.checkpoint import load, save
 from toolkit.summaries import summary
-from toolkit.variables import Buffer, Parameter
 
 __version__ = "0.1.0"
 

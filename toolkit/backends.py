@@ -15,13 +15,14 @@ from filelock import FileLock
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
 
-from toolkit import arguments, settings
+from toolkit import settings
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, rebuild
 from toolkit.kernels import build, runtime
-from toolkit.ops import internals
 from toolkit.ops.base import interpretable
-from toolkit.ops.graph import Symbol, is_tensor, leaves_of, rebuild
 from toolkit.ops.schedule import Schedule
 from toolkit.program import Program
+from toolkit.support import arguments
 
 # Larger constants become arguments: Numba would embed them, or else give up its disk cache.
 LARGEST_EMBEDDED_BYTES = 4096

@@ -7,11 +7,11 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
-from toolkit import extras
 from toolkit.functional import functional_call
+from toolkit.graph.nodes import Symbol, is_made_by, is_symbol
 from toolkit.module import Module, in_mode
-from toolkit.ops.graph import Symbol, is_made_by, is_symbol
 from toolkit.optim.settings import matches
+from toolkit.support import extras
 
 __all__ = ["frozen", "with_priors"]
 

@@ -13,16 +13,17 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, random, settings, tracing, tree
+from toolkit import random, settings, tracing
 from toolkit.backends import Executable, compile_program
 from toolkit.diagnosis import Located
-from toolkit.members import Holder, label, named
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol
 from toolkit.program import TracedGraph
+from toolkit.state.members import Holder, label, named
+from toolkit.state.variables import State
+from toolkit.state.watch import Watch
+from toolkit.support import arguments
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import State
-from toolkit.watch import Watch
 
 # What one cache keeps, so that changing a model or its loss forever takes bounded memory.
 MOST_SIGNATURES = 32

@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from toolkit import tracing
-from toolkit.ops import internals
+from toolkit.graph import internals
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from toolkit import arguments, cache, nests, tracing, tree
+from toolkit import cache, nests, tracing
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.members import Holder, named
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.state.members import Holder, named
+from toolkit.state.variables import Derived, Parameter, State
+from toolkit.support import arguments
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Derived, Parameter, State
 
 
 class _Slot(str):

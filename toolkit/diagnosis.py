@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply, Constant
 
-from toolkit.ops import internals
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
 from toolkit.ops.checks import Require, RequireFinite
-from toolkit.ops.graph import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
 
 
 class Located:

@@ -12,16 +12,17 @@ from typing import Any, NoReturn
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import mpi, replicas, settings, world
+from toolkit import mpi, replicas, settings
 from toolkit.cache import FunctionCache
+from toolkit.graph.nodes import Symbol, attribute
 from toolkit.kernels.runtime import usable_cpus
-from toolkit.members import Holder
 from toolkit.module import Module
 from toolkit.ops.collective import sum_over_ranks
-from toolkit.ops.graph import Symbol, attribute
 from toolkit.replicas import Share
+from toolkit.state.members import Holder
+from toolkit.state.variables import Buffer, Parameter
+from toolkit.support import world
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Parameter
 
 __all__ = ["DataParallel", "rank", "size"]
 

@@ -12,24 +12,17 @@ from pytensor.compile.ops import view_op
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply
 
-from toolkit import nests, tracing, tree
+from toolkit import nests, tracing
 from toolkit.compiling import Function
 from toolkit.gradients import differentiate, gradients
-from toolkit.members import walk
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild, zeros
 from toolkit.module import Module
 from toolkit.narrowing import narrow
 from toolkit.operands import floating, tensor
-from toolkit.ops import checks, internals
-from toolkit.ops.graph import (
-    Symbol,
-    is_float,
-    is_symbol,
-    is_tensor,
-    leaves_of,
-    rebuild,
-    zeros,
-)
-from toolkit.variables import Derived, Parameter
+from toolkit.ops import checks
+from toolkit.state.members import walk
+from toolkit.state.variables import Derived, Parameter
 
 
 def as_floats(nest: Any) -> dict[tree.Path, Symbol]:

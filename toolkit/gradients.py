@@ -11,7 +11,15 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
 from toolkit import settings
-from toolkit.ops.graph import Symbol, attribute, is_float, nodes_of, origin_of, rebuild, typed_like
+from toolkit.graph.nodes import (
+    Symbol,
+    attribute,
+    is_float,
+    nodes_of,
+    origin_of,
+    rebuild,
+    typed_like,
+)
 
 FRAMES_PER_NODE = 6  # that PyTensor's recursive algorithms may need
 

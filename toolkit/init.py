@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import arguments
 from toolkit.random import host_generator
+from toolkit.support import arguments
 
 __all__ = [
     "constant",

@@ -8,12 +8,13 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import arguments, nests, random, tracing
+from toolkit import nests, random, tracing
 from toolkit.compiling import Function
 from toolkit.functional import as_floats, value_and_grad
+from toolkit.graph.nodes import Symbol, leaves_of, rebuild, typed_like
 from toolkit.operands import tensor
-from toolkit.ops.graph import Symbol, leaves_of, rebuild, typed_like
 from toolkit.program import is_wide, prepare
+from toolkit.support import arguments
 
 # Lengths 0 and 1 are special to tracing and to scan, so a count travels as a longer array.
 SPARE_TICKS = 2

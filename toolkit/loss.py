@@ -5,10 +5,10 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.module import Module
 from toolkit.objective import LossFunction, Reduction, added, loss_key, reduction_of, scalar_cost
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.support import arguments
 
 
 def counted(values: Symbol, shares: Symbol) -> Symbol:

@@ -11,17 +11,21 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
-from toolkit import arguments, replicas, tracing, tree, weights, world
+from toolkit import replicas, tracing
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.calling import traced
 from toolkit.gradients import gradients
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.members import Holder, children, named, walk
 from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.state import state_dict
+from toolkit.state.members import Holder, children, named, walk
+from toolkit.state.state_dict import LoadResult
+from toolkit.state.variables import Buffer, Derived, Parameter, State
+from toolkit.state.watch import Watch
+from toolkit.support import arguments, world
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Derived, Parameter, State
-from toolkit.watch import Watch
 
 
 class _Members(NamedTuple):
@@ -280,14 +284,14 @@ class Module(Holder):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of all parameters and buffers, by dotted name."""
-        return weights.values(self)
+        return state_dict.values(self)
 
-    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> weights.LoadResult:
+    def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadResult:
         """Loads all of `state` or, on any error, nothing.
 
         Unless `strict`, missing and unexpected keys are returned instead of refused.
         """
-        return weights.prepare(self, state, strict)()
+        return state_dict.prepare(self, state, strict)()
 
     def __getstate__(self) -> dict[str, Any]:
         return dict(vars(self))

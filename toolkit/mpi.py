@@ -10,9 +10,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from toolkit import extras
 from toolkit.kernels.runtime import usable_cpus
-from toolkit.world import Value, World
+from toolkit.support import extras
+from toolkit.support.world import Value, World
 
 # Where launchers put the number of processes that they have started.
 SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MV2_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")

@@ -13,7 +13,7 @@ from pytensor.scalar.basic import Cast
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.shape import Shape, Shape_i
 
-from toolkit.ops.graph import (
+from toolkit.graph.nodes import (
     Promotion,
     Symbol,
     is_float,

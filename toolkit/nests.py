@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import tracing, tree
-from toolkit.members import Holder, named, walk
-from toolkit.ops.graph import Symbol, is_symbol, typed_like
-from toolkit.variables import Derived, Parameter, State
+from toolkit import tracing
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, is_symbol, typed_like
+from toolkit.state.members import Holder, named, walk
+from toolkit.state.variables import Derived, Parameter, State
 
 
 def clone(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:

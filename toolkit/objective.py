@@ -8,13 +8,15 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
-from toolkit import arguments, settings, tracing, tree
+from toolkit import settings, tracing
 from toolkit.gradients import influences
-from toolkit.members import Holder, named
-from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, attribute, is_float, is_symbol, nodes_of
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol, nodes_of
+from toolkit.ops import checks
+from toolkit.state.members import Holder, named
+from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 from toolkit.tracing import Trace
-from toolkit.variables import Parameter
 
 LossFunction = Callable[[Any, Any], Any]
 

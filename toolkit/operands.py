@@ -6,7 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.ops.graph import Symbol, is_float, is_symbol, promote
+from toolkit.graph.nodes import Symbol, is_float, is_symbol, promote
 
 
 def tensor(x: Any) -> Symbol:

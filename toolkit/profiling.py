@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit import arguments, cache, settings
+from toolkit import cache, settings
 from toolkit.kernels.runtime import Meter
+from toolkit.support import arguments
 
 OUTSIDE = "(Python, and operations without a kernel)"
 MOST_ROWS = 25  # in each printed table

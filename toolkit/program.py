@@ -13,12 +13,12 @@ from pytensor.tensor.random.type import RandomGeneratorType, random_generator_ty
 
 from toolkit import random, safety
 from toolkit.gradients import differentiate, room_to_recurse
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
 from toolkit.narrowing import narrow
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
 from toolkit.ops.pooled_norm import pool_early
+from toolkit.state.variables import State
 from toolkit.tracing import Trace
-from toolkit.variables import State
 
 
 def _is_generator(x: Symbol) -> bool:

@@ -12,11 +12,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing, tree, world
-from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_symbol, zeros
+from toolkit import tracing
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol, is_symbol, zeros
+from toolkit.ops import checks
 from toolkit.ops.random import Uniform, derived_key, derived_stream
-from toolkit.variables import Buffer
+from toolkit.state.variables import Buffer
+from toolkit.support import arguments, world
 
 __all__ = ["bernoulli", "categorical", "key", "normal", "split", "uniform"]
 

@@ -7,14 +7,16 @@ from weakref import WeakSet
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tree, weights, world
-from toolkit.members import Holder, named
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.objective import reduction_of
 from toolkit.operands import double
 from toolkit.ops.collective import sum_over_ranks
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.state import state_dict
+from toolkit.state.members import Holder, named
+from toolkit.state.variables import Buffer, Parameter, State
+from toolkit.support import arguments, world
 from toolkit.tracing import Trace
-from toolkit.variables import Buffer, Parameter, State
 
 DRIFT = 1e-4  # relative. Unlike processors may round a clipping factor differently.
 
@@ -25,7 +27,7 @@ def start_together(*objects: Any) -> None:
     """Gives all ranks rank 0's value of each variable that they have not trained with before."""
     if world.current.size == 1:
         return
-    states = (weights.saved_state(x).items() for x in objects if isinstance(x, Holder))
+    states = (state_dict.saved_state(x).items() for x in objects if isinstance(x, Holder))
     own = {x: name for state in states for name, x in state if x not in _started}
     if own:
         values = world.current.broadcast([x.get_value() for x in own if not world.current.rank])

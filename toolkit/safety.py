@@ -12,8 +12,9 @@ from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
-from toolkit.ops import checks, internals
-from toolkit.ops.graph import Symbol, is_made_by, nodes_of, reapply, rebuild, typed_like
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_made_by, nodes_of, reapply, rebuild, typed_like
+from toolkit.ops import checks
 from toolkit.ops.softmax import LogSoftmax, Softmax
 
 

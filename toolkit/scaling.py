@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
+from toolkit.state.variables import Buffer
+from toolkit.support import arguments
 from toolkit.tracing import Trace
-from toolkit.variables import Buffer
 
 SMALLEST, LARGEST = 2.0**-126, 2.0**126  # float32 holds these and their inverses
 

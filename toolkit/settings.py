@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from toolkit import arguments, extras
 from toolkit.kernels.runtime import MAX_THREADS, Meter, usable_cpus
+from toolkit.support import arguments, extras
 
 BACKENDS = ("numba", "c", "python", "jax")
 

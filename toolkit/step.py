@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from toolkit import replicas, tracing
 from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.gradients import gradients
-from toolkit.members import Holder, named
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.module import Module
 from toolkit.objective import (
     LossFunction,
@@ -20,10 +20,10 @@ from toolkit.objective import (
     warn_of_strays,
     with_added_losses,
 )
-from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.scaling import DynamicLossScale, LossScale, global_norm
+from toolkit.state.members import Holder, named
+from toolkit.state.variables import Buffer, Parameter
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer, Parameter
 
 if TYPE_CHECKING:
     from toolkit.distributed import DataParallel

@@ -7,10 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit import cache, calling, tree
-from toolkit.members import label
+from toolkit import cache, calling
+from toolkit.graph import tree
+from toolkit.graph.nodes import is_symbol
 from toolkit.module import Module, in_mode
-from toolkit.ops.graph import is_symbol
+from toolkit.state.members import label
 from toolkit.tracing import Purpose
 
 

@@ -12,13 +12,15 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
-from toolkit import arguments, diagnosis, tree
-from toolkit.members import Holder, label, named
-from toolkit.ops import checks, internals
+from toolkit import diagnosis
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol, attribute, is_symbol, leaves_of, rebuild
+from toolkit.ops import checks
 from toolkit.ops.checks import UnmetRequirementError
-from toolkit.ops.graph import Symbol, attribute, is_symbol, leaves_of, rebuild
-from toolkit.variables import Derived
-from toolkit.watch import containers
+from toolkit.state.members import Holder, label, named
+from toolkit.state.variables import Derived
+from toolkit.state.watch import containers
+from toolkit.support import arguments
 
 
 class Purpose(Enum):

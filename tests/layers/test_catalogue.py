@@ -7,7 +7,8 @@ from catalogue import CASES
 from support import assert_close, gradients, inner_product, normal
 
 import toolkit as tk
-from toolkit import layers, losses, tree
+from toolkit import layers, losses
+from toolkit.graph import tree
 
 
 def is_shape(value):

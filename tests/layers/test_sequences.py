@@ -6,7 +6,8 @@ import pytest
 from support import Apply, assert_close, assert_same, everything, gradients, normal
 
 import toolkit as tk
-from toolkit import layers, tree
+from toolkit import layers
+from toolkit.graph import tree
 
 
 def total(output, _):

@@ -7,8 +7,8 @@ from support import Apply, assert_close, assert_same, everything, gradients, nor
 
 import toolkit as tk
 from toolkit import layers
+from toolkit.graph.nodes import nodes_of
 from toolkit.ops import schedule
-from toolkit.ops.graph import nodes_of
 
 
 def scan(*args, **named):

@@ -6,8 +6,8 @@ from support import Apply, assert_close, assert_same, batch, inner_product, mlp,
 
 import toolkit as tk
 from toolkit import cache, losses, optim
+from toolkit.graph.nodes import nodes_of
 from toolkit.kernels.plan import Plan
-from toolkit.ops.graph import nodes_of
 from toolkit.optim import schedules
 
 

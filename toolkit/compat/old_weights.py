@@ -8,10 +8,10 @@ import numpy as np
 from toolkit import layers
 from toolkit.compat import deepfried2, unpickling
 from toolkit.compat.deepfried2.states import Assignments, assign, entries
-from toolkit.members import children, named
 from toolkit.module import Module
-from toolkit.storage.atomic import PathLike
-from toolkit.variables import State
+from toolkit.state.members import children, named
+from toolkit.state.variables import State
+from toolkit.support.files import PathLike
 
 
 def load_deepfried2(model: deepfried2.Module, path: PathLike) -> None:

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 
 from toolkit.data import arrays
-from toolkit.storage.atomic import PathLike
+from toolkit.support.files import PathLike
 
 
 def _bytes(data: Any, encoding: str = "latin1") -> bytes:

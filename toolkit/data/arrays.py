@@ -13,7 +13,7 @@ from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
 
-from toolkit.storage.atomic import PathLike
+from toolkit.support.files import PathLike
 
 MAX_BYTES = 1 << 32  # that a file may claim, unless it is mapped or the caller allows more
 MOST_COMPRESSION = 1032  # that gzip can reach

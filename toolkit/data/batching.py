@@ -6,8 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import arguments, random, tree, world
+from toolkit import random
 from toolkit.data import rows
+from toolkit.graph import tree
+from toolkit.support import arguments, world
 
 FEWEST_ROWS = 2  # that BatchNorm can train on
 

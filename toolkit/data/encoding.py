@@ -9,15 +9,16 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from toolkit import arguments, extras, tree
 from toolkit.data import rows
 from toolkit.data.batching import Batches
 from toolkit.data.tables import column
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.module import Module
 from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, is_symbol
-from toolkit.variables import Buffer
+from toolkit.state.variables import Buffer
+from toolkit.support import arguments, extras
 
 MOST_CATEGORIES = 1000
 FEW_CATEGORIES = 20  # above which a column whose values hardly repeat is taken for an identifier

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
 
-from toolkit import arguments
 from toolkit.data import delimited, numbers
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
+from toolkit.support import arguments
 
 FEWEST_SUMMED = 10  # rows, of which the last is unlikely to be the sum by chance
 

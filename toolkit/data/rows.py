@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import tree
+from toolkit.graph import tree
 
 
 def is_pandas(value: Any) -> bool:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from toolkit.storage import atomic
+from toolkit.support import files
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
@@ -24,7 +24,7 @@ def unprotected(cell: str) -> str:
     return cell[1:] if cell.startswith("'") and _AT_RISK.fullmatch(cell) else cell
 
 
-def write_csv(path: atomic.PathLike, columns: Mapping[str, Iterable[Any]]) -> None:
+def write_csv(path: files.PathLike, columns: Mapping[str, Iterable[Any]]) -> None:
     """Writes a dict of columns, or a DataFrame, as UTF-8.
 
     Text such as ``=A1``, ``007`` or ``1-2`` gets an apostrophe in front, so that a spreadsheet
@@ -35,4 +35,4 @@ def write_csv(path: atomic.PathLike, columns: Mapping[str, Iterable[Any]]) -> No
     csv.writer(text, lineterminator="\r\n").writerows(map(_protected, row) for row in rows)
     content = text.getvalue()
     # Excel needs the mark to see UTF-8, and other readers are better off without it.
-    atomic.write(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))
+    files.write(path, content.encode("utf-8" if content.isascii() else "utf-8-sig"))

@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import arguments, extras
 from toolkit.data import delimited, layout, numbers
 from toolkit.data.arrays import MAX_BYTES, PIECE, reading
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
-from toolkit.storage.atomic import PathLike
+from toolkit.support import arguments, extras
+from toolkit.support.files import PathLike
 
 UNUSUAL_DECIMAL = {",": ",", ";": "."}  # for each separator
 

@@ -7,10 +7,10 @@ import numpy as np
 from pytensor.graph.basic import Apply
 
 from toolkit.export.builder import Graph, UnsupportedError, converts
+from toolkit.graph.nodes import is_made_by
 from toolkit.ops.base import KernelOp
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
-from toolkit.ops.graph import is_made_by
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.random import Uniform
 from toolkit.ops.recurrent import Recurrence

@@ -7,17 +7,18 @@ import numpy as np
 import pytensor.tensor as pt
 
 import toolkit
-from toolkit import cache, tree
+from toolkit import cache
 from toolkit.export import elementwise, layers, structure  # noqa: F401  (they register converters)
 from toolkit.export.builder import Graph
-from toolkit.members import label, named
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol, nodes_of
 from toolkit.module import Module, in_mode
 from toolkit.ops.checks import Require
-from toolkit.ops.graph import Symbol, nodes_of
 from toolkit.program import Program, TracedGraph
-from toolkit.storage import atomic
+from toolkit.state.members import label, named
+from toolkit.state.variables import State
+from toolkit.support import files
 from toolkit.tracing import Purpose
-from toolkit.variables import State
 
 OPSET, IR_VERSION = 18, 8
 
@@ -46,7 +47,7 @@ def _longer_batch(leaves: Sequence[np.ndarray]) -> list[np.ndarray]:
     return [np.repeat(x, 2, 0) if is_single and x.shape[:1] == (1,) else x for x in leaves]
 
 
-def export_onnx(model: Module, example_input: Any, path: atomic.PathLike) -> None:
+def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None:
     """Writes the model, in eval mode, as an ONNX file with free batch and sequence axes.
 
     `example_input` is what `forward` takes: an array, or a tuple or dict of inputs.
@@ -95,4 +96,4 @@ def export_onnx(model: Module, example_input: Any, path: atomic.PathLike) -> Non
         producer_name="pytensor-toolkit",
         producer_version=toolkit.__version__,
     )
-    atomic.write(path, exported.SerializeToString())
+    files.write(path, exported.SerializeToString())

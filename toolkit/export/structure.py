@@ -13,7 +13,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from toolkit.export.builder import Graph, UnsupportedError, converts
-from toolkit.ops import internals
+from toolkit.graph import internals
 
 FAR = 2**62  # past either end of any axis
 

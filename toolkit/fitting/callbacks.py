@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from toolkit import extras
 from toolkit.data import write_csv
 from toolkit.fitting.history import History
-from toolkit.storage.atomic import PathLike
+from toolkit.support import extras
+from toolkit.support.files import PathLike
 
 
 @dataclass

@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import tree, world
 from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
+from toolkit.graph import tree
 from toolkit.module import Module, in_mode
 from toolkit.objective import LossFunction, guarded, loss_key, reduction_of, total_cost
+from toolkit.support import world
 from toolkit.tracing import Purpose, Trace
 
 BATCH_SIZE = 256

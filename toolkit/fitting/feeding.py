@@ -5,9 +5,10 @@ from collections.abc import Iterable, Iterator, Mapping, Sized
 from itertools import islice
 from typing import Any
 
-from toolkit import tree, world
 from toolkit.data import Batches
-from toolkit.members import Holder
+from toolkit.graph import tree
+from toolkit.state.members import Holder
+from toolkit.support import world
 
 
 def as_arrays(data: Any, targets: Any) -> tuple[Any, ...] | None:

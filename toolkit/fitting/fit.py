@@ -8,7 +8,6 @@ from itertools import islice
 from numbers import Real
 from typing import Any
 
-from toolkit import arguments, world
 from toolkit.data import Batches, split
 from toolkit.data.batching import FEWEST_ROWS, chosen_seed
 from toolkit.fitting import callbacks as watching
@@ -21,9 +20,9 @@ from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee, add_result
 from toolkit.module import in_mode
 from toolkit.objective import LossFunction
-from toolkit.storage import atomic
 from toolkit.storage import checkpoint as checkpoints
-from toolkit.storage.atomic import PathLike
+from toolkit.support import arguments, files, world
+from toolkit.support.files import PathLike
 
 
 def _validator(
@@ -154,7 +153,7 @@ def fit(
     listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     listeners = [watching.as_callback(callback) for callback in listed]
     if checkpoint and is_root:
-        atomic.check_writable(checkpoint)
+        files.check_writable(checkpoint)
     with ExitStack() as stack:
         reporters: list[Callback] = [watching.Progress()] if progress and is_root else []
         reporters += [watching.CsvLog(csv_log)] if csv_log and is_root else []

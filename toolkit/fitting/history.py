@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from toolkit import extras
-from toolkit.storage.atomic import PathLike
+from toolkit.support import extras
+from toolkit.support.files import PathLike
 
 VALIDATION = "val_"  # the prefix of what is measured on the validation data
 

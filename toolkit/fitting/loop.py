@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit import replicas, settings, world
+from toolkit import replicas, settings
 from toolkit.diagnosis import NonFiniteLossError
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
@@ -16,7 +16,8 @@ from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee
 from toolkit.module import in_mode
 from toolkit.storage import checkpoint as checkpoints
-from toolkit.storage.atomic import PathLike
+from toolkit.support import world
+from toolkit.support.files import PathLike
 
 _COUNTERS = ("epoch", "step", "step_in_epoch")
 

@@ -5,7 +5,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from toolkit import arguments, losses, world
+from toolkit import losses
+from toolkit.support import arguments, world
 
 Metric: TypeAlias = Callable[[Any, Any], Any]
 Metrics: TypeAlias = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric]

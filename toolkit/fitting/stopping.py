@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolkit import arguments, weights
 from toolkit.fitting.callbacks import Run
 from toolkit.fitting.history import VALIDATION
-from toolkit.members import Holder
+from toolkit.state import state_dict
+from toolkit.state.members import Holder
+from toolkit.support import arguments
 
 
 class EarlyStopping:
@@ -29,7 +30,7 @@ class EarlyStopping:
         value = self._sign * run.logs[arguments.one_of("fit", "monitor", name, run.logs)]
         if value < self._best:
             self._best, self.best_epoch = value, run.epoch
-            self._kept = [weights.values(model) for model in self._models]
+            self._kept = [state_dict.values(model) for model in self._models]
 
     def is_due(self, run: Run) -> bool:
         return run.epoch - (-1 if self.best_epoch is None else self.best_epoch) > self._patience
@@ -37,9 +38,9 @@ class EarlyStopping:
     def use_best(self, is_wanted: bool) -> None:
         """Puts the best weights into the models, or else the last ones again."""
         if self._kept and is_wanted != self._is_swapped:
-            others = [weights.values(model) for model in self._models]
+            others = [state_dict.values(model) for model in self._models]
             for model, state in zip(self._models, self._kept, strict=True):
-                weights.prepare(model, state)()
+                state_dict.prepare(model, state)()
             self._kept, self._is_swapped = others, is_wanted
 
     def state_dict(self) -> dict[str, Any]:

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import tree, world
 from toolkit.data import Batches, rows
 from toolkit.fitting import evaluation, feeding
 from toolkit.fitting.metrics import Means, Metrics, by_name
-from toolkit.members import Holder, children, named
+from toolkit.graph import tree
 from toolkit.module import Module
 from toolkit.objective import guarded
+from toolkit.state.members import Holder, children, named
+from toolkit.state.variables import Parameter
 from toolkit.step import TrainStep
+from toolkit.support import world
 from toolkit.tracing import Purpose
-from toolkit.variables import Parameter
 
 
 def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from toolkit.backends import Runner
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol
 from toolkit.jax_backend.staging import Staging
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol
 from toolkit.ops.lowering import lower
 from toolkit.program import Program
-from toolkit.variables import State
+from toolkit.state.variables import State
 
 
 class JaxExecutable:

@@ -22,12 +22,12 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from toolkit.diagnosis import Located, LocatedValueError
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_float, is_made_by, is_tensor, nodes_of, origin_of
 from toolkit.jax_backend.forms import form_of
-from toolkit.ops import internals
 from toolkit.ops.base import Gradient, KernelOp, inline_definition
 from toolkit.ops.checks import Require
 from toolkit.ops.collective import SumOverRanks
-from toolkit.ops.graph import Symbol, is_float, is_made_by, is_tensor, nodes_of, origin_of
 from toolkit.ops.lowering import lower
 from toolkit.ops.native import depends_on_shapes_alone
 

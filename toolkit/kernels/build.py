@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 from pytensor import config
 
-SOURCES = Path(__file__).parent
+SOURCES = Path(__file__).parent / "c"
 REAL_DTYPES = ("float32", "float64")
 
 # No flag here lets the compiler assume that NaN is absent, or reorder sums.

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, nests, random
+from toolkit import nests, random
 from toolkit.compiling import Function
 from toolkit.functional import as_floats
+from toolkit.graph.nodes import Symbol
 from toolkit.looping import repeat, ticks
 from toolkit.mcmc.kernels import Kernel
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 def _run(

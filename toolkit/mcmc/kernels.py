@@ -7,11 +7,12 @@ from typing import Any, Protocol
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, nests, random, tracing
+from toolkit import nests, random, tracing
 from toolkit.functional import Varied
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.looping import repeat
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, is_symbol
+from toolkit.support import arguments
 
 LogDensity = Callable[[Any], Symbol]
 Flat = dict[Any, Symbol]  # the leaves of a position that move, by path

@@ -14,11 +14,11 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_float, rebuild, typed_like
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol, is_float, rebuild, typed_like
 
 # Lengths that are ints, symbols or, where unknown, NaN. Shape rules use arithmetic alone.
 Lengths = Sequence[Any]

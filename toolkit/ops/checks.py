@@ -11,10 +11,10 @@ import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
 from pytensor.raise_op import CheckAndRaise
 
+from toolkit.graph.nodes import Symbol, is_made_by, is_symbol, zeros
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol, is_made_by, is_symbol, zeros
 
 
 class _Shown:

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 
-from toolkit import world
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array, itemsize
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol
+from toolkit.support import world
 
 
 @ctypes.CFUNCTYPE(c_int, POINTER(c_void_p), POINTER(c_int64), c_int64, c_int64)

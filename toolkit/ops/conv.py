@@ -11,13 +11,13 @@ from math import gcd, prod
 
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.kernels import winograd
 from toolkit.kernels.algebra import contract, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import lengths
-from toolkit.ops.graph import Symbol, zeros
 from toolkit.ops.window import Sweep, Window
 
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.algebra import contract, matmul, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.scalar import upcast
 from pytensor.tensor.elemwise import Elemwise
 
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.loops import C_TYPES, MAX_OPERANDS, Loop
 from toolkit.kernels.plan import Plan
-from toolkit.ops.graph import Symbol
 
 # C for each scalar op. {t} is the dtype that it works in, and {f} the C library's suffix for it.
 _OPERATORS = {"Add": " + ", "Mul": " * ", "Sub": " - ", "AND": " & ", "OR": " | ", "XOR": " ^ "}

@@ -10,9 +10,9 @@ from pytensor.tensor.basic import AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from toolkit.ops import internals
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, broadcast, is_tensor, reapply, rebuild, typed_like
 from toolkit.ops.base import KernelOp, inline_definition
-from toolkit.ops.graph import Symbol, broadcast, is_tensor, reapply, rebuild, typed_like
 from toolkit.ops.native import is_broadcast
 
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop

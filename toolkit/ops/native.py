@@ -18,13 +18,13 @@ from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_tensor
 from toolkit.kernels.algebra import contract, maximum_over, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
-from toolkit.ops import internals
 from toolkit.ops.base import KernelOp
-from toolkit.ops.graph import Symbol, is_tensor
 
 NONE, ALL = slice(0), slice(None)
 

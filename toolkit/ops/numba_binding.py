@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from toolkit.ops import internals
+from toolkit.graph import internals
 from toolkit.ops.stage import Stage
 
 WORD = ir.IntType(64)

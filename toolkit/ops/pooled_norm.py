@@ -12,11 +12,11 @@ from pytensor.graph.basic import Apply, equal_computations
 from pytensor.scalar.basic import Switch
 from pytensor.tensor.elemwise import DimShuffle
 
+from toolkit.graph.nodes import Symbol, attribute, is_made_by, origin_of, typed_like
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import unchecked
-from toolkit.ops.graph import Symbol, attribute, is_made_by, origin_of, typed_like
 from toolkit.ops.norm import BatchNorm
 from toolkit.ops.pool import MaxPool
 

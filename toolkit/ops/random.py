@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol
 
 GOLDEN = 0x9E3779B97F4A7C15
 ROUNDS = ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB), (31, 1))

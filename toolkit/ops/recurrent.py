@@ -8,13 +8,13 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.kernels.algebra import MULTIPLY_COST, contract, packed, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length, lengths
-from toolkit.ops.graph import Symbol, zeros
 
 # From the input's and the state's projections, each split into gates, h and c, to the next h and c.
 Rule = Callable[[Sequence[Symbol], Sequence[Symbol], Symbol, Symbol], tuple[Symbol, Symbol]]

@@ -6,11 +6,11 @@ from typing import Any
 from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.subtensor import Subtensor
 
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.kernels.repeat import Repeat
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol
 
 # Plans a scan's body: from its inputs' arrays to its outputs'.
 Body = Callable[[Plan, Sequence[Array]], list[Array]]

@@ -17,13 +17,14 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.shape import Shape, Shape_i
 
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, external, itemsize
 from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode
-from toolkit.ops import internals, scan
+from toolkit.ops import scan
 from toolkit.ops.elementwise import Fusion, fuse, is_fusible
-from toolkit.ops.graph import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.ops.lowering import lower
 from toolkit.ops.native import ALL, NONE, Native, depends_on_shapes_alone, native_form
 from toolkit.ops.stage import FRAME_TYPE, Stage

@@ -9,12 +9,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length
-from toolkit.ops.graph import Symbol
 
 EXP_COST = 4  # in streamed elements
 

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Apply
 from pytensor.link.c.op import COp
 from pytensor.scalar import get_scalar_type
 
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
 
 FRAME_TYPE = get_scalar_type("int64")
 

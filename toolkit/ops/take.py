@@ -7,11 +7,11 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.graph import Symbol
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol
 from toolkit.ops import checks
 from toolkit.ops.base import Lengths
-from toolkit.ops.graph import Symbol
 
 
 class Sweep(NamedTuple):

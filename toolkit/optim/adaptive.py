@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
 from toolkit.optim.base import PerParameter, Transform, filled_like
 from toolkit.optim.settings import Setting
+from toolkit.support import arguments
 
 # The quintic Newton-Schulz iteration of Muon (Jordan et al.), and a floor for the norm before it.
 NEWTON_SCHULZ, SMALLEST_NORM = (3.4445, -4.7750, 2.0315), 1e-7

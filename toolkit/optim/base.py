@@ -7,7 +7,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 
 from toolkit import tracing
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
 from toolkit.optim.settings import Setting
 
 # Symbols, or in `init` arrays, by parameter name.

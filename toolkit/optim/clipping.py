@@ -4,7 +4,7 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
 from toolkit.optim.base import Chain, PerParameter, Transform, Tree
 from toolkit.optim.optimizer import promoted
 from toolkit.optim.settings import Setting

@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.arguments import number, one_of, whole
-from toolkit.ops.graph import is_symbol
+from toolkit.graph.nodes import is_symbol
+from toolkit.support.arguments import number, one_of, whole
 
 __all__ = [
     "ReduceOnPlateau",

@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tracing
-from toolkit.ops.graph import Symbol
-from toolkit.variables import Buffer
+from toolkit import tracing
+from toolkit.graph.nodes import Symbol
+from toolkit.state.variables import Buffer
+from toolkit.support import arguments
 
 
 def matches(name: str, pattern: str) -> bool:

@@ -9,12 +9,13 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, tree
-from toolkit.members import named
+from toolkit.graph import tree
+from toolkit.graph.nodes import Symbol
 from toolkit.nests import name_of
-from toolkit.ops.graph import Symbol
 from toolkit.optim.base import Transform
-from toolkit.variables import Buffer, Lineage, Parameter
+from toolkit.state.members import named
+from toolkit.state.variables import Buffer, Lineage, Parameter
+from toolkit.support import arguments
 
 AVERAGE = "averaged_weights"  # the key under which `ema` keeps them
 

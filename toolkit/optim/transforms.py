@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, random
-from toolkit.ops.graph import Symbol
+from toolkit import random
+from toolkit.graph.nodes import Symbol
 from toolkit.ops.random import Uniform, derived_stream
 from toolkit.optim.base import Base, PerParameter, Transform, Tree, filled_like
 from toolkit.optim.settings import Setting
+from toolkit.support import arguments
 
 
 class Scale(Base):

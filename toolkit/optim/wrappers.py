@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments
-from toolkit.ops.graph import Symbol
+from toolkit.graph.nodes import Symbol
 from toolkit.optim.base import Chain, Transform, Tree, filled_like
 from toolkit.optim.optimizer import promoted
 from toolkit.optim.settings import Setting
 from toolkit.optim.state import AVERAGE, select
+from toolkit.support import arguments
 
 
 class _Wrapper(Chain):

@@ -14,7 +14,7 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from toolkit.storage import atomic
+from toolkit.support import files
 
 VERSION = 1
 VERSION_KEY, CONTENTS_KEY, CHECKSUM_KEY = (
@@ -73,7 +73,7 @@ def _decode(value: Any, arrays: Mapping[str, np.ndarray]) -> Any:
     return value
 
 
-def write(path: atomic.PathLike, nest: Mapping[str, Any]) -> None:
+def write(path: files.PathLike, nest: Mapping[str, Any]) -> None:
     arrays: dict[str, np.ndarray] = {}
     encoded = _encode(nest, "", arrays)
     text = json.dumps({"nest": encoded, "arrays": {k: _facts(x) for k, x in arrays.items()}})
@@ -81,7 +81,7 @@ def write(path: atomic.PathLike, nest: Mapping[str, Any]) -> None:
         raise ValueError(f"too many plain values for {path}; turn long lists into arrays")
     checksum = str(zlib.crc32(text.encode()))
     metadata = {VERSION_KEY: str(VERSION), CONTENTS_KEY: text, CHECKSUM_KEY: checksum}
-    atomic.write(path, safetensors.numpy.save(arrays, metadata))
+    files.write(path, safetensors.numpy.save(arrays, metadata))
 
 
 def _array(name: str, entry: Mapping[str, Any]) -> np.ndarray:
@@ -93,7 +93,7 @@ def _array(name: str, entry: Mapping[str, Any]) -> np.ndarray:
     return np.ndarray(entry["shape"], _DTYPES[entry["dtype"]], entry["data"])
 
 
-def _read_tensors(path: atomic.PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
+def _read_tensors(path: files.PathLike) -> tuple[dict[str, np.ndarray], dict[str, str]]:
     with open(path, "rb") as file:
         start, size = file.read(8), os.fstat(file.fileno()).st_size
         if start.startswith((b"PK\x03\x04", b"\x80\x02\x8a", b"\x93NUMPY")):
@@ -128,7 +128,7 @@ def _damage(arrays: Mapping[str, np.ndarray], listed: Mapping[str, list[Any]]) -
     return problems
 
 
-def read(path: atomic.PathLike) -> tuple[dict[str, Any], bool]:
+def read(path: files.PathLike) -> tuple[dict[str, Any], bool]:
     """A checkpoint's nest, and True; or another safetensors file's arrays, and False."""
     arrays, metadata = _read_tensors(path)
     if metadata.keys().isdisjoint((VERSION_KEY, CONTENTS_KEY, CHECKSUM_KEY)):

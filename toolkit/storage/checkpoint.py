@@ -4,12 +4,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
-from toolkit import cache, random, weights, world
-from toolkit.members import Holder, named
+from toolkit import cache, random
+from toolkit.state import state_dict
+from toolkit.state.members import Holder, named
+from toolkit.state.variables import State
 from toolkit.step import TrainStep
 from toolkit.storage import archive
-from toolkit.storage.atomic import PathLike
-from toolkit.variables import State
+from toolkit.support import world
+from toolkit.support.files import PathLike
 
 EXTRA, RANDOM, FIT = "extra", "random", "fit"
 
@@ -47,7 +49,7 @@ def parts_of(model: Any, optimizer: Any, others: Mapping[str, Any] | None = None
             parts[name] = step.opt
             if step._scale:
                 parts[f"{name}/loss_scale"] = step._scale
-            if not listed.issuperset(weights.saved_state(step.model).values()):
+            if not listed.issuperset(state_dict.saved_state(step.model).values()):
                 parts[f"{name}/model"] = step.model
     return parts
 
@@ -70,7 +72,7 @@ def write(path: PathLike, parts: Mapping[str, Any], extra: Mapping[str, Any]) ->
     if world.current.rank == 0:
         with cache.LOCK:
             states = {
-                name: weights.values(part) if isinstance(part, Holder) else part.state_dict()
+                name: state_dict.values(part) if isinstance(part, Holder) else part.state_dict()
                 for name, part in parts.items()
             }
             states |= {RANDOM: random.state(), EXTRA: extra}
@@ -130,7 +132,7 @@ def _assign(parts: Mapping[str, Any], states: Mapping[str, Any]) -> None:
         for name, part in sorted(parts.items(), key=lambda item: not isinstance(item[1], Holder)):
             try:
                 if isinstance(part, Holder):
-                    loads.append(weights.prepare(part, states[name]))
+                    loads.append(state_dict.prepare(part, states[name]))
                 else:
                     before = part.state_dict()
                     part.load_state_dict(states[name])

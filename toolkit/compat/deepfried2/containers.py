@@ -6,12 +6,13 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import arguments, layers, tracing
+from toolkit import layers, tracing
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.utils import aslist, flatten
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol
+from toolkit.support import arguments
 
 
 class Container(Module):

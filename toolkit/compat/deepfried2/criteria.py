@@ -8,8 +8,8 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
+from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, is_symbol
 from toolkit.safety import stable_log
 from toolkit.tracing import Purpose, Trace
 

@@ -6,20 +6,21 @@ from typing import Any, Self
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import arguments, layers, tracing, world
+from toolkit import layers, tracing
 from toolkit.compat.deepfried2 import init as inits
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.states import Assignments, Saved, entries
+from toolkit.graph.nodes import Symbol
 from toolkit.layers.dropout import drop
 from toolkit.layers.embedding import look_up
 from toolkit.operands import floating
 from toolkit.ops import checks, norm
-from toolkit.ops.graph import Symbol
 from toolkit.replicas import moments_over_ranks
 from toolkit.safety import stable_log
+from toolkit.state.variables import Buffer
+from toolkit.support import arguments, world
 from toolkit.tracing import Purpose
-from toolkit.variables import Buffer
 
 XAVIER, ORTHOGONAL = inits.xavier(), inits.ortho_svd()
 

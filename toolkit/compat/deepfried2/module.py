@@ -9,14 +9,15 @@ from typing import Any, Self
 import numpy as np
 
 import toolkit.module
-from toolkit import tracing, tree, weights
+from toolkit import tracing
 from toolkit.compat.deepfried2.param import Param
 from toolkit.compat.deepfried2.states import Assignments, Saved, assign, entries
-from toolkit.members import children, named
-from toolkit.ops import internals
-from toolkit.ops.graph import Symbol
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol
+from toolkit.state import state_dict
+from toolkit.state.members import children, named
+from toolkit.state.variables import Parameter, State
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Parameter, State
 
 
 class Module(toolkit.module.Module):
@@ -159,7 +160,7 @@ class Module(toolkit.module.Module):
             elif isinstance(part, Module):
                 found += part._assignments(value, label)
             else:
-                own = weights.saved_state(part)
+                own = state_dict.saved_state(part)
                 pairs = zip(own.items(), entries(value, label, len(own)), strict=True)
                 found += [(f"{label}, {key}", x, array) for (key, x), array in pairs]
         return found

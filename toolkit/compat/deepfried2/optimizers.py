@@ -8,10 +8,10 @@ import pytensor.tensor as pt
 
 from toolkit.cache import FunctionCache
 from toolkit.compat.deepfried2.utils import create_param_state_as
+from toolkit.graph.nodes import Symbol
 from toolkit.module import Module
-from toolkit.ops.graph import Symbol
+from toolkit.state.variables import Buffer
 from toolkit.tracing import Purpose, Trace
-from toolkit.variables import Buffer
 
 Symbols = Sequence[Symbol]
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from toolkit.compat.deepfried2.init import draw
-from toolkit.variables import Parameter
+from toolkit.state.variables import Parameter
 
 _numbers = count()
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.variables import State
+from toolkit.state.variables import State
 
 # A name for errors; a variable, or a module with a __setstate__ of its own; and the new value.
 Assignments = list[tuple[str, Any, Any]]

@@ -7,15 +7,15 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import arguments
+from toolkit.graph.nodes import Symbol
 from toolkit.layers.conv import PADDINGS
 from toolkit.operands import floating
 from toolkit.ops import checks, pooled_norm
 from toolkit.ops.conv import Conv
-from toolkit.ops.graph import Symbol
 from toolkit.ops.softmax import Softmax
 from toolkit.ops.window import Sweep, Window
 from toolkit.safety import stable_log
+from toolkit.support import arguments
 
 floatX = "float32"
 

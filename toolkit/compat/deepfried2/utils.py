@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.ops import checks
-from toolkit.ops.graph import Symbol, zeros
-from toolkit.variables import Buffer
+from toolkit.state.variables import Buffer
 
 __all__ = [
     "aslist",

@@ -8,7 +8,7 @@ from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
-from toolkit.variables import Derived, State
+from toolkit.state.variables import Derived, State
 
 
 class Holder:

@@ -12,9 +12,9 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorVariable
 
+from toolkit.graph import internals
+from toolkit.graph.tree import to_array
 from toolkit.kernels.plan import ALIGNMENT
-from toolkit.ops import internals
-from toolkit.tree import to_array
 
 
 def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

@@ -22,7 +22,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.ops.graph import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import Symbol, is_tensor, reapply, rebuild, typed_like
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))

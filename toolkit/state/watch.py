@@ -6,8 +6,8 @@ from operator import is_
 from types import CodeType, FunctionType
 from typing import Any
 
-from toolkit.members import Holder, is_plain, walk
-from toolkit.variables import Derived, Parameter, State
+from toolkit.state.members import Holder, is_plain, walk
+from toolkit.state.variables import Derived, Parameter, State
 
 
 class _Same:

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit.members import Holder, named, walk
-from toolkit.variables import State
+from toolkit.state.members import Holder, named, walk
+from toolkit.state.variables import State
 
 IGNORED_NAME = "num_batches_tracked"
 

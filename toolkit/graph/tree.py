@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.ops.graph import is_symbol
+from toolkit.graph.nodes import is_symbol
 
 # A hashable account of a nest: (LEAF, dtype, rank or which axes have length 1), (STATIC, value),
 # (dict, keys, children), or (a sequence's type, children).

@@ -1,0 +1,1 @@
+"""Walking PyTensor graphs, and nests of lists, tuples and dicts."""

@@ -1,0 +1,1 @@
+"""Parameters and buffers, and how they are found in modules and watched."""
