@@ -3,8 +3,8 @@
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, broadcast
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
+from toolkit.tracing.operands import floating, tensor
 
 
 def require_batch_first(owner: object, batch_first: bool) -> None:

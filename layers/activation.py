@@ -8,12 +8,12 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
-from toolkit.operands import floating, on_axis
 from toolkit.ops import checks, softmax
 from toolkit.ops.base import KernelOp
-from toolkit.ops.pooled_norm import relu
+from toolkit.ops.relu import relu
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, on_axis
 
 
 class ReLU(Module):

@@ -12,12 +12,12 @@ from toolkit.layers._sequences import require_batch_first, require_sequences
 from toolkit.layers.dropout import drop
 from toolkit.layers.linear import Linear
 from toolkit.module import Module
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
 from toolkit.ops.softmax import Softmax
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, tensor
 
 
 def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:

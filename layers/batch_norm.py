@@ -12,12 +12,12 @@ from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops import checks, norm
 from toolkit.replicas import moments_over_ranks
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments, world
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.operands import floating
+from toolkit.tracing.trace import Purpose, Trace
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
 

@@ -6,12 +6,12 @@ from typing import ClassVar
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, weight_and_bias
 from toolkit.module import Module
-from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.window import Sweep, Window
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, on_axis
 
 # The padding before and after an axis, from how far the window reaches past its first tap.
 PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {

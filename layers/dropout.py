@@ -4,22 +4,24 @@ from typing import ClassVar
 
 import numpy as np
 
-from toolkit import random, tracing
+from toolkit import tracing
 from toolkit.graph.nodes import Symbol, zeros
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.support import arguments
+from toolkit.tracing import stream
+from toolkit.tracing.operands import floating
+from toolkit.tracing.trace import Purpose
 
 
 def drop(owner: Module, x: Symbol, p: float, shared_axes: int = 0) -> Symbol:
     """Dropout in the mode of `owner`, with one draw for all along the last `shared_axes`."""
     p = arguments.number(owner, "p", p, 0, 1)
-    if not p or not owner.training_mode or tracing.purpose() is tracing.Purpose.STATISTICS:
+    if not p or not owner.training_mode or tracing.purpose() is Purpose.STATISTICS:
         return x
     (x,) = floating(x)
     shape = checks.lengths(x)[: x.ndim - shared_axes] + [1] * shared_axes
-    is_kept = random.uniform_like(zeros(shape, x.dtype)) >= np.array(p, x.dtype)
+    is_kept = stream.uniform_like(zeros(shape, x.dtype)) >= np.array(p, x.dtype)
     return x * (is_kept * np.array(1 / (1 - p) if p < 1 else 0, x.dtype))
 
 

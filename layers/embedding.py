@@ -10,11 +10,11 @@ from toolkit import init
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.module import Module
-from toolkit.operands import double, floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import double, floating, tensor
 
 
 def look_up(table: Symbol, x: Any) -> Symbol:

@@ -3,10 +3,10 @@
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, weight_and_bias
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops.checks import require_length
 from toolkit.ops.dense import Dense
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
 
 
 class Linear(Module):

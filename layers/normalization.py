@@ -10,11 +10,11 @@ from toolkit import tracing
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, initial_value
 from toolkit.module import Module
-from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
 from toolkit.ops.norm import Standardize
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, on_axis
 
 
 class _Norm(Module):

@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol, broadcast
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
 
 
 class _Pad(Module):

@@ -7,11 +7,11 @@ from typing import Any, ClassVar
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.window import AdaptiveSweep, Sweep, Window
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
 
 
 class _Pool(Module):

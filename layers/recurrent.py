@@ -16,12 +16,12 @@ from toolkit.layers._sequences import (
 )
 from toolkit.layers.dropout import drop
 from toolkit.module import Module
-from toolkit.operands import floating
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
 from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
 
 ROLES = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 

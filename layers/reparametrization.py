@@ -13,6 +13,7 @@ from toolkit.layers._common import require_module
 from toolkit.module import Module
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
+from toolkit.tracing.trace import Purpose
 
 FIRST_POWER_ITERATIONS = 15
 
@@ -158,7 +159,7 @@ class SpectralNorm(_Reparametrized):
         u, v = map(trace.latest, stored) if trace else stored
         if self.training_mode:
             u, v = self._iterate(pt, disconnected_grad(matrix), u, self.n_power_iterations)
-            if trace and trace.purpose is tracing.Purpose.GRADIENTS:
+            if trace and trace.purpose is Purpose.GRADIENTS:
                 trace.update(stored[0], u)
                 trace.update(stored[1], v)
         return weight / (u * (matrix * v).sum(axis=1)).sum()

@@ -6,15 +6,16 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import random, tracing
+from toolkit import tracing
+from toolkit.compiler.narrowing import narrow
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, typed_like, zeros
 from toolkit.layers._common import require_module
 from toolkit.layers._sequences import checked_lengths, live_steps, require_steps
 from toolkit.module import Module
-from toolkit.narrowing import narrow
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
+from toolkit.tracing import stream
+from toolkit.tracing.operands import floating, tensor
 
 
 def _where_live(is_live: Symbol, new: Symbol, old: Any) -> Symbol:
@@ -86,7 +87,7 @@ class Recurrent(Module):
         ]
 
         def step(x: Symbol, is_live: Symbol, time: Symbol, *state: Symbol) -> list[Symbol]:
-            with random.at_step(time):
+            with stream.at_step(time):
                 new = _narrowed(self._step(x, structure, state))
             new = [y.astype(old.dtype) for y, old in zip(new, state, strict=True)]
             if lengths is not None:

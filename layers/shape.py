@@ -4,9 +4,9 @@ from math import prod
 
 from toolkit.graph.nodes import Symbol
 from toolkit.module import Module
-from toolkit.operands import tensor
 from toolkit.ops import checks
 from toolkit.support import arguments
+from toolkit.tracing.operands import tensor
 
 
 class Flatten(Module):

@@ -6,14 +6,14 @@ from typing import Any, Self
 
 import pytensor.tensor as pt
 
-from toolkit import calling
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
 from toolkit.module import Module
-from toolkit.operands import tensor
 from toolkit.ops import checks
 from toolkit.state.members import walk
 from toolkit.support import arguments
+from toolkit.tracing import wrapping
+from toolkit.tracing.operands import tensor
 
 
 class Identity(Module):
@@ -33,7 +33,7 @@ class Lambda(Module):
         self.function = function
 
     def symb_forward(self, *inputs: Any, **named: Any) -> Any:
-        inputs, named = calling.spreader(self.function, skip=0)(inputs, named)
+        inputs, named = wrapping.spreader(self.function, skip=0)(inputs, named)
         return self.function(*inputs, **named)
 
     def extra_repr(self) -> str:
@@ -214,7 +214,7 @@ class Capture(Module):
 
     def symb_forward(self, *inputs: Any, **named: Any) -> tuple[Any, dict[str, Any]]:
         wanted = self._find()
-        with calling.listening(wanted.values()) as heard:
+        with wrapping.listening(wanted.values()) as heard:
             output = self.model(*inputs, **named)
         inner = {}
         for name, module in wanted.items():

@@ -9,10 +9,10 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.module import Module
-from toolkit.operands import double, floating, on_axis
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.support import arguments
+from toolkit.tracing.operands import double, floating, on_axis
 
 MODES = ("nearest", "linear", "bilinear", "trilinear")
 

@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from toolkit.graph.nodes import Symbol
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
+from toolkit.tracing.operands import floating, tensor
 
 
 def paired(output: Any, target: Any, names: str = "output and target") -> tuple[Symbol, Symbol]:

@@ -6,11 +6,11 @@ from numpy.typing import ArrayLike
 from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss, counted
 from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, tensor
 
 SHAPES = (
     "expected labels shaped like the logits less their class axis, or probabilities shaped like "

@@ -9,8 +9,8 @@ from toolkit import tracing
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.loss import Loss, Terms, counted, shares_of
 from toolkit.objective import LossFunction, checked_cost, loss_key
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
+from toolkit.tracing.operands import floating, tensor
 
 
 def _spread(weights: Symbol, like: Symbol) -> Symbol:

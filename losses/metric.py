@@ -7,9 +7,9 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.loss import Loss
 from toolkit.losses._common import paired, unpacked
-from toolkit.operands import tensor
 from toolkit.ops import checks
 from toolkit.support import arguments
+from toolkit.tracing.operands import tensor
 
 TINY_SQUARE = 1e-12  # keeps the cosine of a zero vector finite
 

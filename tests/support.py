@@ -11,6 +11,7 @@ import numpy as np
 
 import toolkit as tk
 from toolkit import layers
+from toolkit.tracing import stream
 
 ROOT = Path(__file__).parent.parent
 
@@ -57,7 +58,7 @@ def gradients(model):
 def everything(model):
     """All that a failed call must leave alone."""
     grads = {f"{name}.grad": grad for name, grad in gradients(model).items()}
-    return model.state_dict() | grads | {"stream": tk.random.STREAM.get_value()}
+    return model.state_dict() | grads | {"stream": stream.STREAM.get_value()}
 
 
 def assert_close(actual, expected, tolerance=1e-5):

@@ -9,7 +9,8 @@ import pytest
 from support import Apply, assert_close, assert_same, batch, mlp, normal, stateful_mlp
 
 import toolkit as tk
-from toolkit import cache, layers, losses
+from toolkit import layers, losses
+from toolkit.tracing import cache
 
 
 def test_each_mode_compiles_once_whatever_the_batch_size():

@@ -5,8 +5,9 @@ import pytest
 from support import Apply, assert_close, inner_product, normal
 
 import toolkit as tk
-from toolkit import cache, layers
+from toolkit import layers
 from toolkit.graph.nodes import nodes_of
+from toolkit.tracing import cache
 
 WIDENING = {
     "numpy scalar": lambda x, xp: x / np.sqrt(2),

@@ -1,6 +1,7 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
 from toolkit import bayes, data, init, layers, losses, mcmc, optim, random
+from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.compiling import function
 from toolkit.export.model import export_onnx
 from toolkit.fitting.callbacks import Callback
@@ -14,7 +15,6 @@ from toolkit.module import Module
 from toolkit.nests import tree_map
 from toolkit.profiling import profile
 from toolkit.random import seed
-from toolkit.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.step import TrainStep
 from toolkit.storage.checkpoint import load, save

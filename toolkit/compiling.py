@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from toolkit import cache, nests, tracing
+from toolkit import nests, tracing
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Derived, Parameter, State
 from toolkit.support import arguments
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing import cache
+from toolkit.tracing.trace import Purpose, Trace
 
 
 class _Slot(str):

@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import mpi, replicas, settings
-from toolkit.cache import FunctionCache
+from toolkit import mpi, replicas
+from toolkit.backends import settings
 from toolkit.graph.nodes import Symbol, attribute
 from toolkit.kernels.runtime import usable_cpus
 from toolkit.module import Module
@@ -22,7 +22,8 @@ from toolkit.replicas import Share
 from toolkit.state.members import Holder
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import world
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.cache import FunctionCache
+from toolkit.tracing.trace import Purpose, Trace
 
 __all__ = ["DataParallel", "rank", "size"]
 

@@ -13,16 +13,16 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply
 
 from toolkit import nests, tracing
+from toolkit.compiler.differentiation import differentiate, gradients
+from toolkit.compiler.narrowing import narrow
 from toolkit.compiling import Function
-from toolkit.gradients import differentiate, gradients
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild, zeros
 from toolkit.module import Module
-from toolkit.narrowing import narrow
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.state.members import walk
 from toolkit.state.variables import Derived, Parameter
+from toolkit.tracing.operands import floating, tensor
 
 
 def as_floats(nest: Any) -> dict[tree.Path, Symbol]:

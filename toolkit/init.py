@@ -17,8 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from toolkit.random import host_generator
 from toolkit.support import arguments
+from toolkit.tracing.stream import host_generator
 
 __all__ = [
     "constant",

@@ -8,13 +8,14 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import nests, random, tracing
+from toolkit import nests, tracing
+from toolkit.compiler.program import is_wide, prepare
 from toolkit.compiling import Function
 from toolkit.functional import as_floats, value_and_grad
 from toolkit.graph.nodes import Symbol, leaves_of, rebuild, typed_like
-from toolkit.operands import tensor
-from toolkit.program import is_wide, prepare
 from toolkit.support import arguments
+from toolkit.tracing import stream
+from toolkit.tracing.operands import tensor
 
 # Lengths 0 and 1 are special to tracing and to scan, so a count travels as a longer array.
 SPARE_TICKS = 2
@@ -45,7 +46,7 @@ def repeat(
     trace.stand_ins.update(
         {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}
     )
-    with trace.own_updates() as updates, random.at_step(turn):
+    with trace.own_updates() as updates, stream.at_step(turn):
         new_carry, output = step(nests.replaced(carry, stand_ins))
     new, outputs = nests.matching(nests.leaves(carry), new_carry), nests.leaves(output)
 

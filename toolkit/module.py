@@ -12,9 +12,7 @@ import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
 from toolkit import replicas, tracing
-from toolkit.cache import CacheInfo, FunctionCache
-from toolkit.calling import traced
-from toolkit.gradients import gradients
+from toolkit.compiler.differentiation import gradients
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
@@ -25,7 +23,9 @@ from toolkit.state.state_dict import LoadResult
 from toolkit.state.variables import Buffer, Derived, Parameter, State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments, world
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.cache import CacheInfo, FunctionCache
+from toolkit.tracing.trace import Purpose, Trace
+from toolkit.tracing.wrapping import traced
 
 
 class _Members(NamedTuple):

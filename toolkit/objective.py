@@ -8,15 +8,16 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
-from toolkit import settings, tracing
-from toolkit.gradients import influences
+from toolkit import tracing
+from toolkit.backends import settings
+from toolkit.compiler.differentiation import influences
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol, nodes_of
 from toolkit.ops import checks
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing import Trace
+from toolkit.tracing.trace import Trace
 
 LossFunction = Callable[[Any, Any], Any]
 

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from toolkit import cache, settings
+from toolkit.backends import settings
 from toolkit.kernels.runtime import Meter
 from toolkit.support import arguments
+from toolkit.tracing import cache
 
 OUTSIDE = "(Python, and operations without a kernel)"
 MOST_ROWS = 25  # in each printed table

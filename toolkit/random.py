@@ -4,47 +4,28 @@ Without a key, a draw is fresh on each call and at each use. With ``key=``, it i
 the key, and can also be made outside any symbolic function. Either is the same on every backend.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.graph import internals, tree
+from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol, zeros
 from toolkit.ops import checks
 from toolkit.ops.random import Uniform, derived_key, derived_stream
-from toolkit.state.variables import Buffer
-from toolkit.support import arguments, world
+from toolkit.support import arguments
+from toolkit.tracing.stream import restart, uniform_like
 
 __all__ = ["bernoulli", "categorical", "key", "normal", "split", "uniform"]
 
 Shape = int | Sequence[Any] | Symbol
 
-# The seed, and the number of calls that have drawn from it. Compiled functions count themselves.
-STREAM = Buffer(np.zeros(2, "uint64"), name="random stream")
-
-# What draws come from, and inside how many scans that stream differs from step to step.
-_source: ContextVar[tuple[Symbol, int]] = ContextVar("source", default=(STREAM, 0))
-
-_host = np.random.default_rng()
-
-
-def _restart(entropy: int | None) -> None:
-    for_weights, for_draws = np.random.SeedSequence(entropy).spawn(2)
-    _host.bit_generator.state = np.random.default_rng(for_weights).bit_generator.state
-    STREAM.set_value(np.array([for_draws.generate_state(1, np.uint64)[0], 0], "uint64"))
-
-
-_restart(None)
-
 
 def seed(n: int) -> None:
     """Fixes the initial weights of layers made from now on, and all draws without a key."""
-    _restart(arguments.whole("seed", "n", n, least=0))
+    restart(arguments.whole("seed", "n", n, least=0))
 
 
 def key(seed: int) -> np.ndarray:
@@ -71,61 +52,6 @@ def split(key: Any) -> tuple[Any, Any]:
     if is_symbol(key := _checked(key)):
         return derived_stream(key, pt.constant(0)), derived_stream(key, pt.constant(1))
     return derived_key(key, 0), derived_key(key, 1)
-
-
-def host_generator() -> np.random.Generator:
-    """The NumPy generator for initial weights."""
-    return _host
-
-
-def state() -> dict[str, Any]:
-    return {"stream": STREAM.get_value(), "weights": _host.bit_generator.state}
-
-
-def restore(saved: Mapping[str, Any]) -> None:
-    STREAM.set_value(saved["stream"])
-    _host.bit_generator.state = saved["weights"]
-
-
-def call_generator() -> np.random.Generator:
-    """The generator from which the next call's ``pt.random`` draws come."""
-    return np.random.default_rng([*STREAM.get_value(), world.current.rank])
-
-
-def advanced_stream() -> Symbol:
-    return STREAM + np.array([0, 1], "uint64")
-
-
-@contextmanager
-def drawing_from(stream: Symbol) -> Iterator[None]:
-    """Makes draws without a key come from another stream."""
-    token = _source.set((stream, internals.scan_depth()))
-    try:
-        yield
-    finally:
-        _source.reset(token)
-
-
-def at_step(step: Symbol) -> Any:
-    """Inside a loop's body, makes draws differ with the symbolic number of the step."""
-    return drawing_from(derived_stream(_source.get()[0], step))
-
-
-def uniform_like(like: Symbol) -> Symbol:
-    """Numbers in [0, 1) with the shape and dtype of a floating symbol."""
-    trace, (stream, depth) = tracing.current(), _source.get()
-    if trace is None:
-        raise ValueError(
-            "cannot draw random numbers without a key outside the toolkit's own compiled calls, "
-            "where they would never change; call eval() to switch dropout off"
-        )
-    if internals.scan_depth() > depth:
-        raise ValueError(
-            "cannot draw random numbers inside a scan, where they would repeat; use "
-            "layers.Recurrent, or draw them all before it and pass them in as a sequence"
-        )
-    trace.draws += 1
-    return Uniform(trace.draws + (world.current.rank << 32))(like, stream)
 
 
 def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *settings: Any) -> Any:

@@ -10,13 +10,13 @@ import pytensor.tensor as pt
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.objective import reduction_of
-from toolkit.operands import double
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter, State
 from toolkit.support import arguments, world
-from toolkit.tracing import Trace
+from toolkit.tracing.operands import double
+from toolkit.tracing.trace import Trace
 
 DRIFT = 1e-4  # relative. Unlike processors may round a clipping factor differently.
 

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.state.variables import Buffer
 from toolkit.support import arguments
-from toolkit.tracing import Trace
+from toolkit.tracing.trace import Trace
 
 SMALLEST, LARGEST = 2.0**-126, 2.0**126  # float32 holds these and their inverses
 

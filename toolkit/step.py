@@ -7,8 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import replicas, tracing
-from toolkit.cache import CacheInfo, FunctionCache
-from toolkit.gradients import gradients
+from toolkit.compiler.differentiation import gradients
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.module import Module
 from toolkit.objective import (
@@ -23,7 +22,8 @@ from toolkit.objective import (
 from toolkit.scaling import DynamicLossScale, LossScale, global_norm
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.cache import CacheInfo, FunctionCache
+from toolkit.tracing.trace import Purpose, Trace
 
 if TYPE_CHECKING:
     from toolkit.distributed import DataParallel

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from toolkit import cache, calling
 from toolkit.graph import tree
 from toolkit.graph.nodes import is_symbol
 from toolkit.module import Module, in_mode
 from toolkit.state.members import label
-from toolkit.tracing import Purpose
+from toolkit.tracing import cache, wrapping
+from toolkit.tracing.trace import Purpose
 
 
 class Layer(NamedTuple):
@@ -68,7 +68,7 @@ def summary(model: Module, *example: Any, **named: Any) -> Summary:
         cache.LOCK,
         in_mode([model], False),
         warnings.catch_warnings(action="ignore"),  # of statistics that are not set yet
-        calling.listening(Module.modules(model), in_scans=False) as heard,
+        wrapping.listening(Module.modules(model), in_scans=False) as heard,
         cache.traced_on(model, Purpose.FORWARD, leaves) as trace,
     ):
         inputs, keywords = tree.unflatten(structure, iter(trace.inputs))

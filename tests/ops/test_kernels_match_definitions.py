@@ -11,8 +11,8 @@ from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
 from toolkit.ops.norm import BatchNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
-from toolkit.ops.pooled_norm import relu
 from toolkit.ops.recurrent import KINDS, Recurrence
+from toolkit.ops.relu import relu
 from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
 from toolkit.ops.window import AdaptiveSweep, Sweep, Window

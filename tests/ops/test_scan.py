@@ -7,8 +7,8 @@ from support import Apply, assert_close, assert_same, everything, gradients, nor
 
 import toolkit as tk
 from toolkit import layers
+from toolkit.backends.native import schedule
 from toolkit.graph.nodes import nodes_of
-from toolkit.ops import schedule
 
 
 def scan(*args, **named):

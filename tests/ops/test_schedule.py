@@ -8,8 +8,8 @@ from support import Apply, assert_close, batch, gradients, inner_product, mlp, n
 
 import toolkit as tk
 from toolkit import layers, losses, optim
+from toolkit.backends.native import schedule
 from toolkit.kernels import runtime
-from toolkit.ops import schedule
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,11 @@ import pytest
 from support import Apply, assert_close, assert_same, batch, inner_product, mlp, normal
 
 import toolkit as tk
-from toolkit import cache, losses, optim
+from toolkit import losses, optim
 from toolkit.graph.nodes import nodes_of
 from toolkit.kernels.plan import Plan
 from toolkit.optim import schedules
+from toolkit.tracing import cache
 
 
 def stepping(opt, size=1):

@@ -13,6 +13,7 @@ from support import ROOT, assert_close, assert_same, batch, everything, mlp, nor
 import toolkit as tk
 from toolkit import layers, losses, optim
 from toolkit.storage import archive
+from toolkit.tracing import stream
 
 FIXTURE = ROOT / "tests/fixtures/checkpoint-1.safetensors"
 
@@ -57,10 +58,10 @@ def test_a_part_can_be_loaded_and_leaves_the_random_state_alone(path):
     train(step := trainer())
     tk.save(path, step.model, step.opt)
     tk.seed(5)
-    model, stream = stateful_mlp(), tk.random.STREAM.get_value()
+    model, before = stateful_mlp(), stream.STREAM.get_value()
     tk.load(path, model)
     assert_same(model.state_dict(), step.model.state_dict())
-    assert_same(tk.random.STREAM.get_value(), stream)
+    assert_same(stream.STREAM.get_value(), before)
 
 
 def test_extras_come_back_as_they_were(path):

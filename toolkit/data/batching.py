@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from toolkit import random
 from toolkit.data import rows
 from toolkit.graph import tree
 from toolkit.support import arguments, world
+from toolkit.tracing import stream
 
 FEWEST_ROWS = 2  # that BatchNorm can train on
 
 
 def chosen_seed(owner: object, seed: int | None) -> int:
     if seed is None:
-        return int(random.host_generator().integers(2**63))
+        return int(stream.host_generator().integers(2**63))
     return arguments.whole(owner, "seed", seed, 0)
 
 

@@ -15,10 +15,10 @@ from toolkit.data.tables import column
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.module import Module
-from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
 from toolkit.support import arguments, extras
+from toolkit.tracing.operands import floating, on_axis
 
 MOST_CATEGORIES = 1000
 FEW_CATEGORIES = 20  # above which a column whose values hardly repeat is taken for an identifier

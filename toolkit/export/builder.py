@@ -8,9 +8,9 @@ import numpy as np
 from pytensor.graph.basic import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
 
+from toolkit.compiler.lowering import lower
 from toolkit.graph.nodes import Symbol, nodes_of, origin_of, rebuild, typed_like
 from toolkit.ops.checks import Require
-from toolkit.ops.lowering import lower
 from toolkit.support import extras
 
 # Called as convert(graph, node, *inputs), it returns the name of the output, or a list of names,

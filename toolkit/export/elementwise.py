@@ -11,8 +11,8 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
 
+from toolkit.backends.native.fusion import PREDICATES
 from toolkit.export.builder import Graph, UnsupportedError, converts
-from toolkit.ops.elementwise import PREDICATES
 
 _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid Sign Sin Sinh Sqrt"
 _DIRECT = {

@@ -7,18 +7,19 @@ import numpy as np
 import pytensor.tensor as pt
 
 import toolkit
-from toolkit import cache
+from toolkit.compiler.program import Program
 from toolkit.export import elementwise, layers, structure  # noqa: F401  (they register converters)
 from toolkit.export.builder import Graph
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, nodes_of
 from toolkit.module import Module, in_mode
 from toolkit.ops.checks import Require
-from toolkit.program import Program, TracedGraph
 from toolkit.state.members import label, named
 from toolkit.state.variables import State
 from toolkit.support import files
-from toolkit.tracing import Purpose
+from toolkit.tracing import cache
+from toolkit.tracing.capture import TracedGraph
+from toolkit.tracing.trace import Purpose
 
 OPSET, IR_VERSION = 18, 8
 

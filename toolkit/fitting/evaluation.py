@@ -12,7 +12,7 @@ from toolkit.graph import tree
 from toolkit.module import Module, in_mode
 from toolkit.objective import LossFunction, guarded, loss_key, reduction_of, total_cost
 from toolkit.support import world
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.trace import Purpose, Trace
 
 BATCH_SIZE = 256
 

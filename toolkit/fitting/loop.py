@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit import replicas, settings
-from toolkit.diagnosis import NonFiniteLossError
+from toolkit import replicas
+from toolkit.backends import settings
+from toolkit.compiler.diagnosis import NonFiniteLossError
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
 from toolkit.fitting.history import VALIDATION, History

@@ -16,7 +16,7 @@ from toolkit.state.members import Holder, children, named
 from toolkit.state.variables import Parameter
 from toolkit.step import TrainStep
 from toolkit.support import world
-from toolkit.tracing import Purpose
+from toolkit.tracing.trace import Purpose
 
 
 def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:

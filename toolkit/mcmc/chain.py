@@ -14,6 +14,7 @@ from toolkit.graph.nodes import Symbol
 from toolkit.looping import repeat, ticks
 from toolkit.mcmc.kernels import Kernel
 from toolkit.support import arguments
+from toolkit.tracing import stream
 
 
 def _run(
@@ -30,7 +31,7 @@ def _run(
         return carry, carry[0]
 
     position, none_yet = nests.replaced(position, as_floats(position)), pt.zeros((), "int64")
-    with random.drawing_from(random.STREAM if key is None else key):
+    with stream.drawing_from(stream.STREAM if key is None else key):
         carry = position, kernel.init(position), none_yet
         if burn_in is not None:
             carry, _ = repeat(move, carry, burn_in)

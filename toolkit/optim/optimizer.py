@@ -8,19 +8,19 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import nests, tracing
-from toolkit.cache import CacheInfo, FunctionCache
 from toolkit.compiling import Function
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, attribute, zeros
 from toolkit.module import Module
-from toolkit.operands import floating, tensor
 from toolkit.ops import checks
 from toolkit.optim.base import Chain, Transform, Tree
 from toolkit.optim.settings import Setting, Settings, matches
 from toolkit.optim.state import AVERAGE, Name, Store, select
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Parameter
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.cache import CacheInfo, FunctionCache
+from toolkit.tracing.operands import floating, tensor
+from toolkit.tracing.trace import Purpose, Trace
 
 Groups = Mapping[str, Mapping[str, Any]] | None
 

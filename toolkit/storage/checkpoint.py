@@ -4,7 +4,6 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
-from toolkit import cache, random
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import State
@@ -12,6 +11,7 @@ from toolkit.step import TrainStep
 from toolkit.storage import archive
 from toolkit.support import world
 from toolkit.support.files import PathLike
+from toolkit.tracing import cache, stream
 
 EXTRA, RANDOM, FIT = "extra", "random", "fit"
 
@@ -75,7 +75,7 @@ def write(path: PathLike, parts: Mapping[str, Any], extra: Mapping[str, Any]) ->
                 name: state_dict.values(part) if isinstance(part, Holder) else part.state_dict()
                 for name, part in parts.items()
             }
-            states |= {RANDOM: random.state(), EXTRA: extra}
+            states |= {RANDOM: stream.state(), EXTRA: extra}
         archive.write(path, states)
     world.current.follow_root()
 
@@ -120,7 +120,7 @@ class Contents(NamedTuple):
             with cache.LOCK:
                 _assign(parts, self.states)
                 if self.draws and parts and parts.keys() >= self.states.keys() - {FIT}:
-                    random.restore(self.draws)
+                    stream.restore(self.draws)
         except ValueError as error:
             raise ValueError(f"cannot load {self.path}: {error}") from None
 

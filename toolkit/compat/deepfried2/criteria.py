@@ -8,10 +8,10 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
+from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.ops import checks
-from toolkit.safety import stable_log
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.trace import Purpose, Trace
 
 
 def _per_sample(weights: Symbol, costs: Symbol) -> Symbol:

@@ -11,16 +11,16 @@ from toolkit.compat.deepfried2 import init as inits
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.states import Assignments, Saved, entries
+from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol
 from toolkit.layers.dropout import drop
 from toolkit.layers.embedding import look_up
-from toolkit.operands import floating
 from toolkit.ops import checks, norm
 from toolkit.replicas import moments_over_ranks
-from toolkit.safety import stable_log
 from toolkit.state.variables import Buffer
 from toolkit.support import arguments, world
-from toolkit.tracing import Purpose
+from toolkit.tracing.operands import floating
+from toolkit.tracing.trace import Purpose
 
 XAVIER, ORTHOGONAL = inits.xavier(), inits.ortho_svd()
 

@@ -17,7 +17,7 @@ from toolkit.graph.nodes import Symbol
 from toolkit.state import state_dict
 from toolkit.state.members import children, named
 from toolkit.state.variables import Parameter, State
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.trace import Purpose, Trace
 
 
 class Module(toolkit.module.Module):

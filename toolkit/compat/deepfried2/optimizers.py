@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.cache import FunctionCache
 from toolkit.compat.deepfried2.utils import create_param_state_as
 from toolkit.graph.nodes import Symbol
 from toolkit.module import Module
 from toolkit.state.variables import Buffer
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing.cache import FunctionCache
+from toolkit.tracing.trace import Purpose, Trace
 
 Symbols = Sequence[Symbol]
 

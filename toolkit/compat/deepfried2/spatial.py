@@ -9,7 +9,6 @@ from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.layers import XAVIER
 from toolkit.compat.deepfried2.module import Module
 from toolkit.graph.nodes import Symbol
-from toolkit.operands import floating, on_axis
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.pool import AveragePool, MaxPool
@@ -17,6 +16,7 @@ from toolkit.ops.softmax import LogSoftmax, Softmax
 from toolkit.ops.take import Take
 from toolkit.ops.window import Window
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating, on_axis
 
 
 def _sizes(owner: object, name: str, value: Any) -> tuple[int, ...]:

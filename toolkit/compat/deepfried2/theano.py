@@ -7,15 +7,16 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol
 from toolkit.layers.conv import PADDINGS
-from toolkit.operands import floating
-from toolkit.ops import checks, pooled_norm
+from toolkit.ops import checks
 from toolkit.ops.conv import Conv
+from toolkit.ops.relu import relu as rectified
 from toolkit.ops.softmax import Softmax
 from toolkit.ops.window import Sweep, Window
-from toolkit.safety import stable_log
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
 
 floatX = "float32"
 
@@ -30,7 +31,7 @@ class _Overlay:
 
 def relu(x: Symbol, alpha: Any = 0) -> Symbol:
     is_plain = isinstance(alpha, int | float) and not alpha
-    return pooled_norm.relu(x) if is_plain else pt.switch(x > 0, x, alpha * x)
+    return rectified(x) if is_plain else pt.switch(x > 0, x, alpha * x)
 
 
 def elu(x: Symbol, alpha: Any = 1) -> Symbol:

@@ -13,17 +13,18 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import random, settings, tracing
-from toolkit.backends import Executable, compile_program
-from toolkit.diagnosis import Located
+from toolkit.backends import settings
+from toolkit.backends.registry import Executable, compile_program
+from toolkit.compiler.diagnosis import Located
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
-from toolkit.program import TracedGraph
 from toolkit.state.members import Holder, label, named
 from toolkit.state.variables import State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
-from toolkit.tracing import Purpose, Trace
+from toolkit.tracing import stream
+from toolkit.tracing.capture import TracedGraph
+from toolkit.tracing.trace import Purpose, Trace, active, located
 
 # What one cache keeps, so that changing a model or its loss forever takes bounded memory.
 MOST_SIGNATURES = 32
@@ -121,7 +122,7 @@ class Binding:
         data = _conform(leaves, self._dtypes)
         function, before, after, _, _ = self._runner
         if self._graph.needs_generator:
-            after = (random.call_generator(), *after)
+            after = (stream.call_generator(), *after)
         try:
             results = function(*before, *data, *after)
         except BaseException as error:
@@ -159,11 +160,11 @@ def _symbol_for(array: Any, float_dtype: str) -> Symbol:
 def traced_on(root: Holder, purpose: Purpose, leaves: Sequence[np.ndarray]) -> Iterator[Trace]:
     """An active trace, whose `inputs` are a symbol for each of `leaves`."""
     dtype, name = dtype_of(root), label(root)
-    with tracing.located(name, None):
+    with located(name, None):
         symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
     data = _conform(leaves, [x.dtype for x in symbols])
     trace = Trace(root, purpose, dtype, dict(zip(symbols, data, strict=True)))
-    with tracing.active(trace), tracing.located(name, trace):
+    with active(trace), located(name, trace):
         yield trace
 
 
@@ -246,7 +247,7 @@ class FunctionCache:
             self._warn_if_repeated(key)
             executable = _executables.get(fingerprint)
             if not executable:
-                with tracing.located(name, None):
+                with located(name, None):
                     program = graph.program()
                 executable = _executables[fingerprint] = compile_program(program, backend)
                 _recent.append(executable)

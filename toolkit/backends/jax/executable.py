@@ -10,12 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from toolkit.backends import Runner
+from toolkit.backends.jax.staging import Staging
+from toolkit.backends.registry import Runner
+from toolkit.compiler.lowering import lower
+from toolkit.compiler.program import Program
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
-from toolkit.jax_backend.staging import Staging
-from toolkit.ops.lowering import lower
-from toolkit.program import Program
 from toolkit.state.variables import State
 
 

@@ -1,4 +1,4 @@
-"""Passes that make a user's own PyTensor expressions safe: from overflow, and from bad indices."""
+"""Passes that make a user's own PyTensor expressions safe from overflow."""
 
 from collections.abc import Sequence
 
@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Sum
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_made_by, nodes_of, reapply, rebuild, typed_like
+from toolkit.graph.nodes import Symbol, is_made_by, nodes_of, rebuild, typed_like
 from toolkit.ops import checks
 from toolkit.ops.softmax import LogSoftmax, Softmax
 
@@ -56,16 +56,6 @@ def log_of_softmax(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     while is_made_by(source, checks.Require) or is_made_by(source, DimShuffle):
         source = source.owner.inputs[0]
     return [stable_log(inputs[0])] if is_made_by(source, Softmax) else None
-
-
-def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
-    """A rule for `rebuild`. Numba follows arrays of indices without looking at them."""
-    checked = list(inputs)
-    for position, axis in internals.index_arrays(node):
-        index, length = inputs[position], checks.length(inputs[0], axis)
-        is_inside = (index.astype("int64") >= -length) & (index < length)
-        checked[position] = checks.require(index, is_inside, "index {value} is out of range")
-    return reapply(node, checked)
 
 
 def needs_stabilising(roots: Sequence[Symbol]) -> bool:

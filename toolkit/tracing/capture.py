@@ -1,8 +1,7 @@
-"""From a traced graph to a pure one: the passes that every entry point and backend shares."""
+"""What a trace has produced: its fingerprint, and its way to a pure program."""
 
 import hashlib
-from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,47 +10,16 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType, random_generator_type
 
-from toolkit import random, safety
-from toolkit.gradients import differentiate, room_to_recurse
+from toolkit.compiler.program import Program, is_wide, prepare
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
-from toolkit.narrowing import narrow
-from toolkit.ops.pooled_norm import pool_early
 from toolkit.state.variables import State
-from toolkit.tracing import Trace
+from toolkit.tracing import stream
+from toolkit.tracing.trace import Trace
 
 
 def _is_generator(x: Symbol) -> bool:
     return isinstance(x.type, RandomGeneratorType)
-
-
-def is_wide(x: Symbol) -> bool:
-    return isinstance(x, State) and x.dtype == "float64"
-
-
-def prepare(
-    roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol]
-) -> list[Symbol]:
-    """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
-    roots = narrow(roots, wide) if dtype == "float32" else roots
-    roots = rebuild(roots, lambda *node: pool_early(*node) or safety.log_of_softmax(*node))
-    is_fragile = safety.needs_stabilising(roots)
-    with room_to_recurse(roots):
-        roots, model = differentiate(rebuild(roots, safety.shift_logsumexp))
-        if is_fragile:
-            roots = safety.stabilise(roots, [*roots[:returned], *model])
-    return rebuild(roots, safety.check_indices)
-
-
-@dataclass
-class Program:
-    """A pure function. `state` maps plain inputs to their shapes, `updates` some to new values."""
-
-    data: list[Symbol]
-    generators: list[Symbol]  # one, if the user calls pt.random
-    state: dict[Symbol, tuple[int, ...]]
-    outputs: list[Symbol]
-    updates: dict[Symbol, Symbol]
 
 
 class TracedGraph:
@@ -62,11 +30,11 @@ class TracedGraph:
         self.updates = dict(trace.updates)
         leaves = leaves_of(self.roots)
         self.needs_generator = any(map(_is_generator, leaves))
-        stream = internals.storage_of(random.STREAM)
+        cell = internals.storage_of(stream.STREAM)
         if self.needs_generator or any(
-            isinstance(x, SharedVariable) and internals.storage_of(x) is stream for x in leaves
+            isinstance(x, SharedVariable) and internals.storage_of(x) is cell for x in leaves
         ):
-            self.updates[random.STREAM] = random.advanced_stream()
+            self.updates[stream.STREAM] = stream.advanced_stream()
         self._leaves = leaves_of([*self.updates, *self.roots])
         # Clones of a shared variable, such as scan makes, are the same state.
         self._shared = {

@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
-from toolkit import diagnosis
+from toolkit.compiler import diagnosis
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_symbol, leaves_of, rebuild
 from toolkit.ops import checks

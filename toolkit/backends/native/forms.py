@@ -7,10 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from pytensor.compile.ops import DeepCopyOp, ViewOp
 from pytensor.graph.basic import Apply
-from pytensor.graph.op import HasInnerGraph
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar import ScalarType
-from pytensor.scalar.basic import Second
 from pytensor.tensor.basic import Alloc, AllocEmpty, Join, Split
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
@@ -18,6 +15,7 @@ from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from toolkit.compiler.lowering import is_broadcast
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor
 from toolkit.kernels.algebra import contract, maximum_over, sum_over
@@ -170,22 +168,6 @@ _VIEWS: dict[type, Native] = {
     Subtensor: Native(_subtensor, _AFTER_FIRST),
     Split: Native(_split, _AFTER_FIRST),
 }
-
-
-def is_broadcast(node: Apply) -> bool:
-    return isinstance(node.op, Alloc) or (
-        isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Second)
-    )
-
-
-def depends_on_shapes_alone(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
-    """Whether to compute a node in NumPy, ahead of the call: not if it would fill a large array."""
-    return (
-        all(map(is_known, node.inputs))
-        and all(is_tensor(y) or isinstance(y.type, ScalarType) for y in node.outputs)
-        and not isinstance(node.op, KernelOp | HasInnerGraph | AllocEmpty)
-        and not (is_broadcast(node) and node.outputs[0].ndim > 1)
-    )
 
 
 def _choose(node: Apply) -> Native | None:

@@ -10,8 +10,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from toolkit.backends.native.stage import Stage
 from toolkit.graph import internals
-from toolkit.ops.stage import Stage
 
 WORD = ir.IntType(64)
 

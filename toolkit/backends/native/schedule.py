@@ -17,17 +17,17 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.shape import Shape, Shape_i
 
+from toolkit.backends.native import scan
+from toolkit.backends.native.forms import ALL, NONE, Native, native_form
+from toolkit.backends.native.fusion import Fusion, fuse, is_fusible
+from toolkit.backends.native.stage import FRAME_TYPE, Stage
+from toolkit.compiler.lowering import depends_on_shapes_alone, lower
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, external, itemsize
 from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode
-from toolkit.ops import scan
-from toolkit.ops.elementwise import Fusion, fuse, is_fusible
-from toolkit.ops.lowering import lower
-from toolkit.ops.native import ALL, NONE, Native, depends_on_shapes_alone, native_form
-from toolkit.ops.stage import FRAME_TYPE, Stage
 
 
 class _Task(NamedTuple):

@@ -15,13 +15,13 @@ from filelock import FileLock
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
 
-from toolkit import settings
+from toolkit.backends import settings
+from toolkit.backends.native.schedule import Schedule
+from toolkit.compiler.program import Program
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, rebuild
 from toolkit.kernels import build, runtime
 from toolkit.ops.base import interpretable
-from toolkit.ops.schedule import Schedule
-from toolkit.program import Program
 from toolkit.support import arguments
 
 # Larger constants become arguments: Numba would embed them, or else give up its disk cache.
@@ -84,7 +84,7 @@ def _link(
 
 
 def _compile_with_numba(make: Callable[[], Any]) -> Callable[..., Any]:
-    import toolkit.ops.numba_binding  # noqa: F401  (Numba is slow to import)
+    import toolkit.backends.native.numba_binding  # noqa: F401  (Numba is slow to import)
 
     # Two processes writing one entry of Numba's cache can pair an index with the other's code.
     with FileLock(build.writable_directory() / "numba.lock"):
@@ -177,7 +177,7 @@ def compile_program(program: Program, backend: str) -> Executable:
     if backend == "python":
         return DefinitionExecutable(program, backend)
     if backend == "jax":
-        from toolkit.jax_backend.executable import JaxExecutable  # JAX is optional
+        from toolkit.backends.jax.executable import JaxExecutable  # JAX is optional
 
         return JaxExecutable(program)
     if problem := runtime.build_problem():

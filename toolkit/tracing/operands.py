@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import tracing
 from toolkit.graph.nodes import Symbol, is_float, is_symbol, promote
+from toolkit.tracing.trace import current
 
 
 def tensor(x: Any) -> Symbol:
@@ -19,7 +19,7 @@ def tensor(x: Any) -> Symbol:
 def floating(*values: Any) -> list[Symbol]:
     """The values other than None, in one floating dtype. Integers take the model's."""
     symbols = [tensor(values[0]), *(tensor(x) for x in values[1:] if x is not None)]
-    trace = tracing.current()
+    trace = current()
     if trace and not any(map(is_float, symbols)):
         symbols[0] = symbols[0].astype(trace.dtype)
     return promote(*symbols)

@@ -10,7 +10,7 @@ import pytensor
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from toolkit import settings
+from toolkit.backends import settings
 from toolkit.graph.nodes import (
     Symbol,
     attribute,

@@ -1,19 +1,20 @@
 """Brings a graph down to the ops that plans know, each computed once."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Apply, Constant
-from pytensor.scalar.basic import Add, Mul
-from pytensor.tensor.basic import AllocEmpty
+from pytensor.graph.op import HasInnerGraph
+from pytensor.scalar import ScalarType
+from pytensor.scalar.basic import Add, Mul, Second
+from pytensor.tensor.basic import Alloc, AllocEmpty
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, broadcast, is_tensor, reapply, rebuild, typed_like
 from toolkit.ops.base import KernelOp, inline_definition
-from toolkit.ops.native import is_broadcast
 
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
 
@@ -79,3 +80,19 @@ def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
         return seen[key]
 
     return rebuild(outputs, rule)
+
+
+def is_broadcast(node: Apply) -> bool:
+    return isinstance(node.op, Alloc) or (
+        isinstance(node.op, Elemwise) and isinstance(node.op.scalar_op, Second)
+    )
+
+
+def depends_on_shapes_alone(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
+    """Whether to compute a node in NumPy, ahead of the call: not if it would fill a large array."""
+    return (
+        all(map(is_known, node.inputs))
+        and all(is_tensor(y) or isinstance(y.type, ScalarType) for y in node.outputs)
+        and not isinstance(node.op, KernelOp | HasInnerGraph | AllocEmpty)
+        and not (is_broadcast(node) and node.outputs[0].ndim > 1)
+    )

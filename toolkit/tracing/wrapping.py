@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from toolkit import tracing
 from toolkit.graph import internals
+from toolkit.tracing.trace import current, located, refuse_inside_scan
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -86,16 +86,16 @@ def traced(method: Callable[..., Any]) -> Callable[..., Any]:
             return method(self, *inputs, **keywords)
         token = _running.set(self)
         try:
-            if trace := tracing.current():
+            if trace := current():
                 result = trace.run(self, method, inputs, keywords)
             else:
-                with tracing.located(type(self).__name__, None):
+                with located(type(self).__name__, None):
                     result = method(self, *inputs, **keywords)
         finally:
             _running.reset(token)
         for heard, in_scans in _listeners.get():
             if id(self) in heard and (in_scans or not internals.scan_depth()):
-                tracing.refuse_inside_scan("capture an output", "return it as part of the state")
+                refuse_inside_scan("capture an output", "return it as part of the state")
                 heard[id(self)].append(result)
         return result
 

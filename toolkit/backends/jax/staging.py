@@ -21,15 +21,14 @@ from pytensor.tensor.math import ProdWithoutZeros
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from toolkit.diagnosis import Located, LocatedValueError
+from toolkit.backends.jax.forms import form_of
+from toolkit.compiler.diagnosis import Located, LocatedValueError
+from toolkit.compiler.lowering import depends_on_shapes_alone, lower
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_float, is_made_by, is_tensor, nodes_of, origin_of
-from toolkit.jax_backend.forms import form_of
 from toolkit.ops.base import Gradient, KernelOp, inline_definition
 from toolkit.ops.checks import Require
 from toolkit.ops.collective import SumOverRanks
-from toolkit.ops.lowering import lower
-from toolkit.ops.native import depends_on_shapes_alone
 
 internals.import_jax_linker()
 

@@ -1,0 +1,1 @@
+"""Runs programs on the C kernels, linked by Numba or the C backend."""

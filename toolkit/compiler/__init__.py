@@ -1,0 +1,1 @@
+"""Pure passes, each from a graph to a graph."""
