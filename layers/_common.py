@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from toolkit import init
 from toolkit.graph.tree import to_array
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.state.variables import Parameter
 
 Sizes: TypeAlias = int | Sequence[int]

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks, softmax
 from toolkit.ops.base import KernelOp
 from toolkit.ops.relu import relu

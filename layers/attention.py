@@ -11,7 +11,7 @@ from toolkit.layers._common import Init, initial_value, require_module
 from toolkit.layers._sequences import require_batch_first, require_sequences
 from toolkit.layers.dropout import drop
 from toolkit.layers.linear import Linear
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
 from toolkit.ops.softmax import Softmax

@@ -11,7 +11,7 @@ from toolkit import tracing
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
 from toolkit.replicas import moments_over_ranks
 from toolkit.state.variables import Buffer, Parameter

@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, weight_and_bias
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.window import Sweep, Window

@@ -6,7 +6,7 @@ import numpy as np
 
 from toolkit import tracing
 from toolkit.graph.nodes import Symbol, zeros
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.support import arguments
 from toolkit.tracing import stream

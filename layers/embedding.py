@@ -9,7 +9,7 @@ from pytensor.gradient import disconnected_grad
 from toolkit import init
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.state.variables import Parameter

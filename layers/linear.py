@@ -2,7 +2,7 @@
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, weight_and_bias
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops.checks import require_length
 from toolkit.ops.dense import Dense
 from toolkit.support import arguments

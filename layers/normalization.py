@@ -9,7 +9,7 @@ import numpy as np
 from toolkit import tracing
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, initial_value
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.norm import Standardize
 from toolkit.state.variables import Parameter

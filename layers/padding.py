@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, broadcast
 from toolkit.layers._common import Sizes
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.support import arguments

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.window import AdaptiveSweep, Sweep, Window

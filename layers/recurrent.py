@@ -15,7 +15,7 @@ from toolkit.layers._sequences import (
     require_sequences,
 )
 from toolkit.layers.dropout import drop
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
 from toolkit.ops.recurrent import KINDS, Recurrence

@@ -10,7 +10,7 @@ from pytensor.gradient import disconnected_grad
 from toolkit import init, tracing
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
 from toolkit.tracing.trace import Purpose

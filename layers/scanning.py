@@ -12,7 +12,7 @@ from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, typed_like, zeros
 from toolkit.layers._common import require_module
 from toolkit.layers._sequences import checked_lengths, live_steps, require_steps
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.tracing import stream
 from toolkit.tracing.operands import floating, tensor

@@ -3,7 +3,7 @@
 from math import prod
 
 from toolkit.graph.nodes import Symbol
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.support import arguments
 from toolkit.tracing.operands import tensor

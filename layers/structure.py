@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.members import walk
 from toolkit.support import arguments

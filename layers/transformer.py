@@ -12,7 +12,7 @@ from toolkit.layers.attention import MultiheadAttention
 from toolkit.layers.dropout import Dropout
 from toolkit.layers.linear import Linear
 from toolkit.layers.normalization import LayerNorm
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.support import arguments
 
 ACTIVATIONS = {"relu": ReLU, "gelu": GELU}

@@ -4,8 +4,8 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss
 from toolkit.losses._common import paired, probabilities, weights_buffer
+from toolkit.modules.loss import Loss
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
 

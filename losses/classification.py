@@ -4,8 +4,8 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss, counted
 from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
+from toolkit.modules.loss import Loss, counted
 from toolkit.ops import checks
 from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take

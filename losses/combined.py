@@ -7,8 +7,8 @@ import pytensor.tensor as pt
 
 from toolkit import tracing
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.loss import Loss, Terms, counted, shares_of
-from toolkit.objective import LossFunction, checked_cost, loss_key
+from toolkit.modules.cost import LossFunction, checked_cost, loss_key
+from toolkit.modules.loss import Loss, Terms, counted, shares_of
 from toolkit.ops import checks
 from toolkit.tracing.operands import floating, tensor
 

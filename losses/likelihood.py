@@ -7,8 +7,8 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss
 from toolkit.losses._common import paired, probabilities, unpacked, weighted_log
+from toolkit.modules.loss import Loss
 from toolkit.ops import checks
 from toolkit.support import arguments
 

@@ -5,8 +5,8 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss
 from toolkit.losses._common import paired, unpacked
+from toolkit.modules.loss import Loss
 from toolkit.ops import checks
 from toolkit.support import arguments
 from toolkit.tracing.operands import tensor

@@ -5,8 +5,8 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss
-from toolkit.module import Module
+from toolkit.modules.loss import Loss
+from toolkit.modules.module import Module
 from toolkit.state.variables import Parameter
 
 

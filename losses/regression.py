@@ -3,8 +3,8 @@
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
-from toolkit.loss import Loss
 from toolkit.losses._common import paired
+from toolkit.modules.loss import Loss
 from toolkit.support import arguments
 
 

@@ -1,24 +1,24 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import bayes, data, init, layers, losses, mcmc, optim, random
+from toolkit import bayes, data, functional, init, layers, losses, mcmc, optim, random
 from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
-from toolkit.compiling import function
-from toolkit.export.model import export_onnx
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
 from toolkit.fitting.fit import fit
 from toolkit.fitting.history import History
-from toolkit.functional import functional_call, grad, value_and_grad
-from toolkit.looping import minimize
-from toolkit.loss import Loss
-from toolkit.module import Module
-from toolkit.nests import tree_map
-from toolkit.profiling import profile
+from toolkit.func.function import function
+from toolkit.func.grad import functional_call, grad, value_and_grad
+from toolkit.func.loops import minimize
+from toolkit.func.module_trees import tree_map
+from toolkit.inspection.profile import profile
+from toolkit.inspection.summary import summary
+from toolkit.modules.loss import Loss
+from toolkit.modules.module import Module
+from toolkit.onnx.model import export_onnx
 from toolkit.random import seed
 from toolkit.state.variables import Buffer, Parameter
-from toolkit.step import TrainStep
-from toolkit.storage.checkpoint import load, save
-from toolkit.summaries import summary
+from toolkit.training.checkpoint import load, save
+from toolkit.training.step import TrainStep
 
 __version__ = "0.1.0"
 
@@ -36,6 +36,7 @@ __all__ = [
     "export_onnx",
     "fit",
     "function",
+    "functional",
     "functional_call",
     "get_backend",
     "get_num_threads",

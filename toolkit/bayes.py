@@ -7,9 +7,9 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
-from toolkit.functional import functional_call
+from toolkit.func.grad import functional_call
 from toolkit.graph.nodes import Symbol, is_made_by, is_symbol
-from toolkit.module import Module, in_mode
+from toolkit.modules.module import Module, in_mode
 from toolkit.optim.settings import matches
 from toolkit.support import extras
 

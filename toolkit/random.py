@@ -58,7 +58,7 @@ def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *set
     """``formula(*units, *settings)``, for `count` arrays of uniform numbers."""
     trace = tracing.current()
     if key is not None and not trace and not tree.has_symbols((shape, key, settings)):
-        from toolkit.compiling import Function  # which is built on this module
+        from toolkit.func.function import Function  # which is built on this module
 
         return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(
             _checked(key), *settings

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.objective import reduction_of
+from toolkit.modules.cost import reduction_of
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named

@@ -12,8 +12,8 @@ from support import ROOT, assert_close, assert_same, batch, everything, mlp, nor
 
 import toolkit as tk
 from toolkit import layers, losses, optim
-from toolkit.storage import archive
 from toolkit.tracing import stream
+from toolkit.training import archive
 
 FIXTURE = ROOT / "tests/fixtures/checkpoint-1.safetensors"
 

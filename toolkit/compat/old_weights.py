@@ -8,7 +8,7 @@ import numpy as np
 from toolkit import layers
 from toolkit.compat import deepfried2, unpickling
 from toolkit.compat.deepfried2.states import Assignments, assign, entries
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.state.members import children, named
 from toolkit.state.variables import State
 from toolkit.support.files import PathLike

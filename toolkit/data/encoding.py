@@ -14,7 +14,7 @@ from toolkit.data.batching import Batches
 from toolkit.data.tables import column
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
 from toolkit.support import arguments, extras

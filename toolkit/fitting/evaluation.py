@@ -9,8 +9,8 @@ from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
 from toolkit.graph import tree
-from toolkit.module import Module, in_mode
-from toolkit.objective import LossFunction, guarded, loss_key, reduction_of, total_cost
+from toolkit.modules.cost import LossFunction, guarded, loss_key, reduction_of, total_cost
+from toolkit.modules.module import Module, in_mode
 from toolkit.support import world
 from toolkit.tracing.trace import Purpose, Trace
 

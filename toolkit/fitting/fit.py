@@ -18,11 +18,11 @@ from toolkit.fitting.loop import Loop, finite
 from toolkit.fitting.metrics import Means, Metrics
 from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee, add_result
-from toolkit.module import in_mode
-from toolkit.objective import LossFunction
-from toolkit.storage import checkpoint as checkpoints
+from toolkit.modules.cost import LossFunction
+from toolkit.modules.module import in_mode
 from toolkit.support import arguments, files, world
 from toolkit.support.files import PathLike
+from toolkit.training import checkpoint as checkpoints
 
 
 def _validator(

@@ -15,10 +15,10 @@ from toolkit.fitting.history import VALIDATION, History
 from toolkit.fitting.metrics import Means
 from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee
-from toolkit.module import in_mode
-from toolkit.storage import checkpoint as checkpoints
+from toolkit.modules.module import in_mode
 from toolkit.support import world
 from toolkit.support.files import PathLike
+from toolkit.training import checkpoint as checkpoints
 
 _COUNTERS = ("epoch", "step", "step_in_epoch")
 

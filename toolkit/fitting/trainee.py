@@ -10,13 +10,13 @@ from toolkit.data import Batches, rows
 from toolkit.fitting import evaluation, feeding
 from toolkit.fitting.metrics import Means, Metrics, by_name
 from toolkit.graph import tree
-from toolkit.module import Module
-from toolkit.objective import guarded
+from toolkit.modules.cost import guarded
+from toolkit.modules.module import Module
 from toolkit.state.members import Holder, children, named
 from toolkit.state.variables import Parameter
-from toolkit.step import TrainStep
 from toolkit.support import world
 from toolkit.tracing.trace import Purpose
+from toolkit.training.step import TrainStep
 
 
 def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import nests, random
-from toolkit.compiling import Function
-from toolkit.functional import as_floats
+from toolkit import random
+from toolkit.func import module_trees
+from toolkit.func.function import Function
+from toolkit.func.grad import as_floats
+from toolkit.func.loops import repeat, ticks
 from toolkit.graph.nodes import Symbol
-from toolkit.looping import repeat, ticks
-from toolkit.mcmc.kernels import Kernel
+from toolkit.mcmc.samplers import Kernel
 from toolkit.support import arguments
 from toolkit.tracing import stream
 
@@ -30,7 +31,7 @@ def _run(
         carry, _ = move(carry) if thin is None else repeat(move, carry, thin)
         return carry, carry[0]
 
-    position, none_yet = nests.replaced(position, as_floats(position)), pt.zeros((), "int64")
+    position, none_yet = module_trees.replaced(position, as_floats(position)), pt.zeros((), "int64")
     with stream.drawing_from(stream.STREAM if key is None else key):
         carry = position, kernel.init(position), none_yet
         if burn_in is not None:
@@ -89,9 +90,11 @@ def sample_chain(
         ticks(burn_in) if burn_in else None,
         ticks(thin) if thin > 1 else None,
     )
-    stacks: dict[Any, np.ndarray] = nests.leaves(samples)
+    stacks: dict[Any, np.ndarray] = module_trees.leaves(samples)
     for i in range(n if callbacks else 0):
-        kept = nests.replaced(state, {path: stack[i].copy() for path, stack in stacks.items()})
+        kept = module_trees.replaced(
+            state, {path: stack[i].copy() for path, stack in stacks.items()}
+        )
         for callback in callbacks:
             callback(kernel, kept)
     return samples, int(accepted) / (n * thin)

@@ -3,11 +3,11 @@
 from toolkit.optim import schedules
 from toolkit.optim.adaptive import scale_by_adam, scale_by_rms, scale_by_rss, scale_by_stddev
 from toolkit.optim.clipping import clip_by_global_norm, clip_by_norm, clip_by_value, clip_weights
+from toolkit.optim.loss_scale import DynamicLossScale
 from toolkit.optim.named import SGD, Adadelta, Adagrad, Adam, Adamax, AdamW, Lion, Muon, RMSProp
 from toolkit.optim.optimizer import Optimizer, chain
 from toolkit.optim.transforms import add_decayed_weights, add_noise, scale, scale_by_schedule, trace
 from toolkit.optim.wrappers import apply_every, ema, skip_nonfinite
-from toolkit.scaling import DynamicLossScale
 
 __all__ = [
     "SGD",

@@ -6,9 +6,9 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.optim.base import Chain, PerParameter, Transform, Tree
+from toolkit.optim.loss_scale import SMALLEST, global_norm
 from toolkit.optim.optimizer import promoted
 from toolkit.optim.settings import Setting
-from toolkit.scaling import SMALLEST, global_norm
 
 
 def _shrinkage(bound: Symbol, norm: Symbol) -> Symbol:

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import nests, tracing
-from toolkit.compiling import Function
+from toolkit import tracing
+from toolkit.func import module_trees
+from toolkit.func.function import Function
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, attribute, zeros
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.optim.base import Chain, Transform, Tree
 from toolkit.optim.settings import Setting, Settings, matches
@@ -193,7 +194,7 @@ class Optimizer(Settings):
             ]
             found += [buffer.array for key, buffer in own.items() if key[-1] == AVERAGE]
             values.update((name, average) for average in found)
-        return nests.with_parameters(model, values)
+        return module_trees.with_parameters(model, values)
 
     def _numbers(self) -> dict[str, Setting]:
         found: dict[str, Setting] = {}
@@ -264,10 +265,10 @@ def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:
     trace = tracing.current()
     if trace is None:
         raise TypeError("an optimizer keeps state, so it takes symbols only inside tk.function")
-    own = nests.leaves(params)
+    own = module_trees.leaves(params)
     given, paths, chosen = (
-        nests.matching(own, grads),
-        {nests.name_of(path): path for path in own},
+        module_trees.matching(own, grads),
+        {module_trees.name_of(path): path for path in own},
         {},
     )
     everything = {name: _sized(trace, name, own[path]) for name, path in paths.items()}
@@ -278,7 +279,7 @@ def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:
                 tensor(given[paths[name]]).astype(p.dtype), p, message
             )
     values = opt.trace_step(trace, everything, chosen)
-    return nests.replaced(params, {paths[name]: value for name, value in values.items()})
+    return module_trees.replaced(params, {paths[name]: value for name, value in values.items()})
 
 
 def promoted(transform: Chain, *parts: Any) -> Any:

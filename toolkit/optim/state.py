@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.func.module_trees import name_of
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
-from toolkit.nests import name_of
 from toolkit.optim.base import Transform
 from toolkit.state.members import named
 from toolkit.state.variables import Buffer, Lineage, Parameter

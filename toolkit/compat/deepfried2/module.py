@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-import toolkit.module
+import toolkit.modules.module
 from toolkit import tracing
 from toolkit.compat.deepfried2.param import Param
 from toolkit.compat.deepfried2.states import Assignments, Saved, assign, entries
@@ -20,7 +20,7 @@ from toolkit.state.variables import Parameter, State
 from toolkit.tracing.trace import Purpose, Trace
 
 
-class Module(toolkit.module.Module):
+class Module(toolkit.modules.module.Module):
     """Old layers keep symbols in attributes. Those live in `_symbols`, where no cache takes them
     for a change of the model, and each compiled call brings back the ones that it was made from."""
 

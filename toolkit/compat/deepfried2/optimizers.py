@@ -8,7 +8,7 @@ import pytensor.tensor as pt
 
 from toolkit.compat.deepfried2.utils import create_param_state_as
 from toolkit.graph.nodes import Symbol
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.state.variables import Buffer
 from toolkit.tracing.cache import FunctionCache
 from toolkit.tracing.trace import Purpose, Trace

@@ -16,7 +16,7 @@ from toolkit import mpi, replicas
 from toolkit.backends import settings
 from toolkit.graph.nodes import Symbol, attribute
 from toolkit.kernels.runtime import usable_cpus
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.replicas import Share
 from toolkit.state.members import Holder

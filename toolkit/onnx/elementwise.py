@@ -12,7 +12,7 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
 
 from toolkit.backends.native.fusion import PREDICATES
-from toolkit.export.builder import Graph, UnsupportedError, converts
+from toolkit.onnx.builder import Graph, UnsupportedError, converts
 
 _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid Sign Sin Sinh Sqrt"
 _DIRECT = {

@@ -9,8 +9,7 @@ import pytensor.tensor as pt
 from toolkit import replicas, tracing
 from toolkit.compiler.differentiation import gradients
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.module import Module
-from toolkit.objective import (
+from toolkit.modules.cost import (
     LossFunction,
     guarded,
     loss_key,
@@ -19,7 +18,8 @@ from toolkit.objective import (
     warn_of_strays,
     with_added_losses,
 )
-from toolkit.scaling import DynamicLossScale, LossScale, global_norm
+from toolkit.modules.module import Module
+from toolkit.optim.loss_scale import DynamicLossScale, LossScale, global_norm
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.tracing.cache import CacheInfo, FunctionCache

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from toolkit import nests, tracing
+from toolkit import tracing
+from toolkit.func import module_trees
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
@@ -65,7 +66,7 @@ class _Arguments(Holder):
 
     def __init__(self, label: str, objects: list[Any], dtype: str | None) -> None:
         self._label, self._dtype = label, dtype or "float32"
-        modules = nests.clone(
+        modules = module_trees.clone(
             [x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.array)
         )
         self.modules = modules[0] if len(modules) == 1 else modules
@@ -107,7 +108,10 @@ class Function:
         nest, objects = _take_out((inputs, named))
         seen: dict[int, int] = {}
         key = tuple(
-            [nests.describe(x, seen) if isinstance(x, Holder) else _identity(x) for x in objects]
+            [
+                module_trees.describe(x, seen) if isinstance(x, Holder) else _identity(x)
+                for x in objects
+            ]
         )
         given = _state_of([x for x in objects if isinstance(x, Holder)])
         with cache.LOCK:
@@ -146,7 +150,7 @@ class Function:
 
         def rebuild(outputs: tuple[Any, list[np.ndarray]]) -> Any:
             values = {id(x): array for x, array in zip(state, outputs[1], strict=True)}
-            made = iter(nests.clone(modules, lambda x: x.successor(values[id(x)])))
+            made = iter(module_trees.clone(modules, lambda x: x.successor(values[id(x)])))
             return _put_back(
                 outputs[0], [next(made) if isinstance(x, Holder) else x for x in returned]
             )

@@ -6,8 +6,8 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.module import Module
-from toolkit.objective import LossFunction, Reduction, added, loss_key, reduction_of, scalar_cost
+from toolkit.modules.cost import LossFunction, Reduction, added, loss_key, reduction_of, scalar_cost
+from toolkit.modules.module import Module
 from toolkit.support import arguments
 
 

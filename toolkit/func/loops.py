@@ -8,10 +8,11 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit import nests, tracing
+from toolkit import tracing
 from toolkit.compiler.program import is_wide, prepare
-from toolkit.compiling import Function
-from toolkit.functional import as_floats, value_and_grad
+from toolkit.func import module_trees
+from toolkit.func.function import Function
+from toolkit.func.grad import as_floats, value_and_grad
 from toolkit.graph.nodes import Symbol, leaves_of, rebuild, typed_like
 from toolkit.support import arguments
 from toolkit.tracing import stream
@@ -38,17 +39,20 @@ def repeat(
     assert trace is not None
     if isinstance(count, int) and count == 1:
         carry, output = step(carry)
-        return carry, nests.replaced(
-            output, {k: y[None] for k, y in nests.leaves(output).items()}, False
+        return carry, module_trees.replaced(
+            output, {k: y[None] for k, y in module_trees.leaves(output).items()}, False
         )
-    first = {path: tensor(x) for path, x in nests.trainable(carry).items()}
+    first = {path: tensor(x) for path, x in module_trees.trainable(carry).items()}
     stand_ins, turn = {path: x.type() for path, x in first.items()}, pt.lscalar("turn")
     trace.stand_ins.update(
         {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}
     )
     with trace.own_updates() as updates, stream.at_step(turn):
-        new_carry, output = step(nests.replaced(carry, stand_ins))
-    new, outputs = nests.matching(nests.leaves(carry), new_carry), nests.leaves(output)
+        new_carry, output = step(module_trees.replaced(carry, stand_ins))
+    new, outputs = (
+        module_trees.matching(module_trees.leaves(carry), new_carry),
+        module_trees.leaves(output),
+    )
 
     old = [*stand_ins.values(), *updates]
     roots = [
@@ -77,8 +81,10 @@ def repeat(
     last = [typed_like(history[-1], x) for history, x in zip(histories, old, strict=False)]
     for variable, value in zip(updates, last[len(first) :], strict=True):
         trace.update(variable, value)
-    stacked = nests.replaced(output, dict(zip(outputs, histories[len(old) :], strict=True)), False)
-    return nests.replaced(carry, dict(zip(first, last, strict=False))), stacked
+    stacked = module_trees.replaced(
+        output, dict(zip(outputs, histories[len(old) :], strict=True)), False
+    )
+    return module_trees.replaced(carry, dict(zip(first, last, strict=False))), stacked
 
 
 def _minimize(
@@ -88,7 +94,7 @@ def _minimize(
         value, grads = value_and_grad(objective)(params)
         return opt(params, grads), value
 
-    return repeat(step, nests.replaced(params, as_floats(params)), steps)
+    return repeat(step, module_trees.replaced(params, as_floats(params)), steps)
 
 
 @cache

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from pytensor.graph.basic import Apply
 
-from toolkit.export.builder import Graph, UnsupportedError, converts
 from toolkit.graph.nodes import is_made_by
+from toolkit.onnx.builder import Graph, UnsupportedError, converts
 from toolkit.ops.base import KernelOp
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense

@@ -8,11 +8,15 @@ import pytensor.tensor as pt
 
 import toolkit
 from toolkit.compiler.program import Program
-from toolkit.export import elementwise, layers, structure  # noqa: F401  (they register converters)
-from toolkit.export.builder import Graph
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, nodes_of
-from toolkit.module import Module, in_mode
+from toolkit.modules.module import Module, in_mode
+from toolkit.onnx import (
+    elementwise,  # noqa: F401  (they register converters)
+    layers,  # noqa: F401  (they register converters)
+    structure,  # noqa: F401  (they register converters)
+)
+from toolkit.onnx.builder import Graph
 from toolkit.ops.checks import Require
 from toolkit.state.members import label, named
 from toolkit.state.variables import State

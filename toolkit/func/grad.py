@@ -12,13 +12,14 @@ from pytensor.compile.ops import view_op
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Apply
 
-from toolkit import nests, tracing
+from toolkit import tracing
 from toolkit.compiler.differentiation import differentiate, gradients
 from toolkit.compiler.narrowing import narrow
-from toolkit.compiling import Function
+from toolkit.func import module_trees
+from toolkit.func.function import Function
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild, zeros
-from toolkit.module import Module
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.members import walk
 from toolkit.state.variables import Derived, Parameter
@@ -27,7 +28,7 @@ from toolkit.tracing.operands import floating, tensor
 
 def as_floats(nest: Any) -> dict[tree.Path, Symbol]:
     """The leaves of a nest, as floating symbols."""
-    found = nests.leaves(nest).items()
+    found = module_trees.leaves(nest).items()
     return {
         path: floating(np.asarray(x) if isinstance(x, list) else x)[0]
         for path, x in found
@@ -46,7 +47,7 @@ class Varied:
     def __init__(self, nest: Any) -> None:
         self._values = as_floats(nest)
         self._roots = {path: x.type() for path, x in self._values.items()}
-        self.nest = nests.replaced(nest, self._roots)
+        self.nest = module_trees.replaced(nest, self._roots)
 
     def __enter__(self) -> Self:
         if trace := tracing.current():
@@ -65,7 +66,7 @@ class Varied:
             grads, _ = differentiate(grads)
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
-        return nests.replaced(self.nest, values, keep_modules=False)
+        return module_trees.replaced(self.nest, values, keep_modules=False)
 
 
 def _as_cost(value: Any, dout: Any) -> Symbol:
@@ -77,11 +78,15 @@ def _as_cost(value: Any, dout: Any) -> Symbol:
                 "use has_aux=True"
             )
         return floating(value)[0]
-    outputs = {path: y for path, y in nests.leaves(value).items() if is_symbol(y) and is_float(y)}
-    given, terms = nests.leaves(dout), []
+    outputs = {
+        path: y for path, y in module_trees.leaves(value).items() if is_symbol(y) and is_float(y)
+    }
+    given, terms = module_trees.leaves(dout), []
     for path, y in outputs.items():
         if path not in given:
-            raise ValueError(f"expected dout to have an entry for the output {nests.name_of(path)}")
+            raise ValueError(
+                f"expected dout to have an entry for the output {module_trees.name_of(path)}"
+            )
         message = "expected dout to have the output's shape {0}, got {1}"
         entry = given[path]
         terms.append(
@@ -213,7 +218,7 @@ def functional_call(
         new[id(own[name])], _ = checks.require_same_shape(
             symbol, zeros(own[name].type.shape), message
         )
-    twin: Module = nests.clone(model, lambda x: new.get(id(x), x))
+    twin: Module = module_trees.clone(model, lambda x: new.get(id(x), x))
     trace, given, outputs = tracing.current(), list[Any](), list[Symbol]()
     if not trace:
         structure = tree.flatten((inputs, named), given)

@@ -16,7 +16,14 @@ from toolkit.compiler.differentiation import gradients
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.objective import LossFunction, guarded, loss_key, reached, total_cost, warn_of_strays
+from toolkit.modules.cost import (
+    LossFunction,
+    guarded,
+    loss_key,
+    reached,
+    total_cost,
+    warn_of_strays,
+)
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, children, named, walk
 from toolkit.state.state_dict import LoadResult

@@ -12,8 +12,8 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
-from toolkit.export.builder import Graph, UnsupportedError, converts
 from toolkit.graph import internals
+from toolkit.onnx.builder import Graph, UnsupportedError, converts
 
 FAR = 2**62  # past either end of any axis
 

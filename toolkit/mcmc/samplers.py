@@ -7,10 +7,11 @@ from typing import Any, Protocol
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import nests, random, tracing
-from toolkit.functional import Varied
+from toolkit import random, tracing
+from toolkit.func import module_trees
+from toolkit.func.grad import Varied
+from toolkit.func.loops import repeat
 from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.looping import repeat
 from toolkit.ops import checks
 from toolkit.support import arguments
 
@@ -29,15 +30,18 @@ class Kernel(Protocol):
 
 
 def _noise(position: Any) -> Flat:
-    return {path: random.normal(checks.lengths(x)) for path, x in nests.trainable(position).items()}
+    return {
+        path: random.normal(checks.lengths(x))
+        for path, x in module_trees.trainable(position).items()
+    }
 
 
 def _moved(position: Any, distance: float, direction: Flat) -> Any:
-    return nests.replaced(
+    return module_trees.replaced(
         position,
         {
             k: (x + distance * direction[k]).astype(x.dtype)
-            for k, x in nests.trainable(position).items()
+            for k, x in module_trees.trainable(position).items()
         },
     )
 
@@ -61,8 +65,8 @@ def _evaluate(function: Callable[..., Symbol], *positions: Any) -> Symbol:
 def _with_gradient(log_prob: LogDensity, position: Any) -> tuple[Symbol, Flat]:
     with Varied(position) as varied:
         value = _evaluate(log_prob, varied.nest)
-    grads = nests.leaves(varied.gradient(value))
-    return value, {path: grads[path] for path in nests.trainable(position)}
+    grads = module_trees.leaves(varied.gradient(value))
+    return value, {path: grads[path] for path in module_trees.trainable(position)}
 
 
 def _decide(
@@ -71,7 +75,7 @@ def _decide(
     """Chooses between two ``(position, (log-density, ...))``. A NaN density is never moved to."""
     before = pt.switch(pt.isnan(old[1][0]), -np.inf, old[1][0])
     accepted = pt.log1p(-random.uniform()) <= new[1][0] - before + correction
-    position, state = nests.tree_map(lambda a, b: pt.switch(accepted, b, a), old, new)
+    position, state = module_trees.tree_map(lambda a, b: pt.switch(accepted, b, a), old, new)
     return position, state, accepted
 
 

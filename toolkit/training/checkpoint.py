@@ -7,11 +7,11 @@ from typing import Any, NamedTuple, Self
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import State
-from toolkit.step import TrainStep
-from toolkit.storage import archive
 from toolkit.support import world
 from toolkit.support.files import PathLike
 from toolkit.tracing import cache, stream
+from toolkit.training import archive
+from toolkit.training.step import TrainStep
 
 EXTRA, RANDOM, FIT = "extra", "random", "fit"
 

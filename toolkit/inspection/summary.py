@@ -9,7 +9,7 @@ import numpy as np
 
 from toolkit.graph import tree
 from toolkit.graph.nodes import is_symbol
-from toolkit.module import Module, in_mode
+from toolkit.modules.module import Module, in_mode
 from toolkit.state.members import label
 from toolkit.tracing import cache, wrapping
 from toolkit.tracing.trace import Purpose

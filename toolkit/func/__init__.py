@@ -1,0 +1,1 @@
+"""Functions of functions: compiling, differentiating and repeating them."""

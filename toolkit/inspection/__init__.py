@@ -1,0 +1,1 @@
+"""Looking into a model: its layers, and where its time goes."""

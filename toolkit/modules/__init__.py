@@ -1,0 +1,1 @@
+"""`Module` and `Loss`, and the cost that gradient calls differentiate."""
