@@ -2,7 +2,6 @@
 
 import doctest
 import importlib
-import pkgutil
 import re
 
 import pytest
@@ -15,7 +14,12 @@ PAGES = [
     path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))) if examples_in(path)
 ]
 PACKAGES = [tk, tk.layers, tk.losses, tk.optim, tk.mcmc, tk.data, compat]
-MODULES = [f"{p.__name__}.{m.name}" for p in PACKAGES for m in pkgutil.iter_modules(p.__path__)]
+MODULES = [
+    ".".join(("toolkit", *path.relative_to(ROOT).with_suffix("").parts[folder == "toolkit" :]))
+    for folder in ("toolkit", "layers", "losses")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    if ">>>" in path.read_text()
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)

@@ -1,6 +1,6 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
-from toolkit import bayes, data, functional, init, layers, losses, mcmc, optim, random
+from toolkit import _moved, bayes, data, functional, init, layers, losses, mcmc, optim, random
 from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
@@ -19,6 +19,8 @@ from toolkit.random import seed
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.training.checkpoint import load, save
 from toolkit.training.step import TrainStep
+
+_moved.install()
 
 __version__ = "0.1.0"
 

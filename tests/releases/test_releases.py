@@ -16,6 +16,7 @@ from releases import interface, samples
 from support import ROOT, assert_close, run_python
 
 import toolkit as tk
+from toolkit import _moved
 
 RELEASES = sorted(path.parent for path in ROOT.glob("tests/fixtures/*/names.txt"))
 each_release = pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -76,6 +77,13 @@ def test_every_name_takes_the_calls_that_it_took(release):
     exported = {line.partition("(")[0] for line in lines}
     exported = {name for name in exported if name.rpartition(".")[0] in interface.PACKAGES}
     assert exported - dict(interface.public_objects()).keys() == set()
+
+
+def test_every_moved_name_is_found():
+    for old, names, new in _moved.MOVED:
+        for name in names.split():
+            found = pickle.loads(f"ctoolkit.{old}\n{name}\n.".encode())
+            assert (found.__module__, found.__name__) == (f"toolkit.{new}", name)
 
 
 def test_functional_has_the_transforms():
