@@ -2,7 +2,9 @@ import contextlib
 import io
 import itertools
 import signal
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -309,3 +311,30 @@ def test_tensorboard_reads_its_log(tmp_path):
 def test_mistakes_are_named(arrays, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         fit(mlp(), *arrays, **options)
+
+
+def test_overlapping_fits_guard_their_own_losses_and_no_others():
+    first_is_in, second_is_in, first_is_out = (threading.Event() for _ in range(3))
+
+    def run(arrived, awaited):
+        class Meeting(tk.Callback):
+            def on_step(self, run):
+                arrived.set()
+                assert awaited.wait(60)
+
+        fit(mlp(), callbacks=[Meeting()])
+
+    def is_unguarded():
+        return np.isnan(mlp().accumulate_gradients(X * np.nan, Y, losses.CrossEntropy()))
+
+    with ThreadPoolExecutor(2) as pool:
+        first = pool.submit(run, first_is_in, second_is_in)
+        assert first_is_in.wait(60)
+        try:
+            assert is_unguarded()
+        finally:
+            second = pool.submit(run, second_is_in, first_is_out)
+            first.result()
+            first_is_out.set()
+        second.result()
+    assert is_unguarded()

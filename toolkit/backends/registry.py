@@ -15,8 +15,8 @@ from filelock import FileLock
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Constant
 
-from toolkit.backends import settings
 from toolkit.backends.native.schedule import Schedule
+from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, rebuild
@@ -117,9 +117,9 @@ def _discard_damaged_cache_files() -> bool:
 class KernelExecutable:
     """Runs on the kernels, which also write the updates."""
 
-    def __init__(self, program: Program, backend: str) -> None:
+    def __init__(self, program: Program, backend: str, meter: runtime.Meter | None) -> None:
         self._schedule = schedule = Schedule(
-            program.data, program.state, program.outputs, program.updates, settings.current.meter
+            program.data, program.state, program.outputs, program.updates, meter
         )
         read = set(leaves_of(schedule.results))
         self._exposed = [i for i, x in enumerate(program.state) if x in read]
@@ -173,7 +173,8 @@ class Executable(Protocol):
     def bind(self, variables: Sequence[Symbol], threads: int) -> Runner: ...
 
 
-def compile_program(program: Program, backend: str) -> Executable:
+def compile_program(program: Program, options: Options) -> Executable:
+    backend = options.backend
     if backend == "python":
         return DefinitionExecutable(program, backend)
     if backend == "jax":
@@ -192,4 +193,4 @@ def compile_program(program: Program, backend: str) -> Executable:
             "install g++"
         )
         backend = "numba"
-    return KernelExecutable(program, backend)
+    return KernelExecutable(program, backend, options.meter)

@@ -1,33 +1,34 @@
-"""The process-wide choices: backend and thread count."""
+"""Where a call's options come from: the user's choices, and the blocks that it is made in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from contextvars import ContextVar
+from typing import Any
 
-from toolkit.kernels.runtime import MAX_THREADS, Meter, usable_cpus
+from toolkit.compiler.options import Options
+from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
 from toolkit.support import arguments, extras
 
 BACKENDS = ("numba", "c", "python", "jax")
 
-
-@dataclass
-class Settings:
-    backend: str = "numba"
-    threads: int = usable_cpus()
-    meter: Meter | None = None  # while profiling
-    is_guarding: bool = False  # whether a loss that is not finite fails its gradient call
+_chosen = Options(threads=usable_cpus())
+_overrides: ContextVar[dict[str, Any] | None] = ContextVar("overrides", default=None)
 
 
-current = Settings()
+def options() -> Options:
+    """Those of a call that is made here and now."""
+    overrides = _overrides.get()
+    return _chosen._replace(**overrides) if overrides else _chosen
 
 
 @contextmanager
-def guarding() -> Iterator[None]:
-    before, current.is_guarding = current.is_guarding, True
+def overriding(**overrides: Any) -> Iterator[None]:
+    """Changes some options for this block, in this thread alone."""
+    token = _overrides.set((_overrides.get() or {}) | overrides)
     try:
         yield
     finally:
-        current.is_guarding = before
+        _overrides.reset(token)
 
 
 def set_backend(backend: str) -> None:
@@ -37,19 +38,21 @@ def set_backend(backend: str) -> None:
     each operation's definition in NumPy: it is slow, and meant for debugging. ``"jax"`` runs on
     JAX's default device.
     """
+    global _chosen
     if arguments.one_of("set_backend", "backend", backend, BACKENDS) == "jax":
         extras.need("jax", "jax")
-    current.backend = backend
+    _chosen = _chosen._replace(backend=backend)
 
 
 def get_backend() -> str:
-    return current.backend
+    return _chosen.backend
 
 
 def set_num_threads(n: int) -> None:
     """Sets how many threads the kernels use. The default is one for each usable CPU."""
-    current.threads = min(arguments.whole("set_num_threads", "n", n), MAX_THREADS)
+    global _chosen
+    _chosen = _chosen._replace(threads=min(arguments.whole("set_num_threads", "n", n), MAX_THREADS))
 
 
 def get_num_threads() -> int:
-    return current.threads
+    return _chosen.threads

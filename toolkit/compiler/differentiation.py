@@ -10,7 +10,7 @@ import pytensor
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 
-from toolkit.backends import settings
+from toolkit.compiler.options import Options
 from toolkit.graph.nodes import (
     Symbol,
     attribute,
@@ -79,7 +79,7 @@ def _attributed_gradients(wrt: list[Symbol], known: dict[Symbol, Symbol]) -> lis
     return [grads[x] for x in wrt]
 
 
-def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
+def differentiate(roots: Sequence[Symbol], options: Options) -> tuple[list[Symbol], list[Symbol]]:
     """Expands the placeholders. Returns the new roots, and the costs and gradients in them."""
     found: list[Symbol] = []
 
@@ -90,7 +90,7 @@ def differentiate(roots: Sequence[Symbol]) -> tuple[list[Symbol], list[Symbol]]:
         known = {cost.copy(): scale.astype(cost.dtype)}
         grads: Any = (
             _attributed_gradients(wrt, known)
-            if settings.current.meter
+            if options.meter
             else pytensor.grad(None, wrt, known_grads=known, disconnected_inputs="ignore")
         )
         grads = [typed_like(g.astype(x.dtype), x) for g, x in zip(grads, wrt, strict=True)]

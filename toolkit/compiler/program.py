@@ -8,6 +8,7 @@ from toolkit.compiler.differentiation import differentiate, room_to_recurse
 from toolkit.compiler.early_pooling import pool_early
 from toolkit.compiler.index_checks import check_indices
 from toolkit.compiler.narrowing import narrow
+from toolkit.compiler.options import Options
 from toolkit.graph.nodes import Symbol, rebuild
 from toolkit.state.variables import State
 
@@ -17,14 +18,14 @@ def is_wide(x: Symbol) -> bool:
 
 
 def prepare(
-    roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol]
+    roots: Sequence[Symbol], returned: int, dtype: str, wide: Collection[Symbol], options: Options
 ) -> list[Symbol]:
     """Narrows, differentiates and safeguards a graph whose first `returned` roots are outputs."""
     roots = narrow(roots, wide) if dtype == "float32" else roots
     roots = rebuild(roots, lambda *node: pool_early(*node) or stability.log_of_softmax(*node))
     is_fragile = stability.needs_stabilising(roots)
     with room_to_recurse(roots):
-        roots, model = differentiate(rebuild(roots, stability.shift_logsumexp))
+        roots, model = differentiate(rebuild(roots, stability.shift_logsumexp), options)
         if is_fragile:
             roots = stability.stabilise(roots, [*roots[:returned], *model])
     return rebuild(roots, check_indices)

@@ -32,8 +32,8 @@ STEPS_BETWEEN_CHECKS = 100
 world.current = mpi.join()
 if isinstance(world.current, mpi.MpiWorld):
     _own_cpus = world.current.own_cpus()
-    if settings.current.threads == usable_cpus():
-        settings.current.threads = _own_cpus
+    if settings.get_num_threads() == usable_cpus():
+        settings.set_num_threads(_own_cpus)
 
 
 def rank() -> int:

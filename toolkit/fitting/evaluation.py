@@ -69,7 +69,7 @@ def measure(
         if loss is None:
             return output, None, None, False
         kind, count = reduction_of(cost := total_cost(trace, loss, output, target))
-        return output if metrics else None, guarded(cost), count, kind == "sum"
+        return output if metrics else None, guarded(trace, cost), count, kind == "sum"
 
     means, steps, is_sum = Means(), 0, False
     variant = ("evaluate", loss and loss_key(loss), bool(metrics))

@@ -32,7 +32,7 @@ def finite(loss: float) -> float:
 @contextmanager
 def _watching_losses(run: Run, phase: str | None = None) -> Iterator[None]:
     try:
-        with settings.guarding():
+        with settings.overriding(guards_loss=True):
             yield
     except NonFiniteLossError as error:
         place = phase or f"step {run.step_in_epoch + 1}"

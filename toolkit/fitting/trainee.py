@@ -94,7 +94,7 @@ class Trainee:
 
         def build(trace: Any, *batch: Any) -> Any:
             cost, *extras = step._cost(trace, batch)
-            return guarded(cost), *extras
+            return guarded(trace, cost), *extras
 
         for batch in map(feeding.arguments_of, batches):
             result = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)

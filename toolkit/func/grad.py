@@ -15,6 +15,7 @@ from pytensor.graph.basic import Apply
 from toolkit import tracing
 from toolkit.compiler.differentiation import differentiate, gradients
 from toolkit.compiler.narrowing import narrow
+from toolkit.compiler.options import Options
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.graph import internals, tree
@@ -62,8 +63,9 @@ class Varied:
         """After the block, the gradient of a scalar. Frozen parameters get zeros."""
         free = {k: x for k, x in self._roots.items() if getattr(self._values[k], "trainable", True)}
         grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
-        if not tracing.current() or internals.scan_depth():  # no later pass would find them
-            grads, _ = differentiate(grads)
+        trace = tracing.current()
+        if not trace or internals.scan_depth():  # no later pass would find them
+            grads, _ = differentiate(grads, trace.options if trace else Options())
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
         return module_trees.replaced(self.nest, values, keep_modules=False)

@@ -62,7 +62,7 @@ def repeat(
     ]
     trace.bodies += roots
     wide = [x for x in leaves_of(roots) if is_wide(x) or (x in old and x.dtype == "float64")]
-    body = prepare(roots, len(outputs), trace.dtype, wide)
+    body = prepare(roots, len(outputs), trace.dtype, wide, trace.options)
 
     def scanned(now: Symbol, *state: Symbol) -> list[Symbol]:
         results = rebuild(body, given={turn: now, **dict(zip(old, state, strict=True))})

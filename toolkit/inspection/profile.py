@@ -52,19 +52,16 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
     seconds = arguments.number("profile", "seconds", seconds, 0)
-    if settings.current.backend not in ("numba", "c"):
+    if settings.get_backend() not in ("numba", "c"):
         raise ValueError("profile: no kernel runs on this backend; use 'numba' or 'c'")
-    with cache.LOCK, cache.undoing_writes():
-        meter = settings.current.meter = Meter()
-        try:
-            step(*batch)  # compiles
-            meter.reset()
-            calls, total, start = 0, 0.0, time.perf_counter()
-            while not calls or total < seconds:
-                step(*batch)
-                calls, total = calls + 1, time.perf_counter() - start
-        finally:
-            settings.current.meter = None
+    meter = Meter()
+    with cache.LOCK, cache.undoing_writes(), settings.overriding(meter=meter):
+        step(*batch)  # compiles
+        meter.reset()
+        calls, total, start = 0, 0.0, time.perf_counter()
+        while not calls or total < seconds:
+            step(*batch)
+            calls, total = calls + 1, time.perf_counter() - start
     if not (readings := meter.seconds()):
         raise ValueError("profile: no kernel ran; it needs a compiled call, and a C compiler")
     readings[OUTSIDE, OUTSIDE] = total - sum(readings.values())

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from toolkit.compiler.options import Options
 from toolkit.graph import tree
 from toolkit.graph.nodes import is_symbol
 from toolkit.modules.module import Module, in_mode
@@ -69,7 +70,7 @@ def summary(model: Module, *example: Any, **named: Any) -> Summary:
         in_mode([model], False),
         warnings.catch_warnings(action="ignore"),  # of statistics that are not set yet
         wrapping.listening(Module.modules(model), in_scans=False) as heard,
-        cache.traced_on(model, Purpose.FORWARD, leaves) as trace,
+        cache.traced_on(model, Purpose.FORWARD, Options(), leaves) as trace,
     ):
         inputs, keywords = tree.unflatten(structure, iter(trace.inputs))
         model(*inputs, **keywords)

@@ -9,7 +9,6 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
 from toolkit import tracing
-from toolkit.backends import settings
 from toolkit.compiler.differentiation import influences
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol, nodes_of
@@ -126,9 +125,9 @@ def total_cost(trace: Trace, loss: LossFunction, output: Any, target: Any) -> Sy
     return with_added_losses(trace, cost)
 
 
-def guarded(cost: Symbol) -> Symbol:
-    """`cost` which, under `settings.guarding`, fails the call unless it is finite."""
-    if not settings.current.is_guarding:
+def guarded(trace: Trace, cost: Symbol) -> Symbol:
+    """`cost` which, if the options say so, fails the call unless it is finite."""
+    if not trace.options.guards_loss:
         return cost
     return checks.RequireFinite("the loss is not finite", ())(cost, abs(cost) < np.inf)
 

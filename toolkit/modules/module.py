@@ -181,7 +181,7 @@ class Module(Holder):
             return result
 
         trace.afterwards = note_misses
-        cost = guarded(cost)
+        cost = guarded(trace, cost)
         return (cost, output) if return_output else cost
 
     def accumulate_statistics(self, data_in: Any) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 import toolkit
+from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, nodes_of
@@ -67,7 +68,7 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
     graph, leaves, results = Graph(), list[Any](), list[Any]()
     graph.origin, given = label(model), tree.flatten(example_input, leaves)
     with cache.LOCK, in_mode([model], False):
-        with cache.traced_on(model, Purpose.FORWARD, _longer_batch(leaves)) as trace:
+        with cache.traced_on(model, Purpose.FORWARD, Options(), _longer_batch(leaves)) as trace:
             returned = tree.flatten(model(tree.unflatten(given, iter(trace.inputs))), results)
             traced = TracedGraph(trace, [pt.as_tensor_variable(y) for y in results])
         program = traced.program()

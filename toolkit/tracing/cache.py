@@ -16,6 +16,7 @@ import pytensor.tensor as pt
 from toolkit.backends import settings
 from toolkit.backends.registry import Executable, compile_program
 from toolkit.compiler.diagnosis import Located
+from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
 from toolkit.state.members import Holder, label, named
@@ -90,7 +91,7 @@ class Binding:
         executable: Executable,
         name: str,
     ) -> None:
-        self.watch = Watch([settings.current, *trace.watched.values()])
+        self.watch = Watch(trace.watched.values())
         self._trace = trace  # which also keeps alive the objects whose ids are in keys
         trace.inputs = {}
         self._graph, self._structure, self._name = graph, structure, name
@@ -104,7 +105,7 @@ class Binding:
             journal.setdefault(id(cell), (cell, cell[0].copy()))
 
     def _bind(self) -> None:
-        self._runner = self._executable.bind(self._graph.state, settings.current.threads)
+        self._runner = self._executable.bind(self._graph.state, self._trace.options.threads)
 
     def is_current(self) -> bool:
         if not self.watch.is_current():
@@ -157,13 +158,15 @@ def _symbol_for(array: Any, float_dtype: str) -> Symbol:
 
 
 @contextmanager
-def traced_on(root: Holder, purpose: Purpose, leaves: Sequence[np.ndarray]) -> Iterator[Trace]:
+def traced_on(
+    root: Holder, purpose: Purpose, options: Options, leaves: Sequence[np.ndarray]
+) -> Iterator[Trace]:
     """An active trace, whose `inputs` are a symbol for each of `leaves`."""
     dtype, name = dtype_of(root), label(root)
     with located(name, None):
         symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
     data = _conform(leaves, [x.dtype for x in symbols])
-    trace = Trace(root, purpose, dtype, dict(zip(symbols, data, strict=True)))
+    trace = Trace(root, purpose, options, dtype, dict(zip(symbols, data, strict=True)))
     with active(trace), located(name, trace):
         yield trace
 
@@ -200,7 +203,7 @@ class FunctionCache:
                 structures.append(tree.flatten(nest, leaves))
         except (ValueError, TypeError) as error:
             raise type(error)(f"{label(root)}: {error}") from None
-        key = (purpose._value_, tuple(structures), variant)
+        key = (purpose._value_, settings.options(), tuple(structures), variant)
         with LOCK:
             last_key, binding = self._last  # comparing a key is faster than hashing it
             if key != last_key or not binding.is_current():
@@ -222,9 +225,9 @@ class FunctionCache:
     def _add(
         self, key: Any, root: Holder, purpose: Purpose, build: Build, leaves: list[Any]
     ) -> Binding:
-        name, outputs = label(root), list[Any]()
-        with traced_on(root, purpose, leaves) as trace:
-            inputs = tree.unflatten((tuple, key[1]), iter(trace.inputs))
+        (_, options, structures, _), name, outputs = key, label(root), list[Any]()
+        with traced_on(root, purpose, options, leaves) as trace:
+            inputs = tree.unflatten((tuple, structures), iter(trace.inputs))
             structure = tree.flatten(build(trace, *inputs), outputs)
             outputs += [symbol for symbol, _ in trace.taps]
             graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])
@@ -236,10 +239,10 @@ class FunctionCache:
         return binding
 
     def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
-        backend = settings.current.backend
-        if settings.current.meter:  # code of its own, which is timed and knows this model's names
-            return compile_program(graph.program(), backend)
-        fingerprint = (backend, graph.fingerprint())
+        options = graph.options.for_code()
+        if options.meter:  # code of its own, which is timed and knows this model's names
+            return compile_program(graph.program(), options)
+        fingerprint = (options, graph.fingerprint())
         executable = self._compiled.pop(fingerprint, None)
         if executable:
             self._hits += 1
@@ -249,7 +252,7 @@ class FunctionCache:
             if not executable:
                 with located(name, None):
                     program = graph.program()
-                executable = _executables[fingerprint] = compile_program(program, backend)
+                executable = _executables[fingerprint] = compile_program(program, options)
                 _recent.append(executable)
             self._compiles += 1
         self._compiled[fingerprint] = executable
@@ -264,7 +267,7 @@ class FunctionCache:
             ]
         else:
             is_new_loss = key[0] == Purpose.GRADIENTS.value and any(
-                old[:2] == key[:2] for old in self._bindings
+                old[:3] == key[:3] for old in self._bindings
             )
             causes = ["a new loss object with other constants"] if is_new_loss else []
         self._causes.update(causes)

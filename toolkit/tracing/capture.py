@@ -27,7 +27,7 @@ class TracedGraph:
 
     def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
         self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
-        self.updates = dict(trace.updates)
+        self.updates, self.options = dict(trace.updates), trace.options
         leaves = leaves_of(self.roots)
         self.needs_generator = any(map(_is_generator, leaves))
         cell = internals.storage_of(stream.STREAM)
@@ -100,7 +100,7 @@ class TracedGraph:
         generators = [random_generator_type()] if self.needs_generator else []
         roots = rebuild(self.roots, _draw_in_turn(*generators) if generators else None, given)
         wide = [new for new, old in zip(state, self.state, strict=True) if is_wide(old)]
-        roots = prepare(roots, len(self.outputs), self.dtype, wide)
+        roots = prepare(roots, len(self.outputs), self.dtype, wide, self.options)
         values = zip(self.updates, roots[len(self.outputs) :], strict=True)
         updates = {given[x]: value.astype(x.dtype) for x, value in values}
         shapes = {

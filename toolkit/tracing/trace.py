@@ -13,6 +13,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import equal_computations
 
 from toolkit.compiler import diagnosis
+from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_symbol, leaves_of, rebuild
 from toolkit.ops import checks
@@ -34,9 +35,14 @@ class Trace:
     """One run of the user's symbolic code. `inputs` maps its input symbols to the first arrays."""
 
     def __init__(
-        self, root: Holder, purpose: Purpose, dtype: str, inputs: dict[Symbol, Any]
+        self,
+        root: Holder,
+        purpose: Purpose,
+        options: Options,
+        dtype: str,
+        inputs: dict[Symbol, Any],
     ) -> None:
-        self.purpose, self.dtype, self.inputs = purpose, dtype, inputs
+        self.purpose, self.options, self.dtype, self.inputs = purpose, options, dtype, inputs
         self.updates: dict[Symbol, Symbol] = {}
         self.extra_losses: list[Symbol] = []
         self.draws = 0

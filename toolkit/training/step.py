@@ -172,7 +172,7 @@ class TrainStep:
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
-        share, cost = replicas.share_of(cost, batch), guarded(cost)
+        share, cost = replicas.share_of(cost, batch), guarded(trace, cost)
         if hasattr(self.opt, "trace_pooling"):
             cost, *grads = self.opt.trace_pooling(trace, share, [cost, *grads])
         if scale is not None:
