@@ -11,6 +11,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
+from toolkit.func.function import Function
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol, zeros
 from toolkit.ops import checks
@@ -58,8 +59,6 @@ def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *set
     """``formula(*units, *settings)``, for `count` arrays of uniform numbers."""
     trace = tracing.current()
     if key is not None and not trace and not tree.has_symbols((shape, key, settings)):
-        from toolkit.func.function import Function  # which is built on this module
-
         return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(
             _checked(key), *settings
         )

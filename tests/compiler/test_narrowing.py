@@ -6,6 +6,7 @@ from support import Apply, assert_close, inner_product, normal
 
 import toolkit as tk
 from toolkit import layers
+from toolkit.backends import registry
 from toolkit.graph.nodes import nodes_of
 from toolkit.tracing import cache
 
@@ -22,10 +23,9 @@ WIDENING = {
 
 @pytest.mark.parametrize("name", WIDENING)
 def test_accidental_widening_is_undone(name, backend, monkeypatch):
-    programs, compile_program = [], cache.compile_program
-    monkeypatch.setattr(
-        cache, "compile_program", lambda p, b: programs.append(p) or compile_program(p, b)
-    )
+    module, programs = registry.backend(backend), []
+    compile_ = module.compile
+    monkeypatch.setattr(module, "compile", lambda p, o: programs.append(p) or compile_(p, o))
     monkeypatch.setattr(cache, "_executables", {})
     linear, x = layers.Linear(3, 3), normal(4, 3)
     model = Apply(lambda x, w: linear(WIDENING[name](x * w, pt)), np.ones(3))

@@ -5,11 +5,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from toolkit.backends.registry import BACKENDS
 from toolkit.compiler.options import Options
 from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
 from toolkit.support import arguments, extras
-
-BACKENDS = ("numba", "c", "python", "jax")
 
 _chosen = Options(threads=usable_cpus())
 _overrides: ContextVar[dict[str, Any] | None] = ContextVar("overrides", default=None)

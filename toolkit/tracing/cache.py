@@ -13,8 +13,8 @@ from weakref import WeakValueDictionary
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.backends import settings
-from toolkit.backends.registry import Executable, compile_program
+from toolkit.backends import registry, settings
+from toolkit.backends.base import Executable
 from toolkit.compiler.diagnosis import Located
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
@@ -240,8 +240,9 @@ class FunctionCache:
 
     def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
         options = graph.options.for_code()
+        backend = registry.backend(options.backend)
         if options.meter:  # code of its own, which is timed and knows this model's names
-            return compile_program(graph.program(), options)
+            return backend.compile(graph.program(), options)
         fingerprint = (options, graph.fingerprint())
         executable = self._compiled.pop(fingerprint, None)
         if executable:
@@ -252,7 +253,7 @@ class FunctionCache:
             if not executable:
                 with located(name, None):
                     program = graph.program()
-                executable = _executables[fingerprint] = compile_program(program, options)
+                executable = _executables[fingerprint] = backend.compile(program, options)
                 _recent.append(executable)
             self._compiles += 1
         self._compiled[fingerprint] = executable

@@ -10,9 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from toolkit.backends.base import Executable, Runner
 from toolkit.backends.jax.staging import Staging
-from toolkit.backends.registry import Runner
 from toolkit.compiler.lowering import lower
+from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
@@ -81,3 +82,7 @@ class JaxExecutable:
             return outputs
 
         return Runner(run, (), (), lambda: None, ())
+
+
+def compile(program: Program, options: Options) -> Executable:  # noqa: A001
+    return JaxExecutable(program)

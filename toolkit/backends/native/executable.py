@@ -1,0 +1,70 @@
+"""The Numba and C backends: the kernels, and PyTensor for whatever has none."""
+
+from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
+
+import pytensor
+
+from toolkit.backends.base import Executable, Runner, arrays_of
+from toolkit.backends.definitions import DefinitionExecutable
+from toolkit.backends.linking import link
+from toolkit.backends.native.schedule import Schedule
+from toolkit.compiler.options import Options
+from toolkit.compiler.program import Program
+from toolkit.graph.nodes import Symbol, leaves_of
+from toolkit.kernels import runtime
+from toolkit.support import arguments
+
+_GET_A_COMPILER = (
+    "install one (`apt install build-essential`, `xcode-select --install`, "
+    "`conda install cxx-compiler`) or name it in $CC"
+)
+
+
+@cache
+def _warn_once(message: str) -> None:
+    arguments.warn(message)
+
+
+class KernelExecutable:
+    """Runs on the kernels, which also write the updates."""
+
+    def __init__(self, program: Program, linker: str, meter: runtime.Meter | None) -> None:
+        self._schedule = schedule = Schedule(
+            program.data, program.state, program.outputs, program.updates, meter
+        )
+        read = set(leaves_of(schedule.results))
+        self._exposed = [i for i, x in enumerate(program.state) if x in read]
+        inputs = [
+            schedule.frame,
+            *program.data,
+            *program.generators,
+            *(x for x in program.state if x in read),
+        ]
+        self._function, self._constants = link(inputs, schedule.results, linker)
+
+    def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
+        state = arrays_of(variables)
+        frame = self._schedule.bind(state, threads)
+        after = (*(state[i] for i in self._exposed), *self._constants)
+        return Runner(self._function, (frame.address,), after, frame.abandon, state)
+
+
+def compile(program: Program, options: Options) -> Executable:  # noqa: A001
+    if problem := runtime.build_problem():
+        _warn_once(
+            "toolkit runs without its kernels, so it compiles and steps much more slowly: "
+            f"{problem}. To get the speed you need a C compiler: {_GET_A_COMPILER}."
+        )
+        return DefinitionExecutable(program, "numba")
+    linker = options.backend
+    if linker == "c" and not pytensor.config.cxx:
+        _warn_once(
+            "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
+            "install g++"
+        )
+        linker = "numba"
+    if linker == "numba":
+        import_module("toolkit.backends.native.numba_binding")  # Numba is slow to import
+    return KernelExecutable(program, linker, options.meter)
