@@ -1,6 +1,8 @@
 """What a backend is, and what it makes of a program."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
+from operator import setitem
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -39,3 +41,11 @@ class Backend(Protocol):
     """Each backend is a module with this function, listed in registry.py."""
 
     def compile(self, program: Program, options: Options) -> Executable: ...
+
+
+def store_all(targets: Iterable[Any], index: Any, values: Iterable[Any]) -> None:
+    """``target[index] = value`` for each pair, with no way for Ctrl-C to come between two.
+
+    Python handles signals only between bytecodes, and this loop has none: it runs in C.
+    """
+    list(map(setitem, targets, repeat(index), values))

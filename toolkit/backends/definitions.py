@@ -1,14 +1,11 @@
 """The backend without kernels: PyTensor runs each op's definition."""
 
-from collections import deque
 from collections.abc import Sequence
-from itertools import repeat
-from operator import setitem
 from typing import Any
 
 import numpy as np
 
-from toolkit.backends.base import Executable, Runner, arrays_of
+from toolkit.backends.base import Executable, Runner, arrays_of, store_all
 from toolkit.backends.linking import (
     link,
 )
@@ -42,7 +39,7 @@ class DefinitionExecutable:
                     raise ValueError(
                         f"cannot store shape {np.shape(value)} in shape {target.shape}"
                     )
-            deque(map(setitem, targets, repeat(...), values), 0)  # all in C, so never interrupted
+            store_all(targets, ..., values)
             return [np.array(result, order="C") for result in results[: self._returned]]
 
         return Runner(run, (), (*state, *self._constants), lambda: None, state)

@@ -1,16 +1,14 @@
 """A program as one jitted function, whose state stays on JAX's device."""
 
-from collections import deque
 from collections.abc import Sequence
-from itertools import chain, repeat, starmap
-from operator import setitem
+from itertools import chain, starmap
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from toolkit.backends.base import Executable, Runner
+from toolkit.backends.base import Executable, Runner, store_all
 from toolkit.backends.jax.staging import Staging
 from toolkit.compiler.lowering import lower
 from toolkit.compiler.options import Options
@@ -70,9 +68,9 @@ class JaxExecutable:
                         inputs[:count],
                         keys,
                     )
-                    # All in C, so that no interrupt comes between the donation and the storing.
+                    # Lazily, so that no interrupt comes between the donation and the storing.
                     new = chain.from_iterable(starmap(self._jitted, [call]))
-                    deque(map(setitem, targets, repeat(0), new), 0)
+                    store_all(targets, 0, new)
                 finally:
                     for cell in on_host:
                         cell[0] = np.array(cell[0])
