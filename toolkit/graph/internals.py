@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
@@ -32,6 +33,9 @@ ADVANCED_READS, ADVANCED_WRITES = (
     [getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor)]
     for name in ("AdvancedSubtensor", "AdvancedIncSubtensor")
 )
+
+# How many inputs of a Join come before its arrays: in PyTensor 3.0, the axis does.
+JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
 
 
 def storage_of(shared: Symbol) -> list[Any]:

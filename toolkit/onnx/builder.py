@@ -10,6 +10,7 @@ from pytensor.raise_op import CheckAndRaise
 
 from toolkit.compiler.lowering import lower
 from toolkit.graph.nodes import Symbol, nodes_of, origin_of, rebuild, typed_like
+from toolkit.graph.op_table import OpTable
 from toolkit.ops.checks import Require
 from toolkit.support import extras
 
@@ -17,19 +18,11 @@ from toolkit.support import extras
 # which may leave out the outputs that only kernels read.
 Converter = Callable[..., Any]
 
-CONVERTERS: dict[type, Converter] = {}
+CONVERTERS = OpTable[Converter]()
 
 
 class UnsupportedError(Exception):
     """A converter cannot handle this use of its op."""
-
-
-def converts(*classes: type) -> Callable[[Converter], Converter]:
-    def register(converter: Converter) -> Converter:
-        CONVERTERS.update(dict.fromkeys(classes, converter))
-        return converter
-
-    return register
 
 
 def _without_checks(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
@@ -94,7 +87,7 @@ class Graph:
         outputs, outer = lower(rebuild(outputs, _without_checks)), self.origin
         for node in nodes_of(outputs):
             self.origin = origin_of(node.outputs[0]) or outer
-            convert = next((CONVERTERS[c] for c in type(node.op).__mro__ if c in CONVERTERS), None)
+            convert = CONVERTERS.find(node)
             try:
                 if convert is None:
                     raise UnsupportedError

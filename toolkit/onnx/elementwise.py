@@ -12,7 +12,7 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
 
 from toolkit.backends.native.fusion import PREDICATES
-from toolkit.onnx.builder import Graph, UnsupportedError, converts
+from toolkit.onnx.builder import CONVERTERS, Graph, UnsupportedError
 
 _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid Sign Sin Sinh Sqrt"
 _DIRECT = {
@@ -69,7 +69,7 @@ def _working(dtype: str) -> str:
     return dtype if dtype.startswith("float") else "int64"
 
 
-@converts(Elemwise)
+@CONVERTERS.register(Elemwise)
 def _elementwise(graph: Graph, node: Apply, *inputs: str) -> str:
     kind, result = type(node.op.scalar_op), node.outputs[0].dtype
     name = kind.__name__ if kind.__module__.startswith("pytensor.") else ""
@@ -113,7 +113,7 @@ _REDUCTIONS = {
 }
 
 
-@converts(CAReduce)
+@CONVERTERS.register(CAReduce)
 def _reduction(graph: Graph, node: Apply, x: str) -> str:
     kind, result = _REDUCTIONS.get(type(node.op.scalar_op).__name__), node.outputs[0].dtype
     if kind is None:
@@ -123,7 +123,7 @@ def _reduction(graph: Graph, node: Apply, x: str) -> str:
     return graph.cast(graph(f"Reduce{kind}", x, axes, keepdims=0) if axes else x, dtype, result)
 
 
-@converts(Argmax)
+@CONVERTERS.register(Argmax)
 def _argmax(graph: Graph, node: Apply, x: str) -> str:
     rank, axes = node.inputs[0].ndim, node.op.axis
     (x,) = graph.operands(node, [x], _working(node.inputs[0].dtype))
@@ -134,7 +134,7 @@ def _argmax(graph: Graph, node: Apply, x: str) -> str:
     return graph("ArgMax", x, axis=axes[0], keepdims=0)
 
 
-@converts(CumOp)
+@CONVERTERS.register(CumOp)
 def _cumulative_sum(graph: Graph, node: Apply, x: str) -> str:
     if node.op.mode != "add":
         raise UnsupportedError

@@ -7,7 +7,7 @@ import numpy as np
 from pytensor.graph.basic import Apply
 
 from toolkit.graph.nodes import is_made_by
-from toolkit.onnx.builder import Graph, UnsupportedError, converts
+from toolkit.onnx.builder import CONVERTERS, Graph, UnsupportedError
 from toolkit.ops.base import KernelOp
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
@@ -27,7 +27,7 @@ RECURRENCES: dict[str, tuple[str, list[int], dict[str, Any]]] = {
 }
 
 
-@converts(KernelOp)
+@CONVERTERS.register(KernelOp)
 def _defined(graph: Graph, node: Apply, *inputs: str) -> list[str]:
     if isinstance(node.op, Uniform):
         raise UnsupportedError("(a random draw in eval mode)")
@@ -37,7 +37,7 @@ def _defined(graph: Graph, node: Apply, *inputs: str) -> list[str]:
     return graph.convert(outputs, dict(zip(stand_ins, inputs, strict=True)))
 
 
-@converts(Dense)
+@CONVERTERS.register(Dense)
 def _dense(graph: Graph, node: Apply, x: str, weight: str, *bias: str) -> str:
     if node.inputs[0].ndim == 2:
         return graph("Gemm", x, weight, *bias, transB=1)
@@ -60,13 +60,13 @@ def _pads(sweeps: Sequence[Any]) -> list[int]:
     return [s.before for s in sweeps] + [s.reached_padding for s in sweeps]
 
 
-@converts(Conv)
+@CONVERTERS.register(Conv)
 def _conv(graph: Graph, node: Apply, *inputs: str) -> str:
     sweeps = node.op.window.sweeps
     return graph("Conv", *inputs, group=node.op.groups, pads=_pads(sweeps), **_geometry(sweeps))
 
 
-@converts(ConvTranspose)
+@CONVERTERS.register(ConvTranspose)
 def _conv_transpose(graph: Graph, node: Apply, *inputs: str) -> str:
     conv = node.op.conv
     pads, geometry = _pads(conv.window.sweeps), _geometry(conv.window.sweeps)
@@ -76,7 +76,7 @@ def _conv_transpose(graph: Graph, node: Apply, *inputs: str) -> str:
     return _padded(graph, node, y, [max(0, -n) for n in pads])
 
 
-@converts(MaxPool, AveragePool)
+@CONVERTERS.register(MaxPool, AveragePool)
 def _pool(graph: Graph, node: Apply, x: str) -> Any:
     sweeps, is_max = node.op.window.sweeps, isinstance(node.op, MaxPool)
     if isinstance(sweeps[0], AdaptiveSweep):
@@ -101,7 +101,7 @@ def _pool(graph: Graph, node: Apply, x: str) -> Any:
     return graph("AveragePool", x, pads=rest, **geometry)
 
 
-@converts(Softmax)
+@CONVERTERS.register(Softmax)
 def _softmax(graph: Graph, node: Apply, x: str) -> str:
     p, dtype = graph("Softmax", x, axis=-1), node.inputs[0].dtype
     if not node.op.may_be_empty:
@@ -110,17 +110,17 @@ def _softmax(graph: Graph, node: Apply, x: str) -> str:
     return graph("Where", is_empty, graph.constant(0, dtype), p)
 
 
-@converts(LogSoftmax)
+@CONVERTERS.register(LogSoftmax)
 def _log_softmax(graph: Graph, node: Apply, x: str) -> str:
     return graph("LogSoftmax", x, axis=-1)
 
 
-@converts(Take)
+@CONVERTERS.register(Take)
 def _take(graph: Graph, node: Apply, x: str, indices: str) -> str:
     return graph("Gather", x, indices, axis=node.op.axis)
 
 
-@converts(Recurrence)
+@CONVERTERS.register(Recurrence)
 def _recurrence(graph: Graph, node: Apply, *inputs: str) -> list[str]:
     """ONNX's ops project their input themselves, so they take in the `Dense` before ours."""
     if not is_made_by(node.inputs[0], Dense):

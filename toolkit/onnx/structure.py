@@ -13,23 +13,25 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 
 from toolkit.graph import internals
-from toolkit.onnx.builder import Graph, UnsupportedError, converts
+from toolkit.onnx.builder import CONVERTERS, Graph, UnsupportedError
 
 FAR = 2**62  # past either end of any axis
 
 
-@converts(ViewOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar)
+@CONVERTERS.register(
+    ViewOp, DeepCopyOp, SpecifyShape, basic.ScalarFromTensor, basic.TensorFromScalar
+)
 def _identity(graph: Graph, node: Apply, x: str, *_: str) -> str:
     return x
 
 
-@converts(Shape, Shape_i)
+@CONVERTERS.register(Shape, Shape_i)
 def _shape(graph: Graph, node: Apply, x: str) -> str:
     shape = graph("Shape", x)
     return graph("Gather", shape, node.op.i) if isinstance(node.op, Shape_i) else shape
 
 
-@converts(DimShuffle)
+@CONVERTERS.register(DimShuffle)
 def _dimshuffle(graph: Graph, node: Apply, x: str) -> str:
     order = node.op.new_order
     kept = [axis for axis in order if axis != "x"]
@@ -41,34 +43,34 @@ def _dimshuffle(graph: Graph, node: Apply, x: str) -> str:
     return graph("Unsqueeze", x, added) if added else x
 
 
-@converts(Reshape)
+@CONVERTERS.register(Reshape)
 def _reshape(graph: Graph, node: Apply, x: str, shape: str) -> str:
     return graph("Reshape", x, *graph.operands(node, [shape], "int64", 1), allowzero=1)
 
 
-@converts(basic.MakeVector)
+@CONVERTERS.register(basic.MakeVector)
 def _vector(graph: Graph, node: Apply, *items: str) -> str:
     return graph.vector(graph.operands(node, items, node.op.dtype))
 
 
-@converts(basic.Alloc)
+@CONVERTERS.register(basic.Alloc)
 def _alloc(graph: Graph, node: Apply, x: str, *shape: str) -> str:
     return graph("Expand", x, graph.vector(graph.operands(node, shape, "int64", 1)))
 
 
-@converts(basic.AllocEmpty)
+@CONVERTERS.register(basic.AllocEmpty)
 def _empty(graph: Graph, node: Apply, *shape: str) -> str:
     lengths = graph.vector(graph.operands(node, shape, "int64"))
     return graph("Expand", graph.constant(0, node.op.dtype), lengths)
 
 
-@converts(basic.ARange)
+@CONVERTERS.register(basic.ARange)
 def _arange(graph: Graph, node: Apply, *bounds: str) -> str:
     dtype = node.op.dtype if node.op.dtype.startswith("float") else "int64"
     return graph.cast(graph("Range", *graph.operands(node, bounds, dtype)), dtype, node.op.dtype)
 
 
-@converts(basic.Eye)
+@CONVERTERS.register(basic.Eye)
 def _eye(graph: Graph, node: Apply, *sizes: str) -> str:
     rows, columns, offset = graph.operands(node, sizes, "int64")
     diagonal = graph("Unsqueeze", graph("Add", graph("Range", 0, rows, 1), offset), [1])
@@ -77,7 +79,7 @@ def _eye(graph: Graph, node: Apply, *sizes: str) -> str:
     )
 
 
-@converts(basic.Join)
+@CONVERTERS.register(basic.Join)
 def _join(graph: Graph, node: Apply, *inputs: str) -> str:
     axis, parts = internals.axis_and_rest(node.op, [getattr(x, "data", None) for x in node.inputs])
     first = node.nin - len(parts)
@@ -85,14 +87,14 @@ def _join(graph: Graph, node: Apply, *inputs: str) -> str:
     return graph("Concat", *operands, axis=axis)
 
 
-@converts(basic.Split)
+@CONVERTERS.register(basic.Split)
 def _split(graph: Graph, node: Apply, x: str, *settings: str) -> list[str]:
     axis, _ = internals.axis_and_rest(node.op, [getattr(x, "data", None) for x in node.inputs[1:]])
     sizes = graph.cast(settings[-1], node.inputs[-1].dtype, "int64")
     return graph.several(len(node.outputs), "Split", x, sizes, axis=axis)
 
 
-@converts(Dot, Blockwise)
+@CONVERTERS.register(Dot, Blockwise)
 def _product(graph: Graph, node: Apply, *inputs: str) -> str:
     if not isinstance(getattr(node.op, "core_op", node.op), Dot):
         raise UnsupportedError
@@ -137,12 +139,12 @@ def _indexed(graph: Graph, node: Apply, x: str, first: int, names: Sequence[str]
     return graph("Transpose", x, perm=order)
 
 
-@converts(subtensor.Subtensor, *internals.ADVANCED_READS)
+@CONVERTERS.register(subtensor.Subtensor, *internals.ADVANCED_READS)
 def _subtensor(graph: Graph, node: Apply, x: str, *indices: str) -> str:
     return _indexed(graph, node, x, 1, indices)
 
 
-@converts(subtensor.IncSubtensor, *internals.ADVANCED_WRITES)
+@CONVERTERS.register(subtensor.IncSubtensor, *internals.ADVANCED_WRITES)
 def _set_subtensor(graph: Graph, node: Apply, x: str, part: str, *indices: str) -> str:
     """Indexes an array of positions in the same way, and scatters to those."""
     shape = graph("Shape", x)
@@ -162,7 +164,7 @@ def _set_subtensor(graph: Graph, node: Apply, x: str, part: str, *indices: str) 
     )
 
 
-@converts(Scan)
+@CONVERTERS.register(Scan)
 def _scan(graph: Graph, node: Apply, steps: str, *inputs: str) -> list[str]:
     layout = internals.scan_layout(node.op)
     if not internals.is_plain_scan(node, lambda _: True) or any(

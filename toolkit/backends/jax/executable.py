@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from toolkit.backends.base import Executable, Runner, store_all
+from toolkit.backends.jax import forms, primitives  # noqa: F401  (they register forms)
 from toolkit.backends.jax.staging import Staging
 from toolkit.compiler.lowering import lower
 from toolkit.compiler.options import Options

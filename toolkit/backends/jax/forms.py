@@ -1,6 +1,7 @@
-"""The toolkit's ops as JAX's own primitives. JAX differentiates these itself."""
+"""How PyTensor's own ops, checks, loops and sums over ranks run on JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import jax
@@ -8,133 +9,145 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.experimental import io_callback
+from pytensor.graph.basic import Apply
+from pytensor.graph.op import Op
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scalar.basic import Add, Mul, Switch
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import CAReduce, Elemwise
+from pytensor.tensor.math import ProdWithoutZeros
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from toolkit.backends.jax.staging import FORMS, Staging, is_known, typed
+from toolkit.compiler.lowering import lower
+from toolkit.graph import internals
+from toolkit.graph.nodes import is_float, is_made_by, is_tensor
 from toolkit.ops import collective
-from toolkit.ops.conv import Conv, ConvTranspose
-from toolkit.ops.dense import Dense
-from toolkit.ops.norm import BatchNorm, Standardize
-from toolkit.ops.pool import AveragePool, MaxPool
-from toolkit.ops.pooled_norm import PooledNorm
-from toolkit.ops.recurrent import Recurrence
-from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
-from toolkit.ops.take import Take
-from toolkit.ops.window import AdaptiveSweep, Sweep
+from toolkit.ops.base import KernelOp, inline_definition
+from toolkit.ops.checks import Require
+from toolkit.ops.collective import SumOverRanks
 
-# Called as form(op, *inputs). It may leave out the last outputs, which only kernels read.
-Form = Callable[..., Sequence[Any]]
+internals.import_jax_linker()
+
+_FOLDED = {Add: jnp.add, Mul: jnp.multiply}  # the linker would stack many operands in memory
 
 
-def _dense(op: Dense, x: Any, weight: Any, *bias: Any) -> list[Any]:
-    return [sum(bias, start=x @ weight.T)]
+def _operand(value: Any) -> Any:
+    """Known integers stay numbers, since they may be lengths, axes or the bounds of slices."""
+    if value is None or not is_known(value):
+        return value
+    is_whole = np.asarray(value).dtype.kind in "iu"
+    return np.asarray(value)[()] if is_whole and np.ndim(value) == 0 else jnp.asarray(value)
 
 
-def _pads(sweeps: Sequence[Sweep]) -> list[tuple[int, int]]:
-    return [(sweep.before, sweep.reached_padding) for sweep in sweeps]
+@FORMS.register(Op)
+def _linked(staging: Staging, node: Apply, *inputs: Any) -> Sequence[Any]:
+    """A node's outputs, by the conversion that PyTensor's linker has for it."""
+    symbols = [
+        x.type.make_constant(value) if is_known(value) and is_tensor(x) and x.ndim < 2 else x.type()
+        for x, value in zip(node.inputs, inputs, strict=True)
+    ]
+    convert = internals.jax_conversion(Apply(node.op, symbols, [y.type() for y in node.outputs]))
+    outputs = convert(*map(_operand, inputs))
+    return outputs if isinstance(outputs, list | tuple) else [outputs]
 
 
-def _conv(op: Conv, x: Any, weight: Any, *bias: Any) -> list[Any]:
-    """Channels-last, as is everything on images here. XLA cancels the moves between layers."""
-    sweeps, axes = op.window.sweeps, "DHW"[-len(op.window.sweeps) :]
-    y = lax.conv_general_dilated(
-        jnp.moveaxis(x, 1, -1),
-        jnp.moveaxis(weight, (0, 1), (-1, -2)),
-        [sweep.stride for sweep in sweeps],
-        _pads(sweeps),
-        rhs_dilation=[sweep.dilation for sweep in sweeps],
-        dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
-        feature_group_count=op.groups,
+@FORMS.register(KernelOp)
+def _defined(staging: Staging, node: Apply, *inputs: Any) -> list[Any]:
+    stand_ins = [x.type() for x in node.inputs]
+    definition = inline_definition(node.op.make_node(*stand_ins), stand_ins) or []
+    return staging.run(lower(definition), dict(zip(stand_ins, inputs, strict=True)))
+
+
+@FORMS.register(Shape, Shape_i)
+def _shape(staging: Staging, node: Apply, x: Any) -> list[Any]:
+    shape = np.array(np.shape(x), "int64")
+    return [shape[node.op.i] if isinstance(node.op, Shape_i) else shape]
+
+
+@FORMS.register(Require, CheckAndRaise)
+def _check(staging: Staging, node: Apply, x: Any, *others: Any) -> list[Any]:
+    for condition in others[:1] if isinstance(node.op, Require) else others:
+        staging.check(condition)
+    return [x]
+
+
+@FORMS.register(Subtensor, IncSubtensor)
+def _indexed(staging: Staging, node: Apply, x: Any, *others: Any) -> Sequence[Any]:
+    is_read = isinstance(node.op, Subtensor)
+    indices = internals.indices_in_place(node.op, others if is_read else others[1:])
+    for index, length in zip(indices, np.shape(x), strict=False):
+        if not isinstance(index, slice):  # JAX would take the nearest element
+            staging.check((-length <= index) & (index < length))
+    steps = [index.step for index in indices if isinstance(index, slice)]
+    if is_read and any(step is not None and is_known(step) and step < 0 for step in steps):
+        x = lax.optimization_barrier(x)  # XLA aborts on some reversed masks
+    return _linked(staging, node, x, *others)
+
+
+@FORMS.register(CAReduce)
+def _reduced(staging: Staging, node: Apply, x: Any) -> Sequence[Any]:
+    return _linked(staging, node, typed(x, node.outputs[0]))
+
+
+@FORMS.register(ProdWithoutZeros)  # in the gradient of a product
+def _product_without_zeros(staging: Staging, node: Apply, x: Any) -> list[Any]:
+    return [jnp.where(x == 0, 1, x).prod(node.op.axis) * (x != 0).any(node.op.axis)]
+
+
+@FORMS.register(Elemwise)
+def _elementwise(staging: Staging, node: Apply, *inputs: Any) -> Sequence[Any]:
+    shapes, result = [np.shape(x) for x in inputs], node.outputs[0]
+    for axis, length in enumerate(np.broadcast_shapes(*shapes)):
+        pairs = zip(shapes, node.inputs, strict=True)
+        if any(shape[axis] != length and x.type.shape[axis] != 1 for shape, x in pairs):
+            raise ValueError(f"shapes {shapes} do not match")
+    fold = _FOLDED.get(type(node.op.scalar_op))
+    if fold or is_float(result):  # JAX would promote to a narrower dtype than NumPy
+        first = int(is_made_by(result, Switch))
+        inputs = (*inputs[:first], *(typed(x, result) for x in inputs[first:]))
+    operands = map(jnp.asarray, inputs)
+    outputs = reduce(fold, operands) if fold else internals.jax_conversion(node)(*operands)
+    return outputs if isinstance(outputs, list | tuple) else [outputs]
+
+
+@FORMS.register(Scan)
+def _scan(staging: Staging, node: Apply, *inputs: Any) -> list[Any]:
+    """Recurrent values live in their histories, which serves for any taps."""
+    if not internals.is_plain_scan(node, lambda _: True) or not is_known(inputs[0]):
+        raise NotImplementedError("its number of steps depends on the data")
+    layout, steps, given = internals.scan_layout(node.op), int(inputs[0]), iter(inputs[1:])
+    sequences = [next(given)[:steps] for _ in range(layout.sequences)]
+    histories = [jnp.asarray(next(given)) for _ in layout.recurrent]
+    lengths, others = [int(next(given)) for _ in range(layout.collected)], list(given)
+    symbols, results = internals.inner_graph(node.op)
+    results, pasts = lower(results), [-min(reads) for reads, _ in layout.recurrent]
+
+    def turn(carry: Any, items: Any) -> Any:
+        now, is_valid, histories = carry
+        parts = list(zip(histories, pasts, layout.recurrent, strict=True))
+        taps = [x[now + past + tap] for x, past, (reads, _) in parts for tap in reads]
+        body = Staging()
+        new = iter(body.run(results, dict(zip(symbols, [*items, *taps, *others], strict=True))))
+        histories = []
+        for history, past, (_, writes) in parts:
+            for tap in writes or [0]:
+                history = history.at[now + past + tap].set(next(new))
+            histories.append(history)
+        return (now + 1, is_valid & body.is_valid, histories), list(new)
+
+    start = (jnp.int32(0), jnp.array(True), histories)
+    (_, is_valid, histories), collected = jax.lax.scan(turn, start, sequences, steps)
+    staging.is_valid &= is_valid
+    fills = (
+        [(0, n - steps), *[(0, 0)] * (x.ndim - 1)] for x, n in zip(collected, lengths, strict=True)
     )
-    return [jnp.moveaxis(sum(bias, start=y), -1, 1)]
+    return [*histories, *map(jnp.pad, collected, fills)]
 
 
-def _conv_transpose(op: ConvTranspose, x: Any, weight: Any) -> list[Any]:
-    like = jax.ShapeDtypeStruct(op.shapes(x.shape, weight.shape)[0], x.dtype)
-    return list(jax.linear_transpose(lambda y: _conv(op.conv, y, weight)[0], like)(x))
-
-
-def _reduce(op: Any, x: Any, start: float, combine: Any, pads: Any = None) -> Any:
-    sweeps = op.window.sweeps
-    if isinstance(sweeps[0], AdaptiveSweep):
-        sweeps = [Sweep(n if s.parts else 1) for s, n in zip(sweeps, x.shape[2:], strict=True)]
-    sizes, strides = ((1, *along, 1) for along in list(zip(*sweeps, strict=True))[:2])
-    padding = [(0, 0), *(pads or _pads(sweeps)), (0, 0)]
-    y = lax.reduce_window(jnp.moveaxis(x, 1, -1), start, combine, sizes, strides, padding)
-    return jnp.moveaxis(y, -1, 1)
-
-
-def _max_pool(op: MaxPool, x: Any) -> list[Any]:
-    return [_reduce(op, x, -np.inf, lax.max)]
-
-
-def _average_pool(op: AveragePool, x: Any) -> list[Any]:
-    counted, pads = jnp.ones((1, 1, *x.shape[2:]), x.dtype), None
-    if op.count_padding and isinstance(op.window.sweeps[0], Sweep):
-        margins = [(sweep.before, sweep.before) for sweep in op.window.sweeps]
-        counted = jnp.pad(counted, [(0, 0), (0, 0), *margins], constant_values=1)
-        pads = [(0, after - before) for before, after in _pads(op.window.sweeps)]
-    return [_reduce(op, x, 0.0, lax.add) / _reduce(op, counted, 0.0, lax.add, pads)]
-
-
-def _batch_norm(op: BatchNorm, x: Any, weight: Any, bias: Any) -> list[Any]:
-    rows = tuple(range(x.ndim - 1))
-    mean, variance = x.mean(rows), x.var(rows)
-    return [(x - mean) * (weight * lax.rsqrt(variance + op.eps)) + bias, mean, variance]
-
-
-def _pooled_norm(op: PooledNorm, x: Any, weight: Any, bias: Any, *_: Any) -> list[Any]:
-    y = _batch_norm(op.norm, jnp.moveaxis(x, 1, -1), weight, bias)[0]
-    return _max_pool(op.pool, jnp.moveaxis(y, -1, 1))
-
-
-def _standardize(op: Standardize, x: Any) -> list[Any]:
-    x = x - x.mean(-1, keepdims=True) if op.centre else x
-    scale = lax.rsqrt(jnp.square(x).mean(-1) + op.eps)
-    return [x * scale[..., None], scale]
-
-
-def _softmax(op: Softmax, x: Any) -> list[Any]:
-    return [jax.nn.softmax(x, where=x != -np.inf if op.may_be_empty else None)]
-
-
-def _cross_entropy(op: SoftmaxCrossEntropy, x: Any, labels: Any) -> list[Any]:
-    log_p, is_label = jax.nn.log_softmax(x), jnp.arange(x.shape[-1]) == labels[..., None]
-    return [jnp.where(is_label, -log_p, 0).sum(-1), log_p]
-
-
-def _cell(kind: str, x: Any, s: Any, h: Any, c: Any) -> tuple[Any, Any]:
-    if kind == "lstm":
-        i, f, g, o = jnp.split(x + s, 4, axis=1)
-        c = jax.nn.sigmoid(f) * c + jax.nn.sigmoid(i) * jnp.tanh(g)
-        return jax.nn.sigmoid(o) * jnp.tanh(c), c
-    if kind == "gru":
-        reset, update, _ = jnp.split(jax.nn.sigmoid(x + s), 3, axis=1)
-        candidate = jnp.tanh(jnp.split(x, 3, axis=1)[2] + reset * jnp.split(s, 3, axis=1)[2])
-        return candidate + update * (h - candidate), c
-    return (jnp.tanh if kind == "tanh" else jax.nn.relu)(x + s), c
-
-
-def _recurrence(
-    op: Recurrence, x: Any, h: Any, c: Any, weight: Any, bias: Any, ends: Any
-) -> list[Any]:
-    is_whole = isinstance(ends, np.ndarray) and (ends >= x.shape[1]).all()
-    x, recurrent = x.swapaxes(0, 1), weight.T
-    if op.kind != "gru":  # the bias then leaves the loop
-        x, bias = x + bias, 0
-
-    def step(state: Any, given: Any) -> Any:
-        projected, time = given
-        new = _cell(op.kind, projected, state[0] @ recurrent + bias, *state)
-        if is_whole:
-            return new, new[0]
-        is_live = (time < jnp.asarray(ends))[:, None]
-        kept = tuple(jnp.where(is_live, *pair) for pair in zip(new, state, strict=True))
-        return kept, jnp.where(is_live, new[0], 0)
-
-    (h, c), y = lax.scan(step, (h, c), (x, jnp.arange(len(x))), reverse=op.reverse)
-    return [y.swapaxes(0, 1), h, c]
-
-
-def _sum_over_ranks(op: collective.SumOverRanks, *arrays: Any) -> list[Any]:
+@FORMS.register(SumOverRanks)
+def _sum_over_ranks(staging: Staging, node: Apply, *arrays: Any) -> list[Any]:
     def add_up(vector: Any) -> Any:  # as 32-bit words, since callbacks narrow anything wider
         def on_host(words: Any) -> np.ndarray:
             numbers = np.asarray(words).view(vector.dtype)
@@ -146,31 +159,8 @@ def _sum_over_ranks(op: collective.SumOverRanks, *arrays: Any) -> list[Any]:
         )
         return lax.bitcast_convert_type(total, vector.dtype)
 
-    return collective.through_one_buffer(jnp, arrays, add_up)
-
-
-_FORMS: dict[type, Form] = {
-    Dense: _dense,
-    Conv: _conv,
-    ConvTranspose: _conv_transpose,
-    MaxPool: _max_pool,
-    AveragePool: _average_pool,
-    BatchNorm: _batch_norm,
-    PooledNorm: _pooled_norm,
-    Standardize: _standardize,
-    Softmax: _softmax,
-    LogSoftmax: lambda op, x: [jax.nn.log_softmax(x)],
-    SoftmaxCrossEntropy: _cross_entropy,
-    Take: lambda op, x, indices: [jnp.take(x, indices, op.axis, mode="clip")],
-    Recurrence: _recurrence,
-    collective.SumOverRanks: _sum_over_ranks,
-}
-
-
-def form_of(op: Any) -> Form | None:
-    """None where the definition must serve: JAX has no uneven windows, nor dilated pooling."""
-    pool = getattr(op, "pool", op)
-    for sweep in pool.window.sweeps if isinstance(pool, MaxPool | AveragePool) else ():
-        if sweep.parts not in (1, None) if isinstance(sweep, AdaptiveSweep) else sweep.dilation > 1:
-            return None
-    return _FORMS.get(type(op))
+    # A check that fails on one rank must stop them all.
+    flag = jnp.logical_not(staging.is_valid).astype(node.inputs[0].dtype)
+    failures, *totals = collective.through_one_buffer(jnp, [flag, *arrays], add_up)
+    staging.is_valid = failures == 0
+    return totals

@@ -18,43 +18,79 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from toolkit.compiler.lowering import is_broadcast
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor
+from toolkit.graph.op_table import OpTable
 from toolkit.kernels.algebra import contract, maximum_over, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp
 
-NONE, ALL = slice(0), slice(None)
+NONE, FIRST, AFTER_FIRST, ALL = slice(0), slice(1), slice(1, None), slice(None)
+Launch = Callable[..., list[Any]]  # as launch(plan, node, *inputs), it plans a node's outputs
 
 
 class Native(NamedTuple):
-    """`launch(plan, node, *inputs)` plans a node's outputs."""
-
-    launch: Callable[..., list[Any]]
+    launch: Launch
     settings: slice = NONE  # inputs that must be known from shapes alone; they come as numbers
-    shape_only: slice = NONE
+    shape_only: slice = NONE  # inputs whose data is not read
 
 
+FORMS = OpTable[Native]()
+
+
+def _reading(settings: slice = NONE, shape_only: slice = NONE) -> Callable[[Launch], Native]:
+    return lambda launch: Native(launch, settings, shape_only)
+
+
+def native_form(node: Apply, is_known: Callable[[Symbol], bool]) -> Native | None:
+    """How to plan `node`, or None if the backend must run it."""
+    native = FORMS.find(node)
+    if native is None or not all(map(is_known, node.inputs[native.settings])):
+        return None
+    settings = range(node.nin)[native.settings]
+    if not all(is_tensor(x) for i, x in enumerate(node.inputs) if i not in settings):
+        return None
+    return native._replace(shape_only=getattr(node.op, "shape_only", native.shape_only))
+
+
+def _keeps_dtype(node: Apply, inputs: slice) -> bool:
+    return all(getattr(x.type, "dtype", None) == node.outputs[0].dtype for x in node.inputs[inputs])
+
+
+def _is_real(node: Apply) -> bool:
+    return node.outputs[0].dtype in REAL_DTYPES and _keeps_dtype(node, ALL)
+
+
+@FORMS.register(Shape, Shape_i)
+@_reading(shape_only=ALL)
 def _shape(plan: Plan, node: Apply, x: Array) -> list[Any]:
     return [np.array(x.shape[node.op.i] if isinstance(node.op, Shape_i) else x.shape, "int64")]
 
 
+@FORMS.register(ViewOp, DeepCopyOp)
+@Native
 def _identity(plan: Plan, node: Apply, x: Array) -> list[Array]:
     return [x]
 
 
+@FORMS.register(CheckAndRaise)
+@_reading(settings=AFTER_FIRST)
 def _assert(plan: Plan, node: Apply, x: Array, *conditions: bool) -> list[Array]:
     if not all(conditions):
         raise node.op.exc_type(node.op.msg)
     return [x]
 
 
+@FORMS.register(SpecifyShape)
+@_reading(settings=AFTER_FIRST)
 def _specify_shape(plan: Plan, node: Apply, x: Array, *shape: int | None) -> list[Array]:
     if any(want is not None and want != have for want, have in zip(shape, x.shape, strict=True)):
         raise ValueError(f"expected shape {shape}, got {x.shape}")
     return [x]
 
 
+@FORMS.register(DimShuffle)
+@Native
 def _dimshuffle(plan: Plan, node: Apply, x: Array) -> list[Array]:
     order = node.op.new_order
     shape = [1 if axis == "x" else x.shape[axis] for axis in order]
@@ -63,6 +99,8 @@ def _dimshuffle(plan: Plan, node: Apply, x: Array) -> list[Array]:
     return [x.view(shape, [0 if axis == "x" else x.strides[axis] for axis in order])]
 
 
+@FORMS.register(Reshape)
+@_reading(settings=AFTER_FIRST)
 def _reshape(plan: Plan, node: Apply, x: Array, shape: Any) -> list[Array]:
     given = prod(n for n in shape.tolist() if n != -1)
     lengths = [x.size // given if n == -1 and given else n for n in shape.tolist()]
@@ -79,24 +117,36 @@ def _broadcast(symbol: Symbol, x: Array, shape: Collection[int]) -> Array:
     return x.broadcast_to([*shape])
 
 
+@FORMS.register(Alloc)
+@_reading(settings=AFTER_FIRST)
 def _alloc(plan: Plan, node: Apply, x: Array, *shape: Any) -> list[Array]:
     return [_broadcast(node.inputs[0], x, [int(n) for n in shape])]
 
 
+@FORMS.register(AllocEmpty)
+@_reading(settings=ALL)
 def _empty(plan: Plan, node: Apply, *shape: Any) -> list[Array]:
     return [plan.constant(0, node.op.dtype).broadcast_to([int(n) for n in shape])]
 
 
+@FORMS.register(Elemwise, when=is_broadcast)
+@_reading(shape_only=FIRST)
 def _fill(plan: Plan, node: Apply, like: Array, x: Array) -> list[Array]:
     shape = np.broadcast_shapes(like.shape, x.shape)
     _broadcast(node.inputs[0], like, shape)
     return [_broadcast(node.inputs[1], x, shape)]
 
 
+@FORMS.register(Subtensor)
+@_reading(settings=AFTER_FIRST)
 def _subtensor(plan: Plan, node: Apply, x: Array, *indices: int) -> list[Array]:
     return [x.take(*internals.basic_indices(node.op, indices))]
 
 
+@FORMS.register(
+    IncSubtensor, when=lambda node: node.op.set_instead_of_inc and _keeps_dtype(node, slice(2))
+)
+@_reading(settings=slice(2, None))
 def _set_subtensor(plan: Plan, node: Apply, x: Array, part: Array, *indices: int) -> list[Array]:
     result = plan.copy(x)
     target = result.take(*internals.basic_indices(node.op, indices))
@@ -111,11 +161,15 @@ def _pieces(x: Array, axis: int, lengths: list[int]) -> list[Array]:
     return [x.take(*before, slice(stop - n, stop)) for n, stop in zip(lengths, stops, strict=True)]
 
 
+@FORMS.register(Split)
+@_reading(settings=AFTER_FIRST)
 def _split(plan: Plan, node: Apply, x: Array, *settings: Any) -> list[Array]:
     axis, (lengths,) = internals.axis_and_rest(node.op, settings)
     return _pieces(x, axis, lengths.tolist())
 
 
+@FORMS.register(Join, when=lambda node: _keeps_dtype(node, slice(internals.JOIN_SETTINGS, None)))
+@_reading(settings=slice(internals.JOIN_SETTINGS))
 def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     axis, parts = internals.axis_and_rest(node.op, inputs)
     largest = max(parts, key=lambda part: (0 not in part.strides, part.size))
@@ -133,11 +187,16 @@ def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     return [result]
 
 
+@FORMS.register(Sum, Max, when=_is_real)
+@Native
 def _reduce(plan: Plan, node: Apply, x: Array) -> list[Array]:
     reduce = sum_over if isinstance(node.op, Sum) else maximum_over
     return [reduce(plan, x, range(x.ndim) if node.op.axis is None else node.op.axis)]
 
 
+@FORMS.register(Dot, when=_is_real)
+@FORMS.register(Blockwise, when=lambda node: isinstance(node.op.core_op, Dot) and _is_real(node))
+@Native
 def _matmul(plan: Plan, node: Apply, a: Array, b: Array) -> list[Array]:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a = _broadcast(node.inputs[0], a, batch + a.shape[-2:])
@@ -149,58 +208,7 @@ def _matmul(plan: Plan, node: Apply, a: Array, b: Array) -> list[Array]:
     return [c]
 
 
+@FORMS.register(KernelOp)
+@Native
 def _kernel(plan: Plan, node: Apply, *inputs: Array) -> list[Array]:
     return list(node.op.forward(plan, *inputs))
-
-
-_AFTER_FIRST = slice(1, None)
-_VIEWS: dict[type, Native] = {
-    Shape: Native(_shape, shape_only=ALL),
-    Shape_i: Native(_shape, shape_only=ALL),
-    ViewOp: Native(_identity),
-    DeepCopyOp: Native(_identity),
-    DimShuffle: Native(_dimshuffle),
-    CheckAndRaise: Native(_assert, _AFTER_FIRST),
-    SpecifyShape: Native(_specify_shape, _AFTER_FIRST),
-    Reshape: Native(_reshape, _AFTER_FIRST),
-    Alloc: Native(_alloc, _AFTER_FIRST),
-    AllocEmpty: Native(_empty, ALL),
-    Subtensor: Native(_subtensor, _AFTER_FIRST),
-    Split: Native(_split, _AFTER_FIRST),
-}
-
-
-def _choose(node: Apply) -> Native | None:
-    op, dtype = node.op, getattr(node.outputs[0].type, "dtype", None)
-
-    def has_one_dtype(inputs: list[Symbol]) -> bool:
-        return all(getattr(x.type, "dtype", None) == dtype for x in inputs)
-
-    if isinstance(op, KernelOp):
-        return Native(_kernel, shape_only=op.shape_only)
-    if isinstance(op, Elemwise) and is_broadcast(node):
-        return Native(_fill, shape_only=slice(1))
-    if isinstance(op, IncSubtensor) and op.set_instead_of_inc and has_one_dtype(node.inputs[:2]):
-        return Native(_set_subtensor, slice(2, None))
-    if isinstance(op, Join):
-        settings = slice(0 if hasattr(op, "axis") else 1)
-        return Native(_join, settings) if has_one_dtype(node.inputs[settings.stop :]) else None
-    if dtype in REAL_DTYPES and has_one_dtype(node.inputs):
-        if isinstance(op, Sum | Max):
-            return Native(_reduce)
-        if isinstance(op.core_op if isinstance(op, Blockwise) else op, Dot):
-            return Native(_matmul)
-    return next((_VIEWS[cls] for cls in type(op).__mro__ if cls in _VIEWS), None)
-
-
-def native_form(node: Apply, is_known: Callable[[Symbol], bool]) -> Native | None:
-    """How to plan `node`, or None if the backend must run it."""
-    native = _choose(node)
-    if native is None or not all(map(is_known, node.inputs[native.settings])):
-        return None
-    settings = range(node.nin)[native.settings]
-    return (
-        native
-        if all(is_tensor(x) for i, x in enumerate(node.inputs) if i not in settings)
-        else None
-    )
