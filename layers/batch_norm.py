@@ -11,11 +11,11 @@ from toolkit import tracing
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
+from toolkit.modules import gradient_pooling
 from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
-from toolkit.replicas import moments_over_ranks
 from toolkit.state.variables import Buffer, Parameter
-from toolkit.support import arguments, world
+from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 from toolkit.tracing.trace import Purpose, Trace
 
@@ -101,17 +101,18 @@ class BatchNorm(Module):
     ) -> Symbol:
         return (x - mean) * (weight / pt.sqrt(variance + np.array(self.eps, variance.dtype))) + bias
 
-    def _normalise(self, x: Symbol, enough: Any, weight: Symbol, bias: Symbol) -> list[Symbol]:
+    def _require_spread(self, y: Symbol, count: Any, x: Symbol) -> Symbol:
         message = (
             "expected more than one value per feature in train mode, got shape {1}; use a "
             "larger batch, or call eval()"
         )
-        x = checks.require(x, enough, message, pt.moveaxis(x, -1, self.axis))
-        return list(norm.BatchNorm(self.eps)(x, weight, bias))
+        return checks.require(y, count > 1, message, pt.moveaxis(x, -1, self.axis))
 
     def _train(self, trace: Trace | None, x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
         count = prod(checks.lengths(x)[:-1])
-        y, mean, variance = self._normalise(x, count > 1, weight, bias)
+        y, mean, variance = norm.BatchNorm(self.eps)(
+            self._require_spread(x, count, x), weight, bias
+        )
         if trace and trace.purpose is Purpose.GRADIENTS:
             unbiased = variance * (count / (count - 1))
             for running, new in ((self.running_mean, mean), (self.running_var, unbiased)):
@@ -126,11 +127,10 @@ class BatchNorm(Module):
         old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
         message = "the batch is empty: got shape {1}"
         x = checks.require(x, count > 0, message, pt.moveaxis(x, -1, self.axis))
-        is_alone = world.current.size == 1
-        _, mean, variance = self._normalise(x, seen + count > 1 if is_alone else True, weight, bias)
-        if not is_alone:
-            count, mean, variance = moments_over_ranks(count, mean, variance)
+        _, mean, variance = norm.BatchNorm(self.eps)(x, weight, bias)
+        count, mean, variance = gradient_pooling.current.moments(count, mean, variance)
         total = seen + count
+        mean = self._require_spread(mean, total, x)
         shift = mean - old_mean
         pooled_mean = old_mean + shift * count / total
         squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total

@@ -4,33 +4,19 @@ Importing this makes the processes of one `mpiexec` one job. From then on `data.
 `accumulate_statistics` pools, random draws differ by rank, and rank 0 alone logs and saves.
 """
 
-from collections.abc import Sequence
-from functools import partial
-from itertools import count
-from typing import Any, NoReturn
-
-import numpy as np
-import pytensor.tensor as pt
-
-from toolkit import mpi, replicas
 from toolkit.backends import settings
-from toolkit.graph.nodes import Symbol, attribute
+from toolkit.distributed import mpi
+from toolkit.distributed.data_parallel import DataParallel
+from toolkit.distributed.pooling import RankPooling
 from toolkit.kernels.runtime import usable_cpus
-from toolkit.modules.module import Module
-from toolkit.ops.collective import sum_over_ranks
-from toolkit.replicas import Share
-from toolkit.state.members import Holder
-from toolkit.state.variables import Buffer, Parameter
+from toolkit.modules import gradient_pooling
 from toolkit.support import world
-from toolkit.tracing.cache import FunctionCache
-from toolkit.tracing.trace import Purpose, Trace
 
 __all__ = ["DataParallel", "rank", "size"]
 
-STEPS_BETWEEN_CHECKS = 100
-
 world.current = mpi.join()
 if isinstance(world.current, mpi.MpiWorld):
+    gradient_pooling.current = RankPooling()
     _own_cpus = world.current.own_cpus()
     if settings.get_num_threads() == usable_cpus():
         settings.set_num_threads(_own_cpus)
@@ -44,116 +30,3 @@ def rank() -> int:
 def size() -> int:
     """How many processes the job has: 1 without a launcher."""
     return world.current.size
-
-
-def _pooled(
-    trace: Trace, share: Share, terms: Sequence[Symbol], statistics: Sequence[Buffer]
-) -> list[Symbol]:
-    """The weighted means of `terms`, or their sums. The `statistics` are averaged in passing."""
-    weight = share.weight.astype(trace.dtype)
-    total, *sums = sum_over_ranks(
-        weight,
-        *((x if share.is_sum else x * weight).astype(trace.dtype) for x in terms),
-        *((trace.latest(x) * weight).astype(trace.dtype) for x in statistics),
-    )
-    attribute([total], "DataParallel", {*terms, *map(trace.latest, statistics)})
-    inverse = 1 / pt.switch(total > 0, total, 1)
-    for buffer, value in zip(statistics, sums[len(terms) :], strict=True):
-        trace.update(buffer, pt.switch(total > 0, value * inverse, buffer))
-    return [x if share.is_sum else x * inverse for x in sums[: len(terms)]]
-
-
-class DataParallel:
-    """Wraps an optimizer, so that it steps on the gradient of all ranks' rows together.
-
-    It has the optimizer's attributes and state, and must be the outermost wrapper.
-    """
-
-    def __init__(self, optimizer: Any) -> None:
-        if isinstance(optimizer, type | DataParallel) or not hasattr(
-            optimizer, "update_parameters"
-        ):
-            raise TypeError(f"DataParallel: expected an optimizer, got {optimizer!r}")
-        vars(self).update(optimizer=optimizer, _functions=FunctionCache(), _has_started=False)
-        vars(self)["_steps"] = count(1)
-        replicas.start_afresh()
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "optimizer" or name.startswith("__"):
-            raise AttributeError(name)
-        return getattr(self.optimizer, name)
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        setattr(self.optimizer, name, value)
-
-    def __call__(self, params: Any, grads: Any) -> NoReturn:
-        raise TypeError("DataParallel works with update_parameters, TrainStep and fit")
-
-    def __repr__(self) -> str:
-        return f"DataParallel({self.optimizer!r})"
-
-    def _start_together(self) -> None:
-        if not self._has_started and hasattr(self.optimizer, "state_dict"):
-            state = world.current.broadcast(None if rank() else self.optimizer.state_dict())
-            if rank():
-                self.optimizer.load_state_dict(state)
-        vars(self)["_has_started"] = True
-
-    def trace_pooling(
-        self, trace: Trace, share: Share, terms: Sequence[Symbol]
-    ) -> Sequence[Symbol]:
-        """For `TrainStep`: the cost and the gradients of the whole batch, from this rank's."""
-        if size() == 1:
-            return terms
-        self._start_together()
-        trace.taps.append((share.weight, partial(self._after_step, trace.root)))
-        return _pooled(trace, share, terms, replicas.statistics_in(trace))
-
-    def update_parameters(self, model: Module) -> None:
-        """Replaces each `grad` by that of all ranks' rows, and takes the optimizer's step.
-
-        A rank that has no rows calls this too, after `zero_grad_parameters` alone.
-        """
-        if size() > 1 and isinstance(model, Module):
-            self._pool_gradients(model)
-        self.optimizer.update_parameters(model)
-        self._after_step(model)
-
-    def _after_step(self, model: Holder, *_: Any) -> None:
-        if next(self._steps) % STEPS_BETWEEN_CHECKS == 0:
-            replicas.require_alike(model)
-
-    def _pool_gradients(self, model: Module) -> None:
-        parameters = [p for p in model.parameters() if p.trainable]
-        if not self._has_started or not any(p.grad.weight for p in parameters):
-            replicas.start_together(model)
-            self._start_together()
-        weight = max((p.grad.weight for p in parameters), default=0)
-        is_sum = any(p.grad.is_sum for p in parameters)
-        absent = [p.grad.is_absent for p in parameters]
-        reports = world.current.gather((weight, is_sum, absent, replicas.local_buffers(model)))
-        if any(len(report[2]) != len(absent) for report in reports):
-            raise ValueError("the ranks differ in which parameters are trainable")
-        # Where gradients were set by hand, no rank has a weight, and all count alike.
-        active = [report for report in reports if report[0]] or reports
-        weight = weight if active is not reports else 1
-        for i, p in enumerate(parameters):
-            p.grad.weight, p.grad.was_missed = 0, all(report[2][i] for report in active)
-        names = tuple(dict.fromkeys(name for report in reports for name in report[3]))
-        is_sum = any(report[1] for report in active)
-        build = partial(self._build, parameters, replicas.take_buffers(model, names), is_sum)
-        variant = (id(model), names, is_sum)
-        self._functions.call(model, Purpose.UPDATE, variant, build, np.array(float(weight)))
-
-    def _build(
-        self,
-        parameters: Sequence[Parameter],
-        statistics: Sequence[Buffer],
-        is_sum: bool,
-        trace: Trace,
-        weight: Symbol,
-    ) -> None:
-        grads = [p.grad for p in parameters]
-        pooled = _pooled(trace, Share(weight, is_sum), grads, statistics)
-        for grad, value in zip(grads, pooled, strict=True):
-            trace.update(grad, value)

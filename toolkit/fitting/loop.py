@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolkit import replicas
 from toolkit.backends import settings
 from toolkit.compiler.diagnosis import NonFiniteLossError
 from toolkit.fitting import feeding
@@ -15,6 +14,7 @@ from toolkit.fitting.history import VALIDATION, History
 from toolkit.fitting.metrics import Means
 from toolkit.fitting.stopping import EarlyStopping
 from toolkit.fitting.trainee import Trainee
+from toolkit.modules import gradient_pooling
 from toolkit.modules.module import in_mode
 from toolkit.support import world
 from toolkit.support.files import PathLike
@@ -111,7 +111,7 @@ class Loop:
         run = self.run
         with _watching_losses(run):
             self._steps([*callbacks, *reporters])
-        replicas.require_alike(*self.trainee.holders)
+        gradient_pooling.current.require_alike(*self.trainee.holders)
         run.logs = self.means.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs
         if self.collect_statistics and (self.validate or self.stopping or is_last):

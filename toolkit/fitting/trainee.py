@@ -10,11 +10,11 @@ from toolkit.data import Batches, rows
 from toolkit.fitting import evaluation, feeding
 from toolkit.fitting.metrics import Means, Metrics, by_name
 from toolkit.graph import tree
+from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import guarded
 from toolkit.modules.module import Module
 from toolkit.state.members import Holder, children, named
 from toolkit.state.variables import Parameter
-from toolkit.support import world
 from toolkit.tracing.trace import Purpose
 from toolkit.training.step import TrainStep
 
@@ -62,8 +62,8 @@ class Trainee:
         is_own = isinstance(self._step, TrainStep)
         self.has_output = is_own and self._step.loss is not None
         self.can_evaluate = is_own
-        if is_own and world.current.size > 1 and not hasattr(self._step.opt, "trace_pooling"):
-            raise ValueError("fit: with several ranks, wrap the optimizer in DataParallel")
+        if is_own:
+            gradient_pooling.current.require_pooled(self._step.opt)
         if metrics and not self.has_output:
             raise ValueError(
                 "fit: metrics need a model's output; let this step return them in a dict instead"

@@ -11,16 +11,18 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
-from toolkit import replicas, tracing
+from toolkit import tracing
 from toolkit.compiler.differentiation import gradients
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
+from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import (
     LossFunction,
     guarded,
     loss_key,
     reached,
+    reduction_of,
     total_cost,
     warn_of_strays,
 )
@@ -29,7 +31,7 @@ from toolkit.state.members import Holder, children, named, walk
 from toolkit.state.state_dict import LoadResult
 from toolkit.state.variables import Buffer, Derived, Parameter, State
 from toolkit.state.watch import Watch
-from toolkit.support import arguments, world
+from toolkit.support import arguments
 from toolkit.tracing.cache import CacheInfo, FunctionCache
 from toolkit.tracing.trace import Purpose, Trace
 from toolkit.tracing.wrapping import traced
@@ -167,9 +169,8 @@ class Module(Holder):
         parameters = self.parameters()
         warn_of_strays(cost, loss, parameters)
         trained = reached(cost, parameters)
-        if world.current.size > 1:
-            replicas.start_together(*trace.watched.values())
-            replicas.note_contribution(trace, replicas.share_of(cost, data_in), parameters)
+        gradient_pooling.current.start(*trace.watched.values())
+        gradient_pooling.current.note(trace, reduction_of(cost), data_in, parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
             trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)
@@ -200,7 +201,7 @@ class Module(Holder):
             )
 
     def _build_statistics(self, trace: Trace, data_in: Any) -> None:
-        replicas.start_together(self)
+        gradient_pooling.current.start(self)
         self._symbolic(data_in)
 
     def _collects_statistics(self) -> bool:

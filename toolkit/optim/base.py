@@ -77,8 +77,10 @@ class Chain(Base):
     def __init__(self, *transforms: Transform) -> None:
         super().__init__()
         for transform in transforms:
-            if hasattr(transform, "trace_pooling"):
-                raise TypeError("DataParallel must be the outermost wrapper; put this inside it")
+            if getattr(transform, "is_outermost", False):
+                raise TypeError(
+                    f"{type(transform).__name__} must be the outermost wrapper; put this inside it"
+                )
             if isinstance(transform, type) or not isinstance(transform, Transform):
                 raise TypeError(
                     f"expected a transform, with init and update methods, got {transform!r}"

@@ -115,8 +115,6 @@ class Buffer(State):
         Whether it is part of `Module.state_dict`.
     """
 
-    is_local = False  # whether this rank has updated it since the ranks last agreed on it
-
     def __init__(
         self,
         array: ArrayLike,
@@ -137,11 +135,10 @@ class GradientBuffer(Buffer):
 
     was_missed = False  # whether the last loss did not depend on the parameter
 
-    # Among several ranks: how much this one's part counts, and whether it is a sum over rows.
-    weight, is_sum = 0.0, False
+    clears = 0  # how many there have been, which tells one accumulation from the next
 
     def clear(self) -> None:
-        cell, self.weight = internals.storage_of(self), 0.0
+        cell, self.clears = internals.storage_of(self), self.clears + 1
         if type(cell[0]) is np.ndarray:
             cell[0].fill(0)
         else:  # nothing needs to come back from a device

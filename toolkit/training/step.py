@@ -6,14 +6,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit import replicas, tracing
+from toolkit import tracing
 from toolkit.compiler.differentiation import gradients
 from toolkit.graph.nodes import Symbol, is_symbol
+from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import (
     LossFunction,
     guarded,
     loss_key,
     reached,
+    reduction_of,
     total_cost,
     warn_of_strays,
     with_added_losses,
@@ -164,7 +166,7 @@ class TrainStep:
 
     def _build(self, trace: Trace, override: Symbol, with_output: bool, *batch: Any) -> Any:
         cost, *extras = self._cost(trace, batch, with_output)
-        replicas.start_together(*trace.watched.values())
+        gradient_pooling.current.start(*trace.watched.values())
         trained = reached(cost, [p for _, p in named(self.model, Parameter)])
         scale = self._scale.symbol if override is None and self._scale else override
         seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
@@ -172,9 +174,9 @@ class TrainStep:
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
-        share, cost = replicas.share_of(cost, batch), guarded(trace, cost)
-        if hasattr(self.opt, "trace_pooling"):
-            cost, *grads = self.opt.trace_pooling(trace, share, [cost, *grads])
+        cost, *grads = gradient_pooling.current.pool(
+            trace, self.opt, reduction_of(cost), batch, [guarded(trace, cost), *grads]
+        )
         if scale is not None:
             norm = global_norm(grads)
             is_finite = norm < np.inf

@@ -15,10 +15,10 @@ from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol
 from toolkit.layers.dropout import drop
 from toolkit.layers.embedding import look_up
+from toolkit.modules import gradient_pooling
 from toolkit.ops import checks, norm
-from toolkit.replicas import moments_over_ranks
 from toolkit.state.variables import Buffer
-from toolkit.support import arguments, world
+from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 from toolkit.tracing.trace import Purpose
 
@@ -84,8 +84,10 @@ class BatchNormalization(Module):
         x = pt.moveaxis(x, 1, -1)
         if self.training_mode:
             y, *moments = norm.BatchNorm(self.eps)(x, weight, bias)
-            if world.current.size > 1 and tracing.purpose() is Purpose.STATISTICS:
-                _, *moments = moments_over_ranks(prod(checks.lengths(x)[:-1]), *moments)
+            if tracing.purpose() is Purpose.STATISTICS:
+                _, *moments = gradient_pooling.current.moments(
+                    prod(checks.lengths(x)[:-1]), *moments
+                )
             self._note(*(moment.reshape(sizes) for moment in moments))
         else:
             if not self.buf_mean.array.any() and (self.buf_var.array == 1).all():

@@ -1,0 +1,42 @@
+"""The points at which training would involve other processes. Alone, all of them are idle.
+
+`toolkit.distributed` installs a subclass as `current`. Nothing else knows how ranks share a model.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolkit.graph.nodes import Symbol
+from toolkit.modules.cost import Reduction
+from toolkit.state.members import Holder
+from toolkit.state.variables import Parameter
+from toolkit.tracing.trace import Trace
+
+
+class GradientPooling:
+    def start(self, *objects: Any) -> None:
+        """Makes the modules among `objects` equal on all ranks, ahead of their first training."""
+
+    def note(
+        self, trace: Trace, how: Reduction, batch: Any, parameters: Sequence[Parameter]
+    ) -> None:
+        """Has a call that accumulates gradients record how much its batch counts."""
+
+    def pool(
+        self, trace: Trace, opt: Any, how: Reduction, batch: Any, terms: Sequence[Symbol]
+    ) -> Sequence[Symbol]:
+        """For a whole step: the cost and the gradients of all ranks' rows, from this rank's."""
+        return terms
+
+    def moments(self, count: Any, mean: Symbol, variance: Symbol) -> tuple[Any, Symbol, Symbol]:
+        """The count, mean and biased variance of all ranks' rows, from this rank's."""
+        return count, mean, variance
+
+    def require_pooled(self, opt: Any) -> None:
+        """Refuses an optimizer that would let the ranks drift apart."""
+
+    def require_alike(self, *models: Holder) -> None:
+        """Raises ValueError if the ranks' parameters differ by more than rounding."""
+
+
+current = GradientPooling()
