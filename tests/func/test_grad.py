@@ -261,3 +261,11 @@ def test_functional_call_reaches_a_parameter_that_a_closure_uses():
     call = tk.function(lambda w: tk.functional_call(model, {"0.weight": w}, x))
     outside = tk.functional_call(model, {"0.weight": np.eye(3)}, x).eval(mode="FAST_COMPILE")
     assert_close([call(np.eye(3)), outside], [x, x])
+
+
+def test_a_table_with_a_column_named_step_is_data():
+    table = pytest.importorskip("pandas").DataFrame({"step": [1.0, 2.0]})
+    total = tk.function(lambda x: x.sum())
+    assert total(table) == 3
+    table["step"] = [5.0, 6.0]
+    assert total(table) == 11

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 
 from toolkit.distributed import replicas
 from toolkit.distributed.replicas import Share
+from toolkit.func.protocols import Updater, follows
 from toolkit.graph.nodes import Symbol, attribute
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import Module
@@ -49,9 +50,7 @@ class DataParallel:
     is_outermost = True
 
     def __init__(self, optimizer: Any) -> None:
-        if isinstance(optimizer, type | DataParallel) or not hasattr(
-            optimizer, "update_parameters"
-        ):
+        if isinstance(optimizer, DataParallel) or not follows(optimizer, Updater):
             raise TypeError(f"DataParallel: expected an optimizer, got {optimizer!r}")
         vars(self).update(optimizer=optimizer, _functions=FunctionCache(), _has_started=False)
         vars(self)["_steps"] = count(1)

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from toolkit import tracing
 from toolkit.func import module_trees
+from toolkit.func.protocols import Stepper, follows
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
@@ -46,7 +47,7 @@ def _is_object(value: Any) -> bool:
     return (
         isinstance(value, Holder)
         or (callable(value) and not is_symbol(value))
-        or hasattr(value, "step")
+        or follows(value, Stepper)
     )
 
 

@@ -13,6 +13,7 @@ from toolkit.compiler.program import is_wide, prepare
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.func.grad import as_floats, value_and_grad
+from toolkit.func.protocols import TracedOptimizer, follows
 from toolkit.graph.nodes import Symbol, leaves_of, rebuild, typed_like
 from toolkit.support import arguments
 from toolkit.tracing import stream
@@ -123,7 +124,7 @@ def minimize(
     >>> float(x), values[:2]
     (3.0, array([9.  , 2.25], dtype=float32))
     """
-    if not callable(objective) or not hasattr(opt, "trace_step") or isinstance(opt, type):
+    if not callable(objective) or not follows(opt, TracedOptimizer):
         raise TypeError(
             "minimize: expected (objective, params, opt, steps), with a function and an optimizer"
         )

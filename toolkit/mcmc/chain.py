@@ -12,6 +12,7 @@ from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.func.grad import as_floats
 from toolkit.func.loops import repeat, ticks
+from toolkit.func.protocols import follows
 from toolkit.graph.nodes import Symbol
 from toolkit.mcmc.samplers import Kernel
 from toolkit.support import arguments
@@ -72,10 +73,7 @@ def sample_chain(
     (1.0, 0.4)
     """
     name, callbacks = "sample_chain", list(callbacks)
-    if not all(
-        callable(f)
-        for f in (getattr(kernel, "init", None), getattr(kernel, "step", None), *callbacks)
-    ):
+    if not follows(kernel, Kernel) or not all(map(callable, callbacks)):
         raise TypeError(
             f"{name}: expected a kernel with init and step methods, and callable callbacks"
         )

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from types import SimpleNamespace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 import numpy as np
 
 from toolkit import tracing
+from toolkit.func.protocols import follows
 from toolkit.graph.nodes import Symbol
 from toolkit.optim.settings import Setting
 
@@ -14,7 +15,6 @@ from toolkit.optim.settings import Setting
 Tree = Mapping[str, Any]
 
 
-@runtime_checkable
 class Transform(Protocol):
     """Turns gradients into other gradients, or in the end into the step that is added."""
 
@@ -81,7 +81,7 @@ class Chain(Base):
                 raise TypeError(
                     f"{type(transform).__name__} must be the outermost wrapper; put this inside it"
                 )
-            if isinstance(transform, type) or not isinstance(transform, Transform):
+            if not follows(transform, Transform):
                 raise TypeError(
                     f"expected a transform, with init and update methods, got {transform!r}"
                 )

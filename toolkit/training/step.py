@@ -1,13 +1,14 @@
 """A whole training step as one compiled function."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
 from toolkit.compiler.differentiation import gradients
+from toolkit.func.protocols import TracedOptimizer, follows
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import (
@@ -21,15 +22,12 @@ from toolkit.modules.cost import (
     with_added_losses,
 )
 from toolkit.modules.module import Module
+from toolkit.optim.base import Transform
 from toolkit.optim.loss_scale import DynamicLossScale, LossScale, global_norm
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.tracing.cache import CacheInfo, FunctionCache
 from toolkit.tracing.trace import Purpose, Trace
-
-if TYPE_CHECKING:
-    from toolkit.distributed import DataParallel
-    from toolkit.optim import Optimizer
 
 
 class _Group(Holder):
@@ -64,7 +62,7 @@ class TrainStep:
         self,
         model: Module,
         loss: LossFunction,
-        opt: "Optimizer | DataParallel",
+        opt: TracedOptimizer,
         loss_scale: float | DynamicLossScale | None = None,
     ) -> None:
         if not isinstance(model, Module):
@@ -76,7 +74,7 @@ class TrainStep:
     def from_objective(
         cls,
         fn: Callable[..., Any],
-        opt: "Optimizer | DataParallel",
+        opt: TracedOptimizer,
         parameters: Module | Sequence[Module | Parameter],
         loss_scale: float | DynamicLossScale | None = None,
     ) -> "TrainStep":
@@ -110,13 +108,11 @@ class TrainStep:
         model: Any,
         loss: Any,
         objective: Any,
-        opt: "Optimizer | DataParallel",
+        opt: TracedOptimizer,
         loss_scale: Any,
     ) -> None:
-        if not hasattr(opt, "trace_step") or isinstance(opt, type):
-            hint = "; wrap a transform in optim.Optimizer" * (
-                hasattr(opt, "update") and not isinstance(opt, type)
-            )
+        if not follows(opt, TracedOptimizer):
+            hint = "; wrap a transform in optim.Optimizer" * follows(opt, Transform)
             raise TypeError(
                 f"TrainStep: expected an optimizer such as optim.Adam(), got {opt!r}{hint}"
             )
