@@ -162,7 +162,7 @@ def test_class_attributes_and_the_order_of_dicts_are_watched():
             return x * self.factor
 
     model = Model()
-    model.steps = {"double": Apply(lambda x: 2 * x), "increment": Apply(lambda x: x + 1)}
+    model.steps = {"double": Apply(lambda x: 2 * x), "training_mode": Apply(lambda x: x + 1)}
     assert model(1.0) == 3
     model.steps["double"] = model.steps.pop("double")
     assert model(1.0) == 4

@@ -4,7 +4,7 @@ import dis
 from collections.abc import Iterable, Iterator
 from operator import is_
 from types import CodeType, FunctionType
-from typing import Any
+from typing import Any, NamedTuple
 
 from toolkit.state.members import Holder, is_plain, walk
 from toolkit.state.variables import Derived, Parameter, State
@@ -95,13 +95,22 @@ def _class_settings(cls: type) -> Iterator[Any]:
             yield vars(base)
 
 
-def containers(root: Any) -> Iterator[tuple[str, Any]]:
+class Container(NamedTuple):
+    path: str
+    live: Any  # a list or a dict
+    # Whether it is a dict whose order counts. Users loop over theirs, but not over attributes.
+    is_ordered: bool
+
+
+def containers(root: Any) -> Iterator[Container]:
     """The lists and dicts, attribute dicts included, that hold all that an object holds."""
-    for path, member in walk(getattr(root, "__dict__", None), type(root).__name__, (id(root),)):
+    own = getattr(root, "__dict__", None)
+    for path, member in walk(own, type(root).__name__, (id(root),)):
         if isinstance(member, Parameter):
-            yield path, member.flags
+            yield Container(path, member.flags, False)
         elif not isinstance(member, State | Derived | tuple):
-            yield path, member if isinstance(member, dict | list) else vars(member)
+            live = member if isinstance(member, dict | list) else vars(member)
+            yield Container(path, live, not isinstance(member, Holder | list) and live is not own)
 
 
 class Watch:
@@ -112,22 +121,19 @@ class Watch:
     """
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        found: dict[int, tuple[str, Any]] = {}
+        found: dict[int, Container] = {}
         roots = list(roots)
         for root in roots:
             if id(getattr(root, "__dict__", None)) not in found:
-                found.update((id(item), (path, item)) for path, item in containers(root))
-        self._paths = [path for path, _ in found.values()]
-        self._live = [container for _, container in found.values()]
+                found.update((id(item.live), item) for item in containers(root))
+        self._paths = [item.path for item in found.values()]
+        self._live = [item.live for item in found.values()]
         for cls in dict.fromkeys(type(root) for root in roots if isinstance(root, Holder)):
             for namespace in _class_settings(cls):
                 self._paths.append(cls.__name__)
                 self._live.append(namespace)
         self._then = [_snapshot(container) for container in self._live]
-        # A loop over a dict of modules depends on its order. Attribute dicts are not looped over.
-        own = {id(getattr(root, "__dict__", None)) for root in roots}
-        dicts = [d for d in self._live if isinstance(d, dict) and "training_mode" not in d]
-        ordered = [d for d in dicts if id(d) not in own]
+        ordered = [item.live for item in found.values() if item.is_ordered]
         self._live += ordered
         self._then += map(_Order, ordered)
         functions = [root for root in roots if isinstance(root, FunctionType)]

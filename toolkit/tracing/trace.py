@@ -162,7 +162,7 @@ class Trace:
 
     def _remember(self, module: Any) -> None:
         if id(vars(module)) not in self._before:
-            for _, container in containers(module):
+            for _, container, _ in containers(module):
                 self._before.setdefault(id(container), (container, container.copy()))
 
     def forget_stashed_symbols(self) -> None:
