@@ -8,7 +8,6 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.modules import gradient_pooling
@@ -85,7 +84,7 @@ class BatchNorm(Module):
         x = checks.require_length(checks.require(x, x.ndim > 1, message), self.axis, size, message)
         x = pt.moveaxis(x, self.axis, -1)
         trace = tracing.current()
-        if trace and trace.purpose is Purpose.GRADIENTS and not internals.scan_depth():
+        if trace and trace.purpose is Purpose.GRADIENTS and not tracing.is_inside_scan():
             trace.update(self._pooled[0], 0)
         if not self.training_mode:
             self._warn_if_unset(trace)

@@ -72,3 +72,24 @@ def test_draws_inside_a_scan_are_refused(noisy):
 def test_active_dropout_is_refused_outside_compiled_calls():
     with pytest.raises(ValueError, match=r"Dropout: .*call eval\(\)"):
         layers.Dropout()(pt.fvector())
+
+
+def test_a_draw_from_before_a_scan_is_the_same_at_every_step():
+    def masked(x):
+        mask = tk.random.uniform((3,))
+        return pytensor.scan(lambda row: row * mask, x, return_updates=False)
+
+    first, *others = Apply(masked).forward(np.ones((4, 3)))
+    assert len(set(first)) == 3
+    np.testing.assert_array_equal(others, [first] * 3)
+
+
+def test_a_scan_in_a_recurrent_cell_cannot_draw():
+    class Cell(tk.Module):
+        def symb_forward(self, x, h):
+            return pytensor.scan(
+                lambda: tk.random.uniform(h.shape), n_steps=2, return_updates=False
+            )[-1]
+
+    with pytest.raises(ValueError, match="inside a scan"):
+        layers.Recurrent(Cell()).forward(np.ones((2, 3, 2)), np.ones((2, 2)))

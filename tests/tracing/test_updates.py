@@ -3,8 +3,9 @@
 import pickle
 
 import numpy as np
+import pytensor
 import pytest
-from support import assert_close, batch, mlp, normal, stateful_mlp
+from support import Apply, assert_close, batch, mlp, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses
@@ -70,3 +71,29 @@ def test_an_update_of_another_shape_changes_nothing(backend):
     with pytest.raises(ValueError, match=r"shape \(3,\) for last, got \(4,\)"):
         layer.accumulate_statistics(np.ones(4))
     assert layer.total.get_value() == 0
+
+
+def in_scan(module):
+    return Apply(lambda x: pytensor.scan(module, x, return_updates=False))
+
+
+class Penalised(tk.Module):
+    def symb_forward(self, x):
+        self.add_loss(x)
+        return x
+
+
+@pytest.mark.parametrize(
+    ("make", "action"),
+    [
+        (lambda: in_scan(layers.BatchNorm(3)), "update state"),
+        (lambda: in_scan(Penalised()), "add a loss"),
+        (
+            lambda: layers.Capture(layers.Recurrent(layers.RNNCell(3, 2)), "cell"),
+            "capture an output",
+        ),
+    ],
+)
+def test_what_cannot_leave_a_scan_is_refused(make, action):
+    with pytest.raises(ValueError, match=f"cannot {action} inside a scan"):
+        make().accumulate_gradients(np.ones((4, 2, 3)), None, lambda y, _: y.sum())

@@ -64,7 +64,7 @@ class Varied:
         free = {k: x for k, x in self._roots.items() if getattr(self._values[k], "trainable", True)}
         grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
         trace = tracing.current()
-        if not trace or internals.scan_depth():  # no later pass would find them
+        if not trace or tracing.is_inside_scan():  # no later pass would find them
             grads, _ = differentiate(grads, trace.options if trace else Options())
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}

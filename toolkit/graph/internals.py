@@ -2,7 +2,6 @@
 
 import copy
 import inspect
-import traceback
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
 from pytensor.graph.basic import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.scan.basic import scan
 from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.sharedvar import TensorSharedVariable
@@ -168,9 +167,12 @@ def jax_conversion(node: Apply) -> Any:
     return jax_funcify(node.op, node=node)
 
 
-def scan_depth() -> int:
-    """Inside how many step functions that `pytensor.scan` is tracing the caller runs."""
-    return sum(frame.f_code is scan.__code__ for frame, _ in traceback.walk_stack(None))
+def current_scan() -> object:
+    """What stands for the innermost `pytensor.scan` whose step function is running, or None.
+
+    It is the list in which that scan collects the shared variables that its step makes.
+    """
+    return sharedvalue.__SHARED_CONTEXT__
 
 
 class ScanLayout(NamedTuple):

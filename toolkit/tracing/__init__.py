@@ -2,6 +2,7 @@
 
 from toolkit.tracing.trace import current as current
 from toolkit.tracing.trace import differentiating as differentiating
+from toolkit.tracing.trace import is_inside_scan as is_inside_scan
 from toolkit.tracing.trace import is_stash as is_stash
 from toolkit.tracing.trace import located as located
 from toolkit.tracing.trace import purpose as purpose

@@ -12,12 +12,12 @@ from toolkit.graph.nodes import Symbol
 from toolkit.ops.random import Uniform, derived_stream
 from toolkit.state.variables import Buffer
 from toolkit.support import world
-from toolkit.tracing.trace import current
+from toolkit.tracing.trace import current, is_inside_scan
 
 # The seed, and the number of calls that have drawn from it. Compiled functions count themselves.
 STREAM = Buffer(np.zeros(2, "uint64"), name="random stream")
-# What draws come from, and inside how many scans that stream differs from step to step.
-_source: ContextVar[tuple[Symbol, int]] = ContextVar("source", default=(STREAM, 0))
+# What draws come from, and the scan in which that stream differs from step to step.
+_source: ContextVar[tuple[Symbol, object]] = ContextVar("source", default=(STREAM, None))
 _host = np.random.default_rng()
 
 
@@ -56,7 +56,7 @@ def advanced_stream() -> Symbol:
 @contextmanager
 def drawing_from(stream: Symbol) -> Iterator[None]:
     """Makes draws without a key come from another stream."""
-    token = _source.set((stream, internals.scan_depth()))
+    token = _source.set((stream, internals.current_scan()))
     try:
         yield
     finally:
@@ -70,13 +70,13 @@ def at_step(step: Symbol) -> Any:
 
 def uniform_like(like: Symbol) -> Symbol:
     """Numbers in [0, 1) with the shape and dtype of a floating symbol."""
-    trace, (stream, depth) = current(), _source.get()
+    trace, (stream, scan) = current(), _source.get()
     if trace is None:
         raise ValueError(
             "cannot draw random numbers without a key outside the toolkit's own compiled calls, "
             "where they would never change; call eval() to switch dropout off"
         )
-    if internals.scan_depth() > depth:
+    if is_inside_scan() and internals.current_scan() is not scan:
         raise ValueError(
             "cannot draw random numbers inside a scan, where they would repeat; use "
             "layers.Recurrent, or draw them all before it and pass them in as a sequence"

@@ -54,6 +54,7 @@ class Trace:
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
         self.root = root
+        self.scan = internals.current_scan()  # that the whole call is made in, if any
         self._paths = {id(module): path for path, module in named(root, Holder)}
         self._copies: list[Any] = []  # kept, so that their ids stay theirs
         self._stack: list[Any] = []
@@ -223,8 +224,14 @@ def differentiating() -> Iterator[list[Symbol]]:
         trace.purpose, trace.extra_losses = before, earlier
 
 
+def is_inside_scan() -> bool:
+    """Whether the caller runs in the step function of a scan that the trace has yet to finish."""
+    trace = current()
+    return internals.current_scan() is not (trace and trace.scan)
+
+
 def refuse_inside_scan(action: str, remedy: str) -> None:
-    if internals.scan_depth():
+    if is_inside_scan():
         raise ValueError(f"cannot {action} inside a scan; {remedy}")
 
 

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-from toolkit.graph import internals
-from toolkit.tracing.trace import current, located, refuse_inside_scan
+from toolkit.tracing.trace import current, is_inside_scan, located, refuse_inside_scan
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
@@ -94,7 +93,7 @@ def traced(method: Callable[..., Any]) -> Callable[..., Any]:
         finally:
             _running.reset(token)
         for heard, in_scans in _listeners.get():
-            if id(self) in heard and (in_scans or not internals.scan_depth()):
+            if id(self) in heard and (in_scans or not is_inside_scan()):
                 refuse_inside_scan("capture an output", "return it as part of the state")
                 heard[id(self)].append(result)
         return result

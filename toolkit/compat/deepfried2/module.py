@@ -12,7 +12,7 @@ import toolkit.modules.module
 from toolkit import tracing
 from toolkit.compat.deepfried2.param import Param
 from toolkit.compat.deepfried2.states import Assignments, Saved, assign, entries
-from toolkit.graph import internals, tree
+from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
 from toolkit.state import state_dict
 from toolkit.state.members import children, named
@@ -76,7 +76,7 @@ class Module(toolkit.modules.module.Module):
         self._last_use = trace, inputs[0] if inputs else None, output
         if trace.purpose is Purpose.GRADIENTS:
             trace.offer_updates(self, self.get_extra_updates())
-        if not internals.scan_depth():
+        if not tracing.is_inside_scan():
             for expression in tree.leaves_by_path(self.get_extra_outputs()).values():
                 self._tap(trace, expression)
 
