@@ -1,6 +1,5 @@
 """Where an optimizer keeps its transform's state."""
 
-import re
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
@@ -30,6 +29,19 @@ def select(condition: Symbol, yes: Any, no: Any) -> Any:
     """One of two like nests of state."""
     others = tree.leaves_by_path(no)
     return tree.map_with_paths(lambda path, x: pt.switch(condition, x, others[path]), yes)
+
+
+def _forms_of_names(transform: Transform) -> list[list[str]]:
+    """The names of a transform's state, each cut in pieces where a parameter's name stands."""
+    name = Name("<parameter>")
+    states = [transform.init({name: np.zeros((2,) * rank, "float32")}) for rank in range(5)]
+    return [name_of(path).split(name) for state in states for path in tree.leaves_by_path(state)]
+
+
+def _fits(name: str, pieces: list[str]) -> bool:
+    if len(pieces) == 1:
+        return name == pieces[0]
+    return name.startswith(pieces[0]) and name[len(pieces[0]) + 1 :].endswith(pieces[-1])
 
 
 class Store:
@@ -107,14 +119,8 @@ class Store:
 
     def successor(self, transform: Transform, values: Mapping[str, Any]) -> "Store":
         """A store of loaded values, checked as far as is possible without the model."""
-        probes: dict[str, Any] = {
-            Name(f"\0{rank}\0"): np.zeros((2,) * rank, "float32") for rank in range(5)
-        }
-        forms = {
-            re.sub("\0.\0", ".+", re.escape(name_of(path)))
-            for path in tree.leaves_by_path(transform.init(probes))
-        }
-        if foreign := [name for name in values if not re.fullmatch("|".join(forms), name)]:
+        forms = _forms_of_names(transform)
+        if foreign := [name for name in values if not any(_fits(name, form) for form in forms)]:
             raise ValueError(
                 f"this state is another optimizer's: unexpected {', '.join(foreign[:5])}"
             )
