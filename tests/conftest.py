@@ -1,9 +1,12 @@
 import gc
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import toolkit as tk
+from toolkit.backends import registry
+from toolkit.tracing import cache
 
 
 @pytest.fixture(autouse=True)
@@ -22,6 +25,21 @@ def backend(request):
         pytest.importorskip("jax")
     tk.set_backend(request.param)
     return request.param
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The programs that are compiled from now on, with no code shared from earlier tests."""
+    seen, find = [], registry.backend
+
+    def recording(name):
+        return SimpleNamespace(
+            compile=lambda p, options: seen.append(p) or find(name).compile(p, options)
+        )
+
+    monkeypatch.setattr(registry, "backend", recording)
+    monkeypatch.setattr(cache, "_executables", {})
+    return seen
 
 
 @pytest.fixture

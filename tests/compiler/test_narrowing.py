@@ -6,9 +6,7 @@ from support import Apply, assert_close, inner_product, normal
 
 import toolkit as tk
 from toolkit import layers
-from toolkit.backends import registry
 from toolkit.graph.nodes import nodes_of
-from toolkit.tracing import cache
 
 WIDENING = {
     "numpy scalar": lambda x, xp: x / np.sqrt(2),
@@ -22,11 +20,7 @@ WIDENING = {
 
 
 @pytest.mark.parametrize("name", WIDENING)
-def test_accidental_widening_is_undone(name, backend, monkeypatch):
-    module, programs = registry.backend(backend), []
-    compile_ = module.compile
-    monkeypatch.setattr(module, "compile", lambda p, o: programs.append(p) or compile_(p, o))
-    monkeypatch.setattr(cache, "_executables", {})
+def test_accidental_widening_is_undone(name, backend, programs):
     linear, x = layers.Linear(3, 3), normal(4, 3)
     model = Apply(lambda x, w: linear(WIDENING[name](x * w, pt)), np.ones(3))
     cost, output = model.accumulate_gradients(x, x, inner_product, return_output=True)

@@ -9,7 +9,6 @@ from toolkit import losses, optim
 from toolkit.graph.nodes import nodes_of
 from toolkit.kernels.plan import Plan
 from toolkit.optim import schedules
-from toolkit.tracing import cache
 
 
 def stepping(opt, size=1):
@@ -176,13 +175,7 @@ def test_a_chain_with_clipping_and_a_schedule_writes_in_one_pass(monkeypatch):
     assert [count for count in written if count] == [3]  # the weight and both moments
 
 
-def test_global_clipping_grows_linearly_with_the_parameters(monkeypatch):
-    sizes, compile_program = [], cache.compile_program
-    monkeypatch.setattr(
-        cache,
-        "compile_program",
-        lambda p, b: sizes.append(len(nodes_of(p.updates.values()))) or compile_program(p, b),
-    )
+def test_global_clipping_grows_linearly_with_the_parameters(programs):
     for count in (30, 300):
         model = Apply(None, *[np.zeros(2)] * count)
         for parameter in model.parameters():
@@ -190,7 +183,8 @@ def test_global_clipping_grows_linearly_with_the_parameters(monkeypatch):
         optim.chain(optim.clip_by_global_norm(count**0.5), optim.SGD(1)).update_parameters(model)
         assert_same(model.weights[0].get_value(), model.weights[-1].get_value())
         assert_close(model.weights[-1].get_value(), [-0.6, -0.8])
-    assert sizes[1] <= 10.5 * sizes[0]
+    small, large = (len(nodes_of(program.updates.values())) for program in programs)
+    assert large <= 10.5 * small
 
 
 def test_saved_state_is_never_silently_anothers():

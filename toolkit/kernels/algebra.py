@@ -7,7 +7,8 @@ from math import prod
 from typing import NamedTuple
 
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, dense_strides, layouts, merge_axes
+from toolkit.kernels.array import Array, dense_strides, layout, merge_axes
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 
 # Costs in units of one streamed element, for dividing a contraction among threads.
@@ -42,16 +43,17 @@ def _reduce(plan: Plan, name: str, x: Array, axes: Collection[int]) -> Array:
     outer, inner = order[:first], [axis for axis in order[first:] if axis not in axes]
     ones = [axis for axis in range(x.ndim) if axis not in order]
     terms = plan.dense(x.transpose(*ones, *outer, *summed, *inner))
-    sizes = prod(x.shape[axis] for axis in outer), count, prod(x.shape[axis] for axis in inner)
+    before, after = (prod(x.shape[axis] for axis in side) for side in (outer, inner))
+    args = {"outer": before, "count": count, "inner": after, "split_count": False}
 
-    function, tasks = build.kernel("reduce", name, x.dtype), plan.tasks(x.size)
+    function, tasks = kernel("reduce", name, x.dtype), plan.tasks(x.size)
     out = plan.empty([x.shape[axis] for axis in outer + inner], x.dtype)
     if 1 < tasks <= count and out.size <= FEW_RESULTS:
         parts = plan.empty((tasks, out.size), x.dtype)
-        plan.call(function, [parts], [terms], [*sizes, True], tasks)
-        plan.call(function, [out], [parts], [1, tasks, out.size, False])
+        plan.call(function, [parts], [terms], args | {"split_count": True}, tasks)
+        plan.call(function, [out], [parts], args | {"outer": 1, "count": tasks, "inner": out.size})
     else:
-        plan.call(function, [out], [terms], [*sizes, False], tasks)
+        plan.call(function, [out], [terms], args, tasks)
     strides = dict(zip(outer + inner, out.strides, strict=True))
     return out.view(kept_shape, [strides.get(i, 1) for i in range(x.ndim) if i not in axes])
 
@@ -147,17 +149,23 @@ def contract(
     is_direct = parts[2] == 1 and merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
     out = c if is_direct else plan.empty((parts[2], *c.shape), c.dtype)
     out_strides = c.strides if is_direct else dense_strides(c.shape)
-    args = [*sizes, *parts, c.size, bias is not None]
-    for shape, strides, groups in (
-        (a.shape, a.strides, (batch, m, a_k)),
-        (b.shape, b.strides, (batch, b_k, b_n)),
-        (c.shape, out_strides, (batch, m)),
-        (c.shape, (bias or c).strides, (batch,)),
-    ):
-        for group in groups:
-            args += layouts(shape[group], strides[group])
+    args = {
+        **dict(zip(("batch", "m", "k", "n"), sizes, strict=True)),
+        **dict(zip(("batch_parts", "m_parts", "k_parts", "n_parts"), parts, strict=True)),
+        "k_part_stride": c.size,
+        "has_bias": bias is not None,
+        "a_batch": layout(a.shape, a.strides, batch),
+        "a_m": layout(a.shape, a.strides, m),
+        "a_k": layout(a.shape, a.strides, a_k),
+        "b_batch": layout(b.shape, b.strides, batch),
+        "b_k": layout(b.shape, b.strides, b_k),
+        "b_n": layout(b.shape, b.strides, b_n),
+        "c_batch": layout(c.shape, out_strides, batch),
+        "c_m": layout(c.shape, out_strides, m),
+        "bias_batch": layout(c.shape, (bias or c).strides, batch),
+    }
     reads = [a, b] if bias is None else [a, b, bias]
-    plan.call(build.kernel("contract", "contract", c.dtype), [out], reads, args, prod(parts))
+    plan.call(kernel("contract", "contract", c.dtype), [out], reads, args, prod(parts))
     if not is_direct:
         plan.assign(c, sum_over(plan, out, [0]))
 
@@ -173,11 +181,16 @@ def _contract_lanes(
     k_parts = tasks if sizes[2] > sizes[1] else 1
     is_direct = k_parts == 1 and c.strides[0] == 1
     out = c if is_direct else plan.empty((k_parts, *c.shape[1:], sizes[0]), c.dtype)
-    c_strides = c.strides[m] if is_direct else out.strides[m]
-    args = [*sizes, k_parts, bias is not None, *layouts(a.shape[m], a.strides[m])]
-    args += layouts(a.shape[k], a.strides[k]) + layouts(a.shape[m], c_strides)
+    args = {
+        **dict(zip(("lanes", "m", "k"), sizes, strict=True)),
+        "k_parts": k_parts,
+        "has_bias": bias is not None,
+        "a_m": layout(a.shape, a.strides, m),
+        "a_k": layout(a.shape, a.strides, k),
+        "c_m": layout(a.shape, out.strides, m),
+    }
     reads = [a, b] if bias is None else [a, b, bias]
-    plan.call(build.kernel("depthwise", "contract_lanes", c.dtype), [out], reads, args, tasks)
+    plan.call(kernel("depthwise", "contract_lanes", c.dtype), [out], reads, args, tasks)
     if not is_direct:
         plan.assign(c, sum_over(plan, out, [0]).moveaxis(-1, 0))
 

@@ -173,13 +173,14 @@ def merge_axes(shape: Sequence[int], *strides: Sequence[int]) -> tuple[list[int]
     return (lengths, merged) if lengths else ([1], [[1] for _ in strides])
 
 
-def layouts(shape: Sequence[int], *strides: Sequence[int]) -> list[int]:
+def layouts(shape: Sequence[int], *strides: Sequence[int]) -> list[list[int]]:
     """The words of one C ``layout`` struct for each of `strides`, with the same axes merged."""
     lengths, merged = merge_axes(shape, *strides)
     if len(lengths) > MAX_RANK:
         raise ValueError(f"at most {MAX_RANK} separately strided axes are supported, got {shape}")
     unused = [0] * (MAX_RANK - len(lengths))
-    words = []
-    for steps in merged:
-        words += [len(lengths), *lengths, *unused, *steps, *unused]
-    return words
+    return [[len(lengths), *lengths, *unused, *steps, *unused] for steps in merged]
+
+
+def layout(shape: Sequence[int], strides: Sequence[int], axes: slice = slice(None)) -> list[int]:
+    return layouts(shape[axes], strides[axes])[0]

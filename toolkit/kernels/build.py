@@ -140,9 +140,3 @@ def source_of(file: str, dtype: str = "float32") -> str:
 def address(source: str, symbol: str) -> int:
     """Where a function of a C source lies in memory."""
     return ctypes.cast(getattr(load(source), symbol), ctypes.c_void_p).value or 0
-
-
-@cache
-def kernel(file: str, name: str, dtype: str = "float32") -> int:
-    """The address of a bundled kernel."""
-    return address(source_of(file, dtype), name)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, Shape, itemsize, layouts
+from toolkit.kernels.array import Array, Shape, itemsize, layout
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 
 MAX_OPERANDS = 64  # as in strided.c
@@ -77,16 +78,21 @@ class Loop:
             if not is_scalar and not array.is_dense:
                 if len(gathers) < MAX_GATHERED:
                     gathers.append(
-                        [len(steps), itemsize(array.dtype), *layouts(walked, array.strides)]
+                        [len(steps), itemsize(array.dtype), *layout(walked, array.strides)]
                     )
                 else:
                     array = plan.copy(array)
             steps.append(itemsize(array.dtype) if array.is_dense and not is_scalar else 0)
             reads.append(array)
-        args = [self._address, size, len(steps), len(gathers), *steps]
-        args += [word for words in gathers for word in words]
+        args = {
+            "loop": self._address,
+            "size": size,
+            "operands": len(steps),
+            "gathers": len(gathers),
+        }
+        tail = steps + [word for words in gathers for word in words]
         tasks = plan.tasks(size * (len(reads) + len(outputs)) / 4)
-        plan.call(build.kernel("strided", "map"), outputs, reads, args, tasks, in_step=reads)
+        plan.call(kernel("strided", "map"), outputs, reads, args, tasks, in_step=reads, tail=tail)
         back = [order.index(axis) for axis in range(len(shape))]
         return [out.transpose(*back) for out in outputs]
 

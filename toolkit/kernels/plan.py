@@ -1,6 +1,5 @@
 """A plan: the kernel calls for one set of shapes, and the place of every array in memory."""
 
-import struct
 from bisect import insort
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from math import prod
 import numpy as np
 
 from toolkit.kernels.array import Array, Block, dense_strides, itemsize, layouts, merge_axes
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import Arguments, Kernel, kernel
 
 # Slots of the runtime's table of base addresses. The caller's arrays follow them.
 ARENA, ABSOLUTE, FIRST_FREE_SLOT = range(3)
@@ -30,7 +29,7 @@ class Step:
     function: int
     writes: Sequence[Array]
     reads: Sequence[Array]
-    args: Sequence[int | float]
+    words: list[int]  # its arguments
     tasks: int
     replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
     may_fail: bool
@@ -52,24 +51,29 @@ class Plan:
 
     def call(
         self,
-        function: int,
+        function: Kernel,
         writes: Sequence[Array],
         reads: Sequence[Array],
-        args: Sequence[int | float],
+        args: Arguments,
         tasks: int = 1,
         in_step: Collection[Array] = (),
         may_fail: bool = False,
+        tail: Sequence[int] = (),
     ) -> None:
         """Adds a kernel call. One that `may_fail` is never dropped, and precedes state writes.
 
         `in_step` are the reads of which element i is used only to write element i of the results.
+        `tail` is for a struct that ends in an array of open length.
         """
         for array in (*writes, *reads):
             array.check_bounds()
         if any(array.size for array in writes or reads):
             tied = {a.block for a in reads if a not in in_step or not a.is_whole}
             replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
-            step = Step(function, writes, reads, args, tasks, replaceable, may_fail, self.label)
+            words = [*function.encode(args), *tail]
+            step = Step(
+                function.address, writes, reads, words, tasks, replaceable, may_fail, self.label
+            )
             self.steps.append(step)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
@@ -97,7 +101,8 @@ class Plan:
         if len(shape) > 1 and shape[-1] < SHORTEST_RUN <= shape[-2]:
             for along in (shape, *strides):  # as when an image's three colours are put last
                 along[-1], along[-2] = along[-2], along[-1]
-        args = [target.size, itemsize(target.dtype), *layouts(shape, *strides)]
+        to, from_ = layouts(shape, *strides)
+        args = {"size": target.size, "itemsize": itemsize(target.dtype), "to": to, "from": from_}
         self.call(kernel("strided", "copy"), [target], [source], args, self.tasks(target.size))
 
     def fill(self, target: Array, value: float) -> None:
@@ -117,7 +122,9 @@ class Plan:
     def check(self, condition: Array) -> None:
         """Fails the call, before any state is written, unless all of `condition` holds."""
         condition = self.dense(condition.transpose(*condition.memory_order()))
-        self.call(kernel("strided", "check"), [], [condition], [condition.size], may_fail=True)
+        self.call(
+            kernel("strided", "check"), [], [condition], {"size": condition.size}, may_fail=True
+        )
 
     def finish(
         self, deliveries: Iterable[tuple[Array, Array]], kept: Collection[Block]
@@ -210,12 +217,8 @@ def _first_gap(live: list[Block], nbytes: int) -> int:
 
 def _encode(step: Step) -> list[int]:
     arrays = (*step.writes, *step.reads)
-    words = [step.function, step.tasks, len(arrays), len(step.args)]
+    words = [step.function, step.tasks, len(arrays), len(step.words)]
     for array in arrays:
         assert array.block.slot is not None
         words += (array.block.slot, array.block.offset + array.start * itemsize(array.dtype))
-    return words + [_bits(arg) if type(arg) is float else int(arg) for arg in step.args]
-
-
-def _bits(number: float) -> int:
-    return int(struct.unpack("q", struct.pack("d", number))[0])
+    return words + step.words

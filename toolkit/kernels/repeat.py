@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from toolkit.kernels.array import Array, external, itemsize
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import FIRST_FREE_SLOT, Plan
 
 
@@ -41,10 +41,9 @@ class Repeat:
         code, arena_bytes = self.plan.finish(deliveries, ())
         arena = self._outer.empty((arena_bytes + 1,), "uint8")
         writes = [*self._written, arena]
-        header = [self._count, len(writes) - 1, len(self._operands), len(self.plan.steps)]
+        args = {"count": self._count, "arena": len(writes) - 1}
+        args |= {"operands": len(self._operands), "steps": len(self.plan.steps)}
         may_fail = any(step.may_fail for step in self.plan.steps)
-        args = [*header, *self._steps, *code]
-        self._outer.call(
-            kernel("runtime", "repeat"), writes, self._operands, args, may_fail=may_fail
-        )
+        function, tail = kernel("runtime", "repeat"), [*self._steps, *code]
+        self._outer.call(function, writes, self._operands, args, may_fail=may_fail, tail=tail)
         self._outer.constants += self.plan.constants

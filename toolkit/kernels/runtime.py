@@ -150,8 +150,8 @@ class Frame(Generic[State]):
         port = np.zeros(port_words + 1, dtype=np.int64)
         self._struct = _Frame(
             port=port.ctypes.data,
-            prepare=build.kernel("runtime", "prepare"),
-            run=build.kernel("runtime", "run"),
+            prepare=build.address(build.source_of("runtime"), "prepare"),
+            run=build.address(build.source_of("runtime"), "run"),
             root=root.address,
             bases=self._bases.ctypes.data,
         )

@@ -12,6 +12,7 @@ import numpy as np
 from toolkit.kernels import build
 from toolkit.kernels.algebra import MULTIPLY_COST, contract, matmul, packed, tile_shape
 from toolkit.kernels.array import Array
+from toolkit.kernels.interface import Arguments, Kernel, kernel_in
 from toolkit.kernels.plan import Plan
 
 OUT = 4  # the side of a square of outputs
@@ -39,7 +40,7 @@ def _matrices(size: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 
 @cache
-def _kernel(name: str, size: int, dtype: str) -> int:
+def _kernel(name: str, size: int, dtype: str) -> Kernel:
     inputs, _, outputs = _matrices(size)
     constants = {"OUT": OUT, "SIDE": len(inputs), "INPUT_MATRIX": inputs, "OUTPUT_MATRIX": outputs}
     braces = str.maketrans("[]", "{}")
@@ -47,7 +48,7 @@ def _kernel(name: str, size: int, dtype: str) -> int:
         f"#define {key} {str(np.asarray(value).tolist()).translate(braces)}\n"
         for key, value in constants.items()
     )
-    return build.address(header + build.source_of("winograd", dtype), name)
+    return kernel_in(header + build.source_of("winograd", dtype), name)
 
 
 def _filter_transform(plan: Plan, size: int, dtype: str) -> Array:
@@ -91,12 +92,22 @@ class _Layout:
         # One cache line more, or the points of a square would share a few sets of the cache.
         strides = [self.chunk * channels + 16 for channels in (self.inputs, self.outputs)]
         self.workspace = plan.empty((self.tasks, self.points * sum(strides)), x.dtype)
-        self._sizes = [prod(squares), *squares[1:], self.chunk, self.workspace.shape[1]]
-        self._sizes.append(x.shape[-1] * self.outputs)
-        self._pictures = [*x.shape[1:], *before, strides[0], *y.shape[1:], 0, 0, strides[1]]
+        self.args = {
+            "squares": prod(squares),
+            "down": squares[1],
+            "across": squares[2],
+            "chunk": self.chunk,
+            "workspace": self.workspace.shape[1],
+            "filter_stride": x.shape[-1] * self.outputs,
+            "has_bias": False,
+            "in": _pictures(x, before, strides[0]),
+            "out": _pictures(y, (0, 0), strides[1]),
+        }
 
-    def arguments(self, has_bias: bool = False) -> list[int]:
-        return [*self._sizes, has_bias, *self._pictures]
+
+def _pictures(x: Array, before: Sequence[int], point_stride: int) -> Arguments:
+    fields = ("height", "width", "channels", "top", "left", "point_stride")
+    return dict(zip(fields, (*x.shape[1:], *before, point_stride), strict=True))
 
 
 def convolve(
@@ -113,7 +124,9 @@ def convolve(
     depths = plan.constant(np.arange(x.shape[3]), "int64")
     reads = [plan.dense(x), transformed, depths, *map(plan.dense, bias)]
     function = _kernel("convolve", size, x.dtype)
-    plan.call(function, [y, layout.workspace], reads, layout.arguments(bool(bias)), layout.tasks)
+    plan.call(
+        function, [y, layout.workspace], reads, layout.args | {"has_bias": bool(bias)}, layout.tasks
+    )
 
 
 def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequence[int]) -> None:
@@ -124,7 +137,7 @@ def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequenc
     depths = plan.constant(np.arange(layout.chunk) * layout.inputs, "int64")
     reads = [plan.dense(x), plan.dense(dy), depths]
     function = _kernel("filter_gradient", size, x.dtype)
-    plan.call(function, [sums, layout.workspace], reads, layout.arguments(), layout.tasks)
+    plan.call(function, [sums, layout.workspace], reads, layout.args, layout.tasks)
 
     back = _filter_transform(plan, size, x.dtype).split(1, size)
     back = back.broadcast_to((layout.tasks, *back.shape)).transpose(2, 3, 0, 1)

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Apply
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array, itemsize
+from toolkit.kernels.interface import Kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.support import world
@@ -22,6 +23,10 @@ def _kernel(arrays: Any, args: Any, task: int, tasks: int) -> int:
     memory = (ctypes.c_char * (args[0] * args[1])).from_address(arrays[0])
     world.current.add_up(np.frombuffer(memory, f"f{args[1]}"))
     return 0
+
+
+_FIELDS = {"sum_args": {"size": "i64", "itemsize": "i64"}}
+_SUM = Kernel(ctypes.cast(_kernel, c_void_p).value or 0, "sum_args", 2, _FIELDS)
 
 
 def through_one_buffer(xp: Any, arrays: Sequence[Any], add_up: Callable[[Any], Any]) -> list[Any]:
@@ -54,8 +59,8 @@ class SumOverRanks(KernelOp):
         for x in inputs:
             totals.append(plan.reshape(flat.take(slice(start, start := start + x.size)), x.shape))
             plan.assign(totals[-1], x)
-        address, args = ctypes.cast(_kernel, c_void_p).value or 0, [flat.size, itemsize(flat.dtype)]
-        plan.call(address, [flat], [flat], args, may_fail=True)  # so that it is never dropped
+        args = {"size": flat.size, "itemsize": itemsize(flat.dtype)}
+        plan.call(_SUM, [flat], [flat], args, may_fail=True)  # so that it is never dropped
         return totals
 
 

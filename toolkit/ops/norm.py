@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 
@@ -35,12 +35,13 @@ class BatchNorm(KernelOp):
     def shapes(self, x: Lengths, weight: Lengths, bias: Lengths) -> list[Lengths]:
         return [x, weight, weight]
 
-    def _prepare(self, plan: Plan, x: Array) -> tuple[Array, list[int | float], int]:
+    def _prepare(self, plan: Plan, x: Array) -> tuple[Array, dict[str, float], int]:
         """The array for the tasks' sums, the kernels' arguments, and the number of tasks."""
         rows, channels = prod(x.shape[:-1]), x.shape[-1]
         tasks, padded = plan.tasks(x.size, rows), -(-channels // MOST_LANES) * MOST_LANES
         sums = plan.empty((tasks, 2, padded), "float64")
-        return sums, [rows, channels, tasks, padded, float(self.eps)], tasks
+        args = {"rows": rows, "channels": channels, "parts": tasks, "padded": padded}
+        return sums, args | {"eps": self.eps}, tasks
 
     def forward(self, plan: Plan, x: Array, weight: Array, bias: Array) -> list[Array]:
         if not x.size or not x.shape[-1:] == weight.shape == bias.shape:
@@ -82,7 +83,7 @@ class BatchNorm(KernelOp):
         results = [plan.empty((*lead, *weight.shape), x.dtype) for lead in ((), (), (3,))]
         plan.call(kernel("batchnorm", "gradient_sums", x.dtype), [sums], [x, dy, mean], args, tasks)
         function = kernel("batchnorm", "parameter_gradients", x.dtype)
-        plan.call(function, results, [sums, variance, weight], [rows, *args[1:]])
+        plan.call(function, results, [sums, variance, weight], args | {"rows": rows})
         return results
 
     def backward(
@@ -117,7 +118,8 @@ class Standardize(KernelOp):
 
     def _call(self, plan: Plan, name: str, writes: list[Array], *reads: Array) -> list[Array]:
         like = writes[0]
-        args = [prod(like.shape[:-1]), like.shape[-1], self.centre, float(self.eps)]
+        rows, width = prod(like.shape[:-1]), like.shape[-1]
+        args = {"rows": rows, "width": width, "centre": self.centre, "eps": self.eps}
         function, tasks = kernel("standardize", name, like.dtype), plan.tasks(2 * like.size)
         plan.call(function, writes, [plan.dense(array) for array in reads], args, tasks)
         return writes

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import lengths
@@ -37,8 +37,18 @@ class _Pool(KernelOp):
         outputs = self.window.output_lengths(x.shape)
         if min(*outputs, *x.shape[2:]) < 1:
             raise ValueError(f"the window does not fit in shape {x.shape}")
-        args = [*x.shape[:2], *[1] * extra, *x.shape[2:], *[1] * extra, *outputs]
-        args += [*size, *stride, *padding, *dilation, self.count_padding, is_adaptive]
+        args = {
+            "images": x.shape[0],
+            "channels": x.shape[1],
+            "in": [*[1] * extra, *x.shape[2:]],
+            "out": [*[1] * extra, *outputs],
+            "size": size,
+            "stride": stride,
+            "padding": padding,
+            "dilation": dilation,
+            "count_padding": self.count_padding,
+            "adaptive": is_adaptive,
+        }
         writes = [plan.empty((s[0], *s[2:], s[1]), dtype) for s, dtype in results]
         dense = [plan.dense(a.moveaxis(1, -1) if a.ndim > 1 else a) for a in reads]
         plan.call(

@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 
@@ -73,5 +73,7 @@ class Uniform(KernelOp):
         assert (stream.shape, stream.dtype) == ((2,), "uint64")
         out = plan.empty(like.shape, like.dtype)
         function, tasks = kernel("random", "uniform", out.dtype), plan.tasks(out.size * HASH_COST)
-        plan.call(function, [out], [plan.dense(stream)], [out.size, self.site], tasks)
+        plan.call(
+            function, [out], [plan.dense(stream)], {"size": out.size, "site": self.site}, tasks
+        )
         return [out]

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol, zeros
 from toolkit.kernels.algebra import MULTIPLY_COST, contract, packed, sum_over
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length, lengths
@@ -113,7 +113,8 @@ class Recurrence(KernelOp):
         if wide != kind.gates * hidden or [a.shape for a in (h, c, weight, bias, ends)] != expected:
             raise ValueError(f"shapes {[a.shape for a in inputs]} do not make a recurrence")
         assert ends.dtype == "int64"
-        args = [kind.number, batch, steps, hidden, kind.gates, kind.saved, self.reverse]
+        args = {"kind": kind.number, "gates": kind.gates, "saved": kind.saved}
+        args |= {"batch": batch, "steps": steps, "hidden": hidden, "reverse": self.reverse}
         tasks = plan.tasks(x.size * (2 + hidden * MULTIPLY_COST), batch)
         # The kernels go on from what their states hold, so those count as read as well.
         reads = [*map(plan.dense, (*reads, ends)), *(array for array in writes if array.ndim == 2)]

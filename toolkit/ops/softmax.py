@@ -11,7 +11,7 @@ from pytensor.gradient import disconnected_grad
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length
@@ -30,7 +30,8 @@ def _over_rows(
     rows, classes = prod(x.shape[:-1]), x.shape[-1]
     dense = [plan.dense(array) for array in reads]
     tasks = plan.tasks(x.size * EXP_COST, rows)
-    plan.call(kernel("softmax", name, x.dtype), writes, dense, [rows, classes, may_be_empty], tasks)
+    args = {"rows": rows, "classes": classes, "may_be_empty": may_be_empty}
+    plan.call(kernel("softmax", name, x.dtype), writes, dense, args, tasks)
 
 
 @dataclass(frozen=True)

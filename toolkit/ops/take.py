@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.build import kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 
@@ -33,7 +33,8 @@ class Take(KernelOp):
         assert (indices.ndim, indices.dtype) == (1, "int64")
         order = x.memory_order()
         stored, at = [x.shape[axis] for axis in order], order.index(self.axis)
-        args = [prod(stored[:at]), stored[at], indices.size, prod(stored[at + 1 :])]
+        outer, inner = prod(stored[:at]), prod(stored[at + 1 :])
+        args = {"outer": outer, "length": stored[at], "count": indices.size, "inner": inner}
         out = plan.empty([shape[axis] for axis in order], x.dtype)
         reads = [plan.dense(source.transpose(*order)), plan.dense(indices)]
         plan.call(kernel("take", name, x.dtype), [out], reads, args, plan.tasks(out.size))

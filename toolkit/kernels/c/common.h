@@ -33,9 +33,12 @@ typedef int64_t whole;
 #endif
 
 /* A kernel is a serial function. The runtime calls it once for each `task` below `tasks`, on as
- * many threads. `args` is a struct of 8-byte fields, filled in order by the Python side, which has
+ * many threads. `args` is a struct of 8-byte fields, filled by name on the Python side, which has
  * checked every shape. The result is 0, unless the kernel's job is to test values. */
-#define KERNEL(name, args_type) int name(void **arrays, const args_type *args, i64 task, i64 tasks)
+#define KERNEL(name, args_type)                      \
+    const char *const name##_arguments = #args_type; \
+    const i64 name##_words = sizeof(args_type) / 8;  \
+    int name(void **arrays, const args_type *args, i64 task, i64 tasks)
 
 INLINE i64 min(i64 a, i64 b) { return a < b ? a : b; }
 INLINE i64 max(i64 a, i64 b) { return a > b ? a : b; }

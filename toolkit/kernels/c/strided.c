@@ -56,8 +56,10 @@ typedef struct {
     layout axes;
 } gathered;
 
+typedef void (*dense_loop)(i64 count, void **operands); /* generated; operands may be scalars */
+
 typedef struct {
-    void (*loop)(i64 count, void **operands); /* generated code, for dense operands and scalars */
+    dense_loop loop;
     i64 size, operands, gathers;
     i64 step[]; /* bytes from element to element for each operand, then `gathers` of `gathered` */
 } map_args;
@@ -97,8 +99,12 @@ KERNEL(map, map_args) {
     return 0;
 }
 
-/* Fails unless all `*args` booleans are true. */
-KERNEL(check, i64) {
-    range mine = share(*args, GRAIN, task, tasks);
+typedef struct {
+    i64 size;
+} check_args;
+
+/* arrays: booleans. Fails unless all are true. */
+KERNEL(check, check_args) {
+    range mine = share(args->size, GRAIN, task, tasks);
     return memchr((char *)arrays[0] + mine.start, 0, mine.stop - mine.start) != NULL;
 }

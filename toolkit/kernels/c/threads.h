@@ -17,7 +17,7 @@ enum {
     NANOSECONDS_AWAKE = 1000000, /* long enough to bridge the Python between two steps */
 };
 
-typedef KERNEL((*kernel), void);
+typedef int (*kernel)(void **arrays, const void *args, i64 task, i64 tasks);
 
 /* Subnormal results, which optimizer state decays into, are many times slower on most CPUs.
  * Kernels flush them to zero; the caller's own setting is put back afterwards. */
