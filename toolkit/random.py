@@ -58,7 +58,7 @@ def split(key: Any) -> tuple[Any, Any]:
 def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *settings: Any) -> Any:
     """``formula(*units, *settings)``, for `count` arrays of uniform numbers."""
     trace = tracing.current()
-    if key is not None and not trace and not tree.has_symbols((shape, key, settings)):
+    if key is not None and not trace and not tree.has_symbols(shape, key, *settings):
         return Function(lambda *given: _draw(formula, count, shape, *given), label="draw")(
             _checked(key), *settings
         )

@@ -1,5 +1,6 @@
 import copy
 import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import pytensor
@@ -269,3 +270,16 @@ def test_a_table_with_a_column_named_step_is_data():
     assert total(table) == 3
     table["step"] = [5.0, 6.0]
     assert total(table) == 11
+
+
+def test_a_new_model_keeps_ties_through_every_container_and_a_link_to_its_parent():
+    model, weight, settings = Apply(None), tk.Parameter(1.0), SimpleNamespace(rate=1)
+    model.held = (weight, [{"deep": (weight,)}], SimpleNamespace(own=weight), settings)
+    model.child = Apply(None)
+    model.child.parent = model
+    new = tk.tree_map(lambda p: p + 1, model)
+    first, [inner], record, shared = new.held
+    assert first is inner["deep"][0] is record.own
+    assert (first.get_value(), weight.get_value()) == (2, 1)
+    assert shared is settings
+    assert new.child.parent is new

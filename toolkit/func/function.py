@@ -104,17 +104,17 @@ class Function:
         return type(self), (self._symbolic, self._dtype, self._label)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        if tracing.current() or tree.has_symbols((inputs, named)):
+        if tracing.current() or tree.has_symbols(*inputs, *named.values()):
             return self._symbolic(*inputs, **named)
         nest, objects = _take_out((inputs, named))
-        seen: dict[int, int] = {}
+        seen: dict[int, tuple[int, Any]] = {}
         key = tuple(
             [
                 module_trees.describe(x, seen) if isinstance(x, Holder) else _identity(x)
                 for x in objects
             ]
         )
-        given = _state_of([x for x in objects if isinstance(x, Holder)])
+        given = [x for _, x in seen.values() if isinstance(x, State)]
         with cache.LOCK:
             root, own, _ = self._root(key, objects)
             for mine, theirs in zip(own, given, strict=True):

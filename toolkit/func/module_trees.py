@@ -12,51 +12,69 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol, typed_like
-from toolkit.state.members import Holder, named, walk
+from toolkit.state import members
+from toolkit.state.members import Holder, named
 from toolkit.state.variables import Derived, Parameter, State
 
 
+def _own_entries(value: Any) -> tree.Entries:
+    """What belongs to one module alone. Settings that hold no state are shared with its clones."""
+    if value is None or isinstance(value, (str, int, float, State)):
+        return None
+    entries = members.entries_of(value)
+    if entries is None or isinstance(value, (Holder, dict, list, tuple)):
+        return entries
+    return entries if named(value, State | Derived) else None
+
+
 def clone(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | None = None) -> Any:
-    """A module with all its state passed through `convert`. Ties are kept, and settings shared."""
+    """A module with all its state passed through `convert`. Ties are kept, and settings shared.
+
+    `copies` gets the new objects, under the ids of the old.
+    """
     copies = {} if copies is None else copies
-    if isinstance(value, str | int | float | None):
-        return value
-    if id(value) in copies:
-        return copies[id(value)]
-    if isinstance(value, State | Derived):
-        copies[id(value)] = convert(value)
-    elif isinstance(value, dict):
-        copies[id(value)] = result = value.copy()
-        result.update({key: clone(item, convert, copies) for key, item in value.items()})
-    elif isinstance(value, list | tuple):
-        copies[id(value)] = tree.sequence(type(value), [clone(x, convert, copies) for x in value])
-    elif isinstance(value, Holder) or any(isinstance(x, State | Derived) for _, x in walk(value)):
-        copies[id(value)] = result = copy.copy(value)
-        vars(result).update(
-            {key: clone(item, convert, copies) for key, item in vars(value).items()}
-        )
+    visits = tree.walk(value, _own_entries)
+    for _, x, entries in visits:
+        if id(x) in copies:
+            continue
+        if isinstance(x, (State, Derived)):
+            copies[id(x)] = convert(x)
+        elif entries is not None and not isinstance(x, tuple):
+            copies[id(x)] = copy.copy(x)
+    for _, x, entries in reversed(visits):  # so that a tuple comes after its items
+        items = {key: copies.get(id(item), item) for key, item in entries or ()}
+        if isinstance(x, tuple) and entries is not None:
+            copies.setdefault(id(x), tree.sequence(type(x), list(items.values())))
+        elif items:
+            twin = copies[id(x)]
+            inside = (
+                twin if isinstance(x, (dict, list)) and not isinstance(x, Holder) else vars(twin)
+            )
+            for key, item in items.items():
+                inside[key] = item
     return copies.get(id(value), value)
 
 
-def describe(value: Any, seen: dict[int, int]) -> Any:
+def describe(value: Any, seen: dict[int, tuple[int, Any]]) -> Any:
     """Equal for a module and its clones, until anything but the values of their state differs.
 
-    It holds the ids of settings, so it is good only while a clone keeps those alive.
+    It holds the ids of settings, so it is good only while a clone keeps those alive. `seen`
+    gets each object that is met, by its id, with its number.
     """
-    if isinstance(value, str | int | float | None):
-        return value, type(value)
-    if isinstance(value, list | tuple):
-        return tuple([describe(item, seen) for item in value])
-    if id(value) in seen:
-        return seen[id(value)]
-    seen[id(value)] = len(seen)
-    if isinstance(value, State):
-        return value.type, isinstance(value, Parameter) and (value.lineage, value.trainable)
-    is_holder = isinstance(value, Holder) or any(isinstance(x, State) for _, x in walk(value))
-    if not isinstance(value, dict) and not is_holder:
-        return "object", id(value)
-    items = value if isinstance(value, dict) else vars(value)
-    return type(value), tuple(items), tuple([describe(item, seen) for item in items.values()])
+
+    def one(x: Any, entries: tree.Entries) -> Any:
+        if x is None or isinstance(x, (str, int, float)):
+            return x, type(x)
+        if entries is not None and isinstance(x, (list, tuple)):
+            return len(x)
+        if id(x) in seen:
+            return "again", seen[id(x)][0]
+        seen[id(x)] = len(seen), x
+        if isinstance(x, State):
+            return x.type, isinstance(x, Parameter) and (x.lineage, x.trainable)
+        return ("object", id(x)) if entries is None else (type(x), *[key for key, _ in entries])
+
+    return tuple([one(x, entries) for _, x, entries in tree.walk(value, _own_entries)])
 
 
 def parameters_of(module: Holder) -> dict[str, Any]:

@@ -37,7 +37,7 @@ class Kernel(NamedTuple):
             elif isinstance(value, dict):
                 words += self._words(c_type, value)
             else:
-                words += map(int, value) if isinstance(value, list | tuple) else [int(value)]
+                words += value if isinstance(value, (list, tuple)) else [value]
         return words
 
 

@@ -119,7 +119,7 @@ class Module(Holder):
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """`symb_forward` on symbols and inside a trace; otherwise `forward`."""
-        if tracing.current() or tree.has_symbols((inputs, named)):
+        if tracing.current() or tree.has_symbols(*inputs, *named.values()):
             return self._symbolic(*inputs, **named)
         return self.forward(*inputs, **named)
 
@@ -128,17 +128,13 @@ class Module(Holder):
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
         """The output for arrays, or nests of them. Changes no parameter or statistic."""
-        if named or len(inputs) != 1:
-            return self._functions.call(
-                self, Purpose.FORWARD, "nests", self._build_call, inputs, named
-            )
-        return self._functions.call(self, Purpose.FORWARD, None, self._build_forward, inputs[0])
+        if not named:  # the usual case, in which every microsecond shows
+            return self._functions.call(self, Purpose.FORWARD, (), self._build_forward, *inputs)
+        build = partial(self._build_forward, names=(names := tuple(named)))
+        return self._functions.call(self, Purpose.FORWARD, names, build, *named.values(), *inputs)
 
-    def _build_forward(self, trace: Trace, x: Any) -> Any:
-        return self._symbolic(x)
-
-    def _build_call(self, trace: Trace, inputs: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return self._symbolic(*inputs, **named)
+    def _build_forward(self, trace: Trace, *values: Any, names: tuple[str, ...] = ()) -> Any:
+        return self._symbolic(*values[len(names) :], **dict(zip(names, values, strict=False)))
 
     def accumulate_gradients(
         self,

@@ -8,6 +8,7 @@ from pathlib import PurePath
 from types import SimpleNamespace
 from typing import Any
 
+from toolkit.graph import tree
 from toolkit.state.variables import Derived, State
 
 
@@ -39,32 +40,37 @@ def _is_record(value: Any) -> bool:
     )
 
 
-def _entries(value: Any) -> Iterable[tuple[Any, Any]] | None:
+def entries_of(value: Any) -> tree.Entries:
+    """What a module, a bag of settings or a container holds. Only real dicts count as mappings."""
     if isinstance(value, Holder) or _is_record(value):
         value = vars(value)
-    if isinstance(value, dict):
-        return value.items()
-    return enumerate(value) if isinstance(value, list | tuple) else None
+    return tree.entries_of(value) if isinstance(value, (dict, list, tuple)) else None
 
 
-def walk(value: Any, path: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def _named_entries(value: Any) -> tree.Entries:
+    if (entries := entries_of(value)) is None:
+        return None
+    unnamed = value._unnamed if isinstance(value, Holder) else None
+    kept = [(key, x) for key, x in entries if not isinstance(x, (str, int, float))]
+    return [("" if unnamed and key == unnamed else str(key), x) for key, x in kept]
+
+
+def walk(value: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
     """Modules, containers and state under each dotted name they have, parents first."""
-    entries = _entries(value)
-    if isinstance(value, set | frozenset | deque) and any(
-        isinstance(x, Holder | State) for x in value
-    ):
-        raise TypeError(
-            f"{path}: modules and parameters are not found in a {type(value).__name__}; use a "
-            "list or dict"
-        )
-    if isinstance(value, State | Derived):
-        yield path, value
-    elif entries is not None and id(value) not in above:
-        yield path, value
-        for key, item in list(entries):
-            if not isinstance(item, str | int | float):
-                name = "" if isinstance(value, Holder) and key == value._unnamed else str(key)
-                yield from walk(item, ".".join(filter(None, (path, name))), (*above, id(value)))
+    for path, member, entries in tree.walk(value, _named_entries, (name,), above):
+        if entries is not None or isinstance(member, (State, Derived)):
+            yield _dotted(path), member
+        elif isinstance(member, (set, frozenset, deque)) and any(
+            isinstance(x, Holder | State) for x in member
+        ):
+            raise TypeError(
+                f"{_dotted(path)}: modules and parameters are not found in a "
+                f"{type(member).__name__}; use a list or dict"
+            )
+
+
+def _dotted(path: Iterable[Any]) -> str:
+    return ".".join(filter(None, path))
 
 
 def label(root: object) -> str:

@@ -95,7 +95,7 @@ class Binding:
         self._trace = trace  # which also keeps alive the objects whose ids are in keys
         trace.inputs = {}
         self._graph, self._structure, self._name = graph, structure, name
-        self._afterwards = trace.afterwards
+        self._is_bare, self._afterwards = structure[0][0] is tree.LEAF, trace.afterwards
         self._taps = list(enumerate([tap for _, tap in trace.taps], -len(trace.taps)))
         self._dtypes = [np.dtype(x.dtype) for x in graph.data]
         self._executable = executable
@@ -130,8 +130,7 @@ class Binding:
             self._explain(error, data)
         for place, tap in self._taps:
             tap(results[place])
-        is_bare = self._structure[0] is tree.LEAF
-        result = results[0] if is_bare else tree.unflatten(self._structure, iter(results))
+        result = results[0] if self._is_bare else tree.unflatten(self._structure, iter(results))
         return self._afterwards(result) if self._afterwards else result
 
     def _explain(self, error: BaseException, data: Sequence[np.ndarray]) -> NoReturn:
@@ -227,7 +226,8 @@ class FunctionCache:
     ) -> Binding:
         (_, options, structures, _), name, outputs = key, label(root), list[Any]()
         with traced_on(root, purpose, options, leaves) as trace:
-            inputs = tree.unflatten((tuple, structures), iter(trace.inputs))
+            symbols = iter(trace.inputs)
+            inputs = [tree.unflatten(structure, symbols) for structure in structures]
             structure = tree.flatten(build(trace, *inputs), outputs)
             outputs += [symbol for symbol, _ in trace.taps]
             graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])

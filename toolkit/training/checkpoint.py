@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
+from toolkit.graph import tree
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import State
@@ -16,21 +17,27 @@ from toolkit.training.step import TrainStep
 EXTRA, RANDOM, FIT = "extra", "random", "fit"
 
 
-def _named(given: Any, name: str) -> Iterable[tuple[str, Any]]:
-    if isinstance(given, Mapping):
-        for key, item in given.items():
-            if not isinstance(key, str) or not key or "/" in key:
-                raise ValueError(f"expected names that are strings without a slash, got {key!r}")
-            yield from _named(item, f"{name}/{key}")
-    elif given is not None:
-        if isinstance(given, type) or not (
-            isinstance(given, Holder) or hasattr(given, "load_state_dict")
-        ):
-            raise TypeError(
-                f"expected {name} to be a module, an optimizer, a step, another object with "
-                f"state_dict and load_state_dict, or a dict of those; got {type(given).__name__}"
-            )
-        yield name, given
+def _parts_by_name(given: Any) -> tree.Entries:
+    if not isinstance(given, Mapping):
+        return None
+    for key in given:
+        if not isinstance(key, str) or not key or "/" in key:
+            raise ValueError(f"expected names that are strings without a slash, got {key!r}")
+    return given.items()
+
+
+def _named(given: Any, top: str) -> Iterable[tuple[str, Any]]:
+    for path, part, entries in tree.walk(given, _parts_by_name, (top,)):
+        if entries is None and part is not None:
+            name = "/".join(map(str, path))
+            if isinstance(part, type) or not (
+                isinstance(part, Holder) or hasattr(part, "load_state_dict")
+            ):
+                raise TypeError(
+                    f"expected {name} to be a module, an optimizer, a step, another object with "
+                    f"state_dict and load_state_dict, or a dict of those; got {type(part).__name__}"
+                )
+            yield name, part
 
 
 def parts_of(model: Any, optimizer: Any, others: Mapping[str, Any] | None = None) -> dict[str, Any]:
