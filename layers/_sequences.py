@@ -28,7 +28,7 @@ def require_steps(x: Symbol) -> Symbol:
     )
 
 
-def checked_lengths(x: Symbol, lengths: Symbol) -> Symbol:
+def checked_lengths(x: Symbol, lengths: Symbol | None) -> Symbol:
     """Each row's number of steps, as int64; all of them if `lengths` is None."""
     batch, steps = checks.lengths(x)[:2]
     if lengths is None:

@@ -180,14 +180,14 @@ class MultiheadAttention(Module):
     def symb_forward(
         self,
         query: Symbol,
-        key: Symbol = None,
-        value: Symbol = None,
-        key_padding_mask: Symbol = None,
+        key: Symbol | None = None,
+        value: Symbol | None = None,
+        key_padding_mask: Symbol | None = None,
         need_weights: bool = True,
-        attn_mask: Symbol = None,
+        attn_mask: Symbol | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Symbol, Symbol]:
+    ) -> tuple[Symbol, Symbol | None]:
         key = query if key is None else key
         head_size = self.embed_dim // self.num_heads
         q, k, v = (

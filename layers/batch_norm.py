@@ -77,9 +77,11 @@ class BatchNorm(Module):
 
     def symb_forward(self, x: Symbol) -> Symbol:
         size = self.num_features
-        weight = np.ones(size, "float32") if self.weight is None else self.weight
-        bias = np.zeros(size, "float32") if self.bias is None else self.bias
-        x, weight, bias = floating(x, weight, bias)
+        x, weight, bias = floating(
+            x,
+            np.ones(size, "float32") if self.weight is None else self.weight,
+            np.zeros(size, "float32") if self.bias is None else self.bias,
+        )
         message = f"expected a batch with {size} features on axis {self.axis}, got shape {{0}}"
         x = checks.require_length(checks.require(x, x.ndim > 1, message), self.axis, size, message)
         x = pt.moveaxis(x, self.axis, -1)

@@ -105,7 +105,7 @@ class _Cell(_Gated):
 
     def initial_state(self, x: Symbol) -> Any:
         """Zeros, for one step's input `x`."""
-        return self._state(*self._first_state(None, *floating(x)))
+        return self._state(*self._first_state(None, floating(x)[0]))
 
     def symb_forward(self, x: Symbol, hx: Any = None) -> Any:
         (x,), message = (
@@ -176,7 +176,9 @@ class _Stack(_Gated):
     def _suffixes(self, layer: int) -> list[str]:
         return [f"_l{layer}", f"_l{layer}_reverse"][: 1 + self.bidirectional]
 
-    def symb_forward(self, x: Symbol, hx: Any = None, lengths: Symbol = None) -> tuple[Symbol, Any]:
+    def symb_forward(
+        self, x: Symbol, hx: Any = None, lengths: Symbol | None = None
+    ) -> tuple[Symbol, Any]:
         x = require_sequences(x, self.input_size)
         ends = checked_lengths(x, lengths)
         if lengths is not None:  # not even NaN in the padding may reach the weights' gradients

@@ -67,7 +67,9 @@ class Recurrent(Module):
             )
         return new
 
-    def symb_forward(self, x: Symbol, hx: Any = None, lengths: Symbol = None) -> tuple[Symbol, Any]:
+    def symb_forward(
+        self, x: Symbol, hx: Any = None, lengths: Symbol | None = None
+    ) -> tuple[Symbol, Any]:
         x = tensor(x)
         x = require_steps(
             checks.require(x, x.ndim > 1, "expected input of shape (batch, time, ...), got {0}")

@@ -79,7 +79,12 @@ class _TransformerLayer(Module):
 
 
 def _attend(
-    attention: Module, memory: Symbol, mask: Symbol, padding: Symbol, is_causal: bool, x: Symbol
+    attention: Module,
+    memory: Symbol | None,
+    mask: Symbol | None,
+    padding: Symbol | None,
+    is_causal: bool,
+    x: Symbol,
 ) -> Symbol:
     return attention(
         x, memory, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=is_causal
@@ -113,8 +118,8 @@ class TransformerEncoderLayer(_TransformerLayer):
     def symb_forward(
         self,
         src: Symbol,
-        src_mask: Symbol = None,
-        src_key_padding_mask: Symbol = None,
+        src_mask: Symbol | None = None,
+        src_key_padding_mask: Symbol | None = None,
         is_causal: bool = False,
     ) -> Symbol:
         x = require_sequences(src, self.d_model)
@@ -135,10 +140,10 @@ class TransformerDecoderLayer(_TransformerLayer):
         self,
         tgt: Symbol,
         memory: Symbol,
-        tgt_mask: Symbol = None,
-        memory_mask: Symbol = None,
-        tgt_key_padding_mask: Symbol = None,
-        memory_key_padding_mask: Symbol = None,
+        tgt_mask: Symbol | None = None,
+        memory_mask: Symbol | None = None,
+        tgt_key_padding_mask: Symbol | None = None,
+        memory_key_padding_mask: Symbol | None = None,
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Symbol:

@@ -80,7 +80,7 @@ class NLL(_OverClasses):
     def _surprise(self, x: Symbol, labels: Symbol) -> Symbol:
         return pt.switch(_is_label(x, labels), -x, 0).sum(axis=-1)
 
-    def _with_weights(self, x: Symbol) -> tuple[Symbol, Symbol]:
+    def _with_weights(self, x: Symbol) -> tuple[Symbol, Symbol | int]:
         if self.weight is None:
             return x, 1
         (count,) = self.weight.type.shape

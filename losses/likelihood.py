@@ -49,7 +49,7 @@ class GaussianNLL(Loss):
         super().__init__(reduction)
         self.full, self.eps = bool(full), arguments.number(self, "eps", eps, 0)
 
-    def symb_forward(self, output: Any, target: Symbol, var: Symbol = None) -> Symbol:
+    def symb_forward(self, output: Any, target: Symbol, var: Symbol | None = None) -> Symbol:
         mean, var = unpacked(output if var is None else (output, var), "mean, var")
         mean, target = paired(mean, target, "mean and target")
         var = var[..., None] if var.ndim == mean.ndim - 1 else var

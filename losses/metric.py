@@ -32,7 +32,7 @@ class CosineEmbedding(Loss):
         super().__init__(reduction)
         self.margin = arguments.number(self, "margin", margin, -1, 1)
 
-    def symb_forward(self, output: Any, target: Symbol, third: Symbol = None, /) -> Symbol:
+    def symb_forward(self, output: Any, target: Symbol, third: Symbol | None = None, /) -> Symbol:
         output, target = (output, target) if third is None else ((output, target), third)
         a, b = unpacked(output, "a, b")
         a, b = paired(_vectors(a), b, "embeddings")
@@ -79,7 +79,9 @@ class TripletMargin(Loss):
         )
         return pt.switch(total <= 0, 0, pt.switch(total <= 0, 1, total) ** (1 / self.p))
 
-    def symb_forward(self, output: Any, target: Symbol = None, third: Symbol = None, /) -> Symbol:
+    def symb_forward(
+        self, output: Any, target: Symbol | None = None, third: Symbol | None = None, /
+    ) -> Symbol:
         parts = output if third is None else (output, target, third)
         anchor, positive, negative = unpacked(parts, "anchor, positive, negative")
         far = self._distance(anchor, negative)

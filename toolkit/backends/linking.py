@@ -9,7 +9,7 @@ import numpy as np
 import pytensor
 from filelock import FileLock
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Constant
+from pytensor.graph import Constant
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, rebuild

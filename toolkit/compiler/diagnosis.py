@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
@@ -77,7 +77,7 @@ def evaluate(
         if isinstance(leaf, Constant):
             values[leaf] = leaf.data
         elif isinstance(leaf, SharedVariable):
-            values[leaf] = leaf.get_value(borrow=True)
+            values[leaf] = internals.shared_value(leaf)
     for node in nodes_of(outputs):
         if all(x in values for x in node.inputs) and getattr(node.op, "is_pure", True):
             arguments = [values[x] for x in node.inputs]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import pytensor
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.graph.op import Op
 
 from toolkit.compiler.options import Options

@@ -1,7 +1,8 @@
 """A pass that moves max-pooling ahead of BatchNorm and ReLU, where the array is smaller."""
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, equal_computations
+from pytensor.graph import Apply
+from pytensor.graph.basic import equal_computations
 from pytensor.scalar.basic import Switch
 from pytensor.tensor.elemwise import DimShuffle
 

@@ -1,6 +1,6 @@
 """A pass that checks the indices in a user's own expressions."""
 
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, reapply

@@ -1,10 +1,10 @@
 """Brings a graph down to the ops that plans know, each computed once."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import ScalarType
 from pytensor.scalar.basic import Add, Mul, Second
@@ -13,7 +13,15 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, broadcast, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import (
+    Symbol,
+    broadcast,
+    is_constant,
+    is_tensor,
+    reapply,
+    rebuild,
+    typed_like,
+)
 from toolkit.ops.base import KernelOp, inline_definition
 
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
@@ -49,8 +57,8 @@ def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     return None
 
 
-def _is_number(x: Symbol) -> bool:
-    return isinstance(x, Constant) and is_tensor(x) and x.data.size == 1
+def _is_number(x: Symbol) -> TypeGuard[Constant]:
+    return is_constant(x) and x.data.size == 1
 
 
 def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
@@ -70,7 +78,7 @@ def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
                 and all(map(_is_number, inputs))
                 and not is_broadcast(node)
             ):
-                values = internals.evaluator(node)(*(x.data for x in inputs))
+                values = internals.evaluator(node)(*(x.data for x in filter(_is_number, inputs)))
                 seen[key] = [
                     pt.constant(value, dtype=y.dtype)
                     for value, y in zip(values, node.outputs, strict=True)

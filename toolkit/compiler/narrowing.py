@@ -7,7 +7,7 @@ before differentiation. Only a cast of data, or state declared float64, starts a
 from collections.abc import Collection, Container, Mapping, Sequence
 
 import pytensor.tensor as pt
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar.basic import Cast
 from pytensor.tensor.elemwise import CAReduce, Elemwise

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.gradient import disconnected_grad
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.graph.fg import FunctionGraph
 from pytensor.scalar.basic import Exp, Log, Log1p
 from pytensor.scalar.math import Sigmoid

@@ -28,7 +28,9 @@ def _share_of(how: Reduction, batch: Any) -> Share:
         )
     arrays = [x for x in tree.leaves_by_path(batch).values() if is_symbol(x) and x.ndim]
     rows = arrays[0].shape[0] if arrays else 1
-    return Share(pt.as_tensor_variable(rows if how.count is None else how.count), how.kind == "sum")
+    return Share(
+        pt.as_tensor_variable(rows if how.divisor is None else how.divisor), how.kind == "sum"
+    )
 
 
 class RankPooling(GradientPooling):

@@ -9,8 +9,7 @@ import numpy as np
 import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 from pytensor.compile.ops import view_op
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from toolkit import tracing
 from toolkit.compiler.differentiation import differentiate, gradients
@@ -19,7 +18,15 @@ from toolkit.compiler.options import Options
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.graph import internals, tree
-from toolkit.graph.nodes import Symbol, is_float, is_symbol, is_tensor, leaves_of, rebuild, zeros
+from toolkit.graph.nodes import (
+    Symbol,
+    is_float,
+    is_shared,
+    is_symbol,
+    leaves_of,
+    rebuild,
+    zeros,
+)
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.members import walk
@@ -235,11 +242,11 @@ def functional_call(
     stored = {id(internals.storage_of(x)): x for x in own.values() if isinstance(x, Parameter)}
     theirs, replaced = set(leaves_of(list(kept))), {}
     for x in leaves_of(outputs):
-        if isinstance(x, SharedVariable) and is_tensor(x) and x not in theirs:
-            if (symbol := new.get(id(stored.get(id(internals.storage_of(x)))))) is not None:
-                replaced[x] = symbol.astype(x.dtype)
+        if is_shared(x) and x not in theirs:
+            if (given_for := new.get(id(stored.get(id(internals.storage_of(x)))))) is not None:
+                replaced[x] = given_for.astype(x.dtype)
             elif not trace:
-                replaced[x] = pt.constant(x.get_value(), dtype=x.dtype)
+                replaced[x] = pt.constant(internals.shared_value(x).copy(), dtype=x.dtype)
     outputs = rebuild(outputs, given=kept | replaced)
     is_narrow = dtype == "float32" and not trace
     return tree.unflatten(structure, iter(narrow(outputs, (), kept) if is_narrow else outputs))

@@ -14,7 +14,7 @@ import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import optdb
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
@@ -37,20 +37,26 @@ ADVANCED_READS, ADVANCED_WRITES = (
 JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
 
 
-def storage_of(shared: Symbol) -> list[Any]:
+def storage_of(shared: Any) -> list[Any]:
     """The one-element list that holds a shared variable's value. Its clones have the same list."""
     storage: list[Any] = shared.container.storage
     return storage
 
 
-def alias(shared: Symbol, name: str | None) -> Symbol:
+def shared_value(shared: Any) -> Any:
+    """The live value, not a copy."""
+    return shared.get_value(borrow=True)
+
+
+def alias(shared: Any, name: str | None) -> Symbol:
     """A stock shared variable with the same storage."""
-    twin = TensorSharedVariable(shared.type, None, None, container=shared.container, name=name)
+    stock: Any = TensorSharedVariable
+    twin = stock(shared.type, None, None, container=shared.container, name=name)
     twin.tag = copy.copy(shared.tag)
     return twin
 
 
-def retype(shared: Symbol, value: np.ndarray) -> None:
+def retype(shared: Any, value: np.ndarray) -> None:
     """Gives a shared variable a value of another dtype."""
     shared.type = shared.container.type = shared.type.clone(dtype=value.dtype.name)
     storage_of(shared)[0] = value

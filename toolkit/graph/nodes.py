@@ -1,25 +1,36 @@
 """Rebuilding graphs, which every pass does in one linear sweep."""
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeGuard
 
 import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph import Apply
+from pytensor.graph.basic import Variable
+from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import DenseTensorType
+from pytensor.tensor.variable import TensorConstant, TensorVariable
 
-# A symbolic variable. PyTensor's own annotations stop short of its operators and constructors.
-Symbol: TypeAlias = Any
+Symbol: TypeAlias = TensorVariable[Any, Any]
 
 Rule: TypeAlias = Callable[[Apply, list[Symbol]], Sequence[Symbol] | None]
 
 
-def is_symbol(value: object) -> bool:
+def is_symbol(value: object) -> TypeGuard[Symbol]:
     return isinstance(value, Variable)
 
 
 def is_tensor(variable: Symbol) -> bool:
     return isinstance(variable.type, DenseTensorType)
+
+
+def is_shared(value: object) -> TypeGuard[TensorSharedVariable]:
+    """Whether it is a shared array, as opposed to a generator, say."""
+    return isinstance(value, TensorSharedVariable)
+
+
+def is_constant(value: object) -> "TypeGuard[TensorConstant[Any]]":
+    return isinstance(value, TensorConstant)
 
 
 def is_float(variable: Symbol) -> bool:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 Form = TypeVar("Form")
 Given = TypeVar("Given")  # a Form, whose own type a decorator keeps

@@ -72,7 +72,7 @@ class Reduction(NamedTuple):
     """How a cost grows with its batch, which says how to join it with those of other batches."""
 
     kind: str | None = None  # "mean", "sum" or "mixed"; None if it is not known, or does not grow
-    count: Symbol = None  # what a mean has divided by
+    divisor: Symbol | None = None  # what a mean has divided by
 
 
 def reduction_of(cost: Symbol) -> Reduction:

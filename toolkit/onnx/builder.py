@@ -1,11 +1,11 @@
 """An ONNX graph under construction, and the walk that converts a PyTensor graph into it."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import count, zip_longest
+from itertools import count
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
 
 from toolkit.compiler.lowering import lower
@@ -96,7 +96,9 @@ class Graph:
                 what = f"{node.op} {error}".strip()
                 raise ValueError(f"{self.origin}: cannot export {what} to ONNX") from None
             results = [results] if isinstance(results, str) else results
-            self.names.update(zip_longest(node.outputs, results, fillvalue=""))
+            self.names |= dict.fromkeys(node.outputs, "") | dict(
+                zip(node.outputs, results, strict=False)
+            )
         self.origin = outer
         return [self.name_of(y) for y in outputs]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any
 
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.scalar import upcast
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp

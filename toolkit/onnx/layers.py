@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from toolkit.graph.nodes import is_made_by
 from toolkit.onnx.builder import CONVERTERS, Graph, UnsupportedError

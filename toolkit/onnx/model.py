@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-import toolkit
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
-from toolkit.graph import tree
+from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, nodes_of
 from toolkit.modules.module import Module, in_mode
 from toolkit.onnx import (
@@ -22,6 +21,7 @@ from toolkit.ops.checks import Require
 from toolkit.state.members import label, named
 from toolkit.state.variables import State
 from toolkit.support import files
+from toolkit.support.version import __version__
 from toolkit.tracing import cache
 from toolkit.tracing.capture import TracedGraph
 from toolkit.tracing.trace import Purpose
@@ -78,7 +78,7 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
     taken = {*inputs.values(), *output_names}
     known = {x: name for name, x in named(model, State) if name not in taken}
     state = {
-        new: graph.constant(old.get_value(), old.dtype, known.get(old))
+        new: graph.constant(internals.shared_value(old), old.dtype, known.get(old))
         for new, old in zip(program.state, traced.state, strict=True)
     }
     values = graph.convert(program.outputs, inputs | state | dict.fromkeys(program.generators, ""))
@@ -100,6 +100,6 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
         opset_imports=[graph.onnx.helper.make_opsetid("", OPSET)],
         ir_version=IR_VERSION,
         producer_name="pytensor-toolkit",
-        producer_version=toolkit.__version__,
+        producer_version=__version__,
     )
     files.write(path, exported.SerializeToString())

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from pytensor.compile.ops import DeepCopyOp, ViewOp
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.scan.op import Scan
 from pytensor.tensor import basic, subtensor
 from pytensor.tensor.blockwise import Blockwise

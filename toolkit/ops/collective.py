@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array, itemsize

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -90,7 +91,7 @@ class AveragePool(_Pool):
     """Each window's mean, over the taps on the input and, if `count_padding`, on the padding."""
 
     def definition(self, x: Symbol) -> list[Symbol]:
-        counted: Symbol = np.array(True)
+        counted: Any = np.array(True)
         for sweep, position, length in zip(
             self.window.sweeps, self.window.positions(x), lengths(x)[2:], strict=True
         ):

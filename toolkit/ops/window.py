@@ -124,8 +124,8 @@ class Window:
         """Every window's values, as ``(outputs, taps, batch, channels)``; `fill` in the padding."""
         shape = checks.lengths(x)
         batch, channels, *spatial = shape
-        index: Symbol = 0
-        inside: Symbol = np.array(True)
+        index: Any = 0
+        inside: Any = np.array(True)
         for position, length in zip(self.positions(x), spatial, strict=True):
             index = index * length + position
             inside = (position >= 0) & (position < length) & inside

@@ -86,7 +86,7 @@ class ScaleByRoot(PerParameter):
         }
 
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
-        decay = getattr(s.exact, self._decay.name) if self._decay else None
+        decay: Any = getattr(s.exact, self._decay.name) if self._decay else None
         square = (
             state["square"] + g * g if decay is None else _average(state["square"], g * g, decay)
         )

@@ -126,7 +126,7 @@ class Optimizer(Settings):
         trace: Trace,
         model: Holder,
         grads: Mapping[Parameter, Symbol],
-        condition: Symbol = None,
+        condition: Symbol | None = None,
     ) -> None:
         """Adds to `trace` a step in place, on gradients of some of a model's parameters."""
         params = dict(named(model, Parameter))
@@ -135,7 +135,7 @@ class Optimizer(Settings):
             trace.update(params[name], value)
 
     def trace_step(
-        self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol = None
+        self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol | None = None
     ) -> Tree:
         """The new values of those parameters that have `grads`. The state's updates go to `trace`.
 

@@ -75,7 +75,7 @@ class Setting:
         other.set(value)
         return other
 
-    def of(self, parameter: str | None = None, step: Symbol = None) -> Symbol:
+    def of(self, parameter: str | None = None, step: Any = None) -> Symbol:
         """The value for a parameter, as float64."""
         chosen = next(
             (

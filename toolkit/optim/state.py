@@ -91,9 +91,9 @@ class Store:
         for lineage, shelf in self.by_parameter.items():
             for buffer in shelf.values():
                 if lineage in held.get(id(models.get(lineage)), ()):
-                    own.setdefault(buffer.name, []).append(buffer)
+                    own.setdefault(str(buffer.name), []).append(buffer)
                 else:
-                    gone[buffer.name] = buffer
+                    gone[str(buffer.name)] = buffer
         if clashes := [name for name, buffers in own.items() if len(buffers) > 1]:
             raise ValueError(
                 f"this optimizer steps several models, and {clashes[0]} would name state of more "
@@ -101,7 +101,7 @@ class Store:
             )
         buffers = [*self.common.values(), *gone.values(), *(buffer for (buffer,) in own.values())]
         loaded = {name: array.copy() for name, array in self.pending.items()}
-        return loaded | {buffer.name: buffer.get_value() for buffer in buffers}
+        return loaded | {str(buffer.name): buffer.get_value() for buffer in buffers}
 
     def met(self, model: object, params: Mapping[str, Symbol], first: Callable[[], Any]) -> None:
         """Notes whose parameters these are, and reports loaded state that is not in `first()`."""
@@ -126,7 +126,7 @@ class Store:
             )
         for buffer in self.buffers():
             if buffer.name in values:
-                buffer.converted(values[buffer.name])
+                buffer.converted(values[str(buffer.name)])
         store = Store()
         store.pending = {name: tree.to_array(value).copy() for name, value in values.items()}
         return store

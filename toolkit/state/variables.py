@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 from pytensor.compile.ops import view_op
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorVariable
@@ -37,7 +37,7 @@ class State(TensorSharedVariable):
 
     def __init__(self, array: np.ndarray, dtype: DTypeLike, name: str | None) -> None:
         array = _own_copy(array, dtype)
-        super().__init__(TensorType(array.dtype.name, array.shape), array, strict=True, name=name)
+        super().__init__(TensorType(array.dtype.name, array.shape), array, strict=True, name=name)  # type: ignore[call-arg]
         self.follows_model = array.dtype.kind == "f"  # when the model's dtype is switched
         self.was_assigned = False
 
@@ -92,7 +92,7 @@ class State(TensorSharedVariable):
     def __copy__(self) -> Any:
         return copy.deepcopy(self)
 
-    def __repr__(self) -> str:
+    def __repr__(self) -> str:  # type: ignore[override]
         return f"{self.name or type(self).__name__}({self.dtype}, shape={self.type.shape})"
 
 
@@ -192,7 +192,7 @@ class Parameter(State):
         self.grad.switch_dtype(dtype)
 
 
-class Derived(TensorVariable):
+class Derived(TensorVariable[Any, Any]):
     """A symbol that stands for a parameter, in a module made inside a symbolic function."""
 
     source: Parameter

@@ -5,14 +5,21 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
-from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType, random_generator_type
 
 from toolkit.compiler.program import Program, is_wide, prepare
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, nodes_of, reapply, rebuild
+from toolkit.graph.nodes import (
+    Symbol,
+    is_constant,
+    is_shared,
+    leaves_of,
+    nodes_of,
+    reapply,
+    rebuild,
+)
 from toolkit.state.variables import State
 from toolkit.tracing import stream
 from toolkit.tracing.trace import Trace
@@ -32,15 +39,13 @@ class TracedGraph:
         self.needs_generator = any(map(_is_generator, leaves))
         cell = internals.storage_of(stream.STREAM)
         if self.needs_generator or any(
-            isinstance(x, SharedVariable) and internals.storage_of(x) is cell for x in leaves
+            is_shared(x) and internals.storage_of(x) is cell for x in leaves
         ):
             self.updates[stream.STREAM] = stream.advanced_stream()
         self._leaves = leaves_of([*self.updates, *self.roots])
         # Clones of a shared variable, such as scan makes, are the same state.
-        self._shared = {
-            x: id(internals.storage_of(x))
-            for x in self._leaves
-            if isinstance(x, SharedVariable) and is_tensor(x)
+        self._shared: dict[Symbol, int] = {
+            x: id(internals.storage_of(x)) for x in self._leaves if is_shared(x)
         }
         unique: dict[int, Symbol] = {}
         for x, storage in self._shared.items():
@@ -81,7 +86,7 @@ class TracedGraph:
             )
             names.update((y, (len(steps), i)) for i, y in enumerate(node.outputs))
         state = tuple(
-            (x.type, isinstance(x, State), x.get_value(borrow=True).shape) for x in self.state
+            (x.type, isinstance(x, State), internals.shared_value(x).shape) for x in self.state
         )
         ends = tuple(names[x] for x in (*self.updates, *self.roots))
         return (
@@ -96,7 +101,7 @@ class TracedGraph:
     def program(self) -> Program:
         state = [x.type() for x in self.state]
         given = {x: state[self._position(x)] for x in self._shared}
-        given |= {x: _frozen(x) for x in self._leaves if isinstance(x, Constant) and is_tensor(x)}
+        given |= {x: _frozen(x) for x in self._leaves if is_constant(x)}
         generators = [random_generator_type()] if self.needs_generator else []
         roots = rebuild(self.roots, _draw_in_turn(*generators) if generators else None, given)
         wide = [new for new, old in zip(state, self.state, strict=True) if is_wide(old)]
@@ -104,7 +109,7 @@ class TracedGraph:
         values = zip(self.updates, roots[len(self.outputs) :], strict=True)
         updates = {given[x]: value.astype(x.dtype) for x, value in values}
         shapes = {
-            new: old.get_value(borrow=True).shape
+            new: internals.shared_value(old).shape
             for new, old in zip(state, self.state, strict=True)
         }
         return Program(self.data, generators, shapes, roots[: len(self.outputs)], updates)
@@ -116,7 +121,7 @@ def _digest(data: Any) -> Hashable:
     return repr(data)
 
 
-def _frozen(constant: Symbol) -> Symbol:
+def _frozen(constant: Constant) -> Symbol:
     """A constant with its own copy of the data, which may be an array of the user's."""
     return type(constant)(constant.type, constant.data.copy())
 

@@ -15,7 +15,14 @@ from pytensor.graph.basic import equal_computations
 from toolkit.compiler import diagnosis
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
-from toolkit.graph.nodes import Symbol, attribute, is_symbol, leaves_of, rebuild
+from toolkit.graph.nodes import (
+    Symbol,
+    attribute,
+    is_shared,
+    is_symbol,
+    leaves_of,
+    rebuild,
+)
 from toolkit.ops import checks
 from toolkit.ops.checks import UnmetRequirementError
 from toolkit.state.members import Holder, label, named
@@ -109,11 +116,7 @@ class Trace:
     def offer_updates(self, module: Any, pairs: Any) -> None:
         """Takes a user's updates. Of several for one variable, the first stays."""
         for pair in pairs.items() if isinstance(pairs, dict) else pairs or ():
-            if not (
-                isinstance(pair, tuple | list)
-                and len(pair) == 2
-                and isinstance(pair[0], SharedVariable)
-            ):
+            if not (isinstance(pair, tuple | list) and len(pair) == 2 and is_shared(pair[0])):
                 raise TypeError(
                     f"expected (shared variable, new value) pairs as updates, got {pair!r}"
                 )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 
 from toolkit.backends.jax.staging import FORMS, Staging
 from toolkit.ops.base import Gradient, KernelOp

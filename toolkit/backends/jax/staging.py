@@ -10,7 +10,7 @@ from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
 
 from toolkit.compiler.diagnosis import Located, LocatedValueError

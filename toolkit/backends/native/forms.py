@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from pytensor.compile.ops import DeepCopyOp, ViewOp
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import Alloc, AllocEmpty, Join, Split
 from pytensor.tensor.blockwise import Blockwise

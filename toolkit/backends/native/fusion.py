@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.scalar import upcast
 from pytensor.tensor.elemwise import Elemwise
 
@@ -60,7 +60,7 @@ def _is_literal(x: Symbol) -> bool:
     return isinstance(x, Constant) and all(x.type.broadcastable)
 
 
-def _literal(x: Symbol) -> str:
+def _literal(x: Constant) -> str:
     value = x.data.item()
     if not isinstance(value, float):
         text = f"{int(value) % 2**64}ull"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph import Apply, Constant
 from pytensor.tensor.subtensor import Subtensor
 
 from toolkit.graph import internals

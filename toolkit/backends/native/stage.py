@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from pytensor.graph.basic import Apply
+from pytensor.graph import Apply
 from pytensor.link.c.op import COp
 from pytensor.scalar import get_scalar_type
 

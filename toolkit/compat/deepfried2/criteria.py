@@ -63,7 +63,7 @@ class Criterion(Module):
         """The costs in the last call, before any weights."""
         if not self._keeps_per_sample or not hasattr(self._symbols.get("_costs"), "val"):
             raise ValueError("call enable_per_sample_cost(), and then use the criterion")
-        return self._costs.val
+        return self._symbols["_costs"].val
 
     def _costs_and_weights(self, output: Any, target: Any) -> tuple[Symbol, Symbol]:
         weights = mask = None

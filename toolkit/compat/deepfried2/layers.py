@@ -74,7 +74,7 @@ class BatchNormalization(Module):
 
     def symb_forward(self, symb_input: Symbol) -> Symbol:
         sizes = self.W.type.shape
-        x, weight, bias = floating(symb_input, self.W.ravel(), self.b.ravel())
+        x, weight, bias = floating(symb_input, pt.flatten(self.W), pt.flatten(self.b))
         message = f"expected input of shape (batch, {', '.join(map(str, sizes))}, ...), got {{0}}"
         for axis, size in enumerate(sizes, 1):
             x = checks.require_length(x, axis, size, message)
@@ -95,8 +95,8 @@ class BatchNormalization(Module):
                     "BatchNormalization is evaluated without statistics; call "
                     "accumulate_statistics in training mode, or pass exact_statistics=True to fit"
                 )
-            scale = weight / pt.sqrt(self.buf_var.ravel() + np.array(self.eps, x.dtype))
-            y = (x - self.buf_mean.ravel()) * scale + bias
+            scale = weight / pt.sqrt(pt.flatten(self.buf_var) + np.array(self.eps, x.dtype))
+            y = (x - pt.flatten(self.buf_mean)) * scale + bias
         y = pt.moveaxis(y, -1, 1)
         return y.reshape(shape) if len(sizes) > 1 else y
 

@@ -83,7 +83,7 @@ class Module(toolkit.modules.module.Module):
     def _tap(self, trace: Trace, expression: Symbol) -> None:
         trace.taps.append((expression, partial(self._deliver, self._symbols, expression)))
 
-    def _deliver(self, symbols: dict[str, Any], expression: Symbol, value: np.ndarray) -> None:
+    def _deliver(self, symbols: dict[str, Any], expression: Any, value: np.ndarray) -> None:
         self._symbols, expression.val = symbols, value
 
     # ---- Modes and members ----

@@ -109,7 +109,7 @@ class RMSProp(Optimizer):
     def get_updates(
         self, params: Symbols, grads: Symbols, lr: Symbol, rho: Symbol, eps: Symbol
     ) -> Any:
-        updates = []
+        updates: list[tuple[Symbol, Symbol]] = []
         for p, g in zip(params, grads, strict=True):
             square = create_param_state_as(p)
             spread = _average(square, g * g, rho)
@@ -159,7 +159,7 @@ class Adam(Optimizer):
     ) -> Any:
         count = Buffer(0)
         rate = alpha * pt.sqrt(1 - beta2 ** (count + 1)) / (1 - beta1 ** (count + 1))
-        updates = [(count, count + 1)]
+        updates: list[tuple[Symbol, Symbol]] = [(count, count + 1)]
         for p, g in zip(params, grads, strict=True):
             mean, square = create_param_state_as(p), create_param_state_as(p)
             m, v = _average(mean, g, beta1), _average(square, g * g, beta2)

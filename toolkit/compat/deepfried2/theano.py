@@ -8,7 +8,8 @@ import pytensor
 import pytensor.tensor as pt
 
 from toolkit.compiler.stability import stable_log
-from toolkit.graph.nodes import Symbol
+from toolkit.graph import internals
+from toolkit.graph.nodes import Symbol, is_shared
 from toolkit.layers.conv import PADDINGS
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv
@@ -115,9 +116,8 @@ def conv2d(
     filter_dilation: Any = 1,
 ) -> Symbol:
     x, filters = floating(input, filters)
-    is_shared = hasattr(filters, "get_value")
     shape = filter_shape or (
-        filters.get_value(borrow=True).shape if is_shared else filters.type.shape
+        internals.shared_value(filters).shape if is_shared(filters) else filters.type.shape
     )
     if len(shape) != 4 or None in shape[2:]:
         raise ValueError("conv2d: cannot tell the filters' height and width; pass filter_shape")
