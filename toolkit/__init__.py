@@ -17,12 +17,12 @@ from toolkit.modules.module import Module
 from toolkit.onnx.model import export_onnx
 from toolkit.random import seed
 from toolkit.state.variables import Buffer, Parameter
+from toolkit.support.version import __version__ as __version__
 from toolkit.training.checkpoint import load, save
 from toolkit.training.step import TrainStep
 
 _moved.install()
 
-__version__ = "0.1.0"
 
 __all__ = [
     "Buffer",
