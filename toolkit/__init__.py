@@ -1,5 +1,11 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
+from pathlib import Path as _Path
+
+# Installing puts layers/ and losses/ inside this folder. In a clone, they lie beside it.
+if not (_Path(__file__).parent / "layers").is_dir():
+    __path__.append(str(_Path(__file__).parent.parent))
+
 from toolkit import _moved, bayes, data, functional, init, layers, losses, mcmc, optim, random
 from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.fitting.callbacks import Callback
