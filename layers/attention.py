@@ -111,10 +111,8 @@ class MultiheadAttention(Module):
         else:
             self.in_proj_weight = None
             self.q_proj_weight = weight(size, size)
-            self.k_proj_weight, self.v_proj_weight = (
-                weight(size, self.kdim),
-                weight(size, self.vdim),
-            )
+            self.k_proj_weight = weight(size, self.kdim)
+            self.v_proj_weight = weight(size, self.vdim)
         bias_init = 0 if bias_init is None else bias_init
         self.in_proj_bias = Parameter(initial_value(self, (3 * size,), bias_init)) if bias else None
         self.out_proj = Linear(size, size, bias, weight_init=weight_init, bias_init=bias_init)
@@ -127,10 +125,8 @@ class MultiheadAttention(Module):
             projected = Dense()(*floating(require_sequences(query, size, "a query"), packed, bias))
             return list(pt.split(projected, [size] * 3, n_splits=3, axis=2))
         query = require_sequences(query, size, "a query")
-        key, value = (
-            require_sequences(key, self.kdim, "a key"),
-            require_sequences(value, self.vdim, "a value"),
-        )
+        key = require_sequences(key, self.kdim, "a key")
+        value = require_sequences(value, self.vdim, "a value")
         same = checks.equal(
             [checks.length(query, 0), *checks.lengths(key)[:2]],
             [checks.length(key, 0), *checks.lengths(value)[:2]],

@@ -43,10 +43,8 @@ class _ChannelDropout(Dropout):
     axes: ClassVar[int]
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,), message = (
-            floating(x),
-            f"expected input of shape (batch, channels{', _' * self.axes}), got {{0}}",
-        )
+        (x,) = floating(x)
+        message = f"expected input of shape (batch, channels{', _' * self.axes}), got {{0}}"
         return drop(self, checks.require(x, x.ndim == self.axes + 2, message), self.p, self.axes)
 
 

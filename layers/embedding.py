@@ -72,10 +72,8 @@ class Embedding(Module):
 class _Positions(Module):
     def __init__(self, dim: int, base: float = 10000.0) -> None:
         super().__init__()
-        self.dim, self.base = (
-            arguments.whole(self, "dim", dim, 2),
-            arguments.number(self, "base", base, 1),
-        )
+        self.dim = arguments.whole(self, "dim", dim, 2)
+        self.base = arguments.number(self, "base", base, 1)
         if dim % 2:
             raise ValueError(f"{type(self).__name__}: expected an even dim, got {dim}")
 

@@ -115,10 +115,8 @@ class _GlobalPool(Module):
     op: ClassVar[type[MaxPool | AveragePool]]
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,), message = (
-            floating(x),
-            "expected input of shape (batch, channels, ...) with values to pool, got {0}",
-        )
+        (x,) = floating(x)
+        message = "expected input of shape (batch, channels, ...) with values to pool, got {0}"
         batch, channels, *spatial = checks.lengths(checks.require(x, x.ndim > 2, message))
         x = checks.require(x, prod(spatial) > 0, message).reshape((batch, channels, prod(spatial)))
         return self.op(Window((AdaptiveSweep(1),)))(x, return_list=True)[0].squeeze(2)

@@ -108,10 +108,8 @@ class _Cell(_Gated):
         return self._state(*self._first_state(None, floating(x)[0]))
 
     def symb_forward(self, x: Symbol, hx: Any = None) -> Any:
-        (x,), message = (
-            floating(x),
-            f"expected input of shape (batch, {self.input_size}), got {{0}}",
-        )
+        (x,) = floating(x)
+        message = f"expected input of shape (batch, {self.input_size}), got {{0}}"
         x = checks.require_length(
             checks.require(x, x.ndim == 2, message), 1, self.input_size, message
         )

@@ -150,11 +150,9 @@ class SpectralNorm(_Reparametrized):
         return u, v
 
     def _weight(self) -> Symbol:
-        weight, stored, trace = (
-            self._part("orig"),
-            [self._part("u"), self._part("v")],
-            tracing.current(),
-        )
+        weight = self._part("orig")
+        stored = [self._part("u"), self._part("v")]
+        trace = tracing.current()
         matrix = self._matrix(pt, weight, weight.type.shape)
         u, v = map(trace.latest, stored) if trace else stored
         if self.training_mode:

@@ -147,10 +147,8 @@ class TransformerDecoderLayer(_TransformerLayer):
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
     ) -> Symbol:
-        x, memory = (
-            require_sequences(tgt, self.d_model, "tgt"),
-            require_sequences(memory, self.d_model, "memory"),
-        )
+        x = require_sequences(tgt, self.d_model, "tgt")
+        memory = require_sequences(memory, self.d_model, "memory")
         x = self._add(
             x,
             self.norm1,

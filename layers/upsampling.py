@@ -48,10 +48,8 @@ class Upsample(Module):
         if (size is None) == (scale_factor is None):
             raise ValueError(f"{name}: expected either size or scale_factor")
         self.size, self.scale_factor = size, scale_factor
-        self.mode, self.align_corners = (
-            arguments.one_of(self, "mode", mode, MODES),
-            bool(align_corners),
-        )
+        self.mode = arguments.one_of(self, "mode", mode, MODES)
+        self.align_corners = bool(align_corners)
         if align_corners and mode == "nearest":
             raise ValueError(f"{name}: align_corners needs mode='linear'")
         self._targets(np.size(size or scale_factor or 1))

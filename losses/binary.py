@@ -41,10 +41,8 @@ class BCE(Loss):
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         p, target = paired(output, target)
         message = "expected an output from 0 to 1, got {value}; for logits use BCEWithLogits"
-        p, target = (
-            checks.require(p, ~((p < 0) | (p > 1)), message),
-            probabilities(target, "a target"),
-        )
+        p = checks.require(p, ~((p < 0) | (p > 1)), message)
+        target = probabilities(target, "a target")
         values = -target * _bounded_log(p) - (1 - target) * _bounded_log(1 - p)
         return _scaled(values, "weight", self.weight)
 

@@ -67,10 +67,8 @@ class TripletMargin(Loss):
         reduction: str = "mean",
     ) -> None:
         super().__init__(reduction)
-        self.margin, self.p = (
-            arguments.number(self, "margin", margin, 0),
-            arguments.number(self, "p", p, 1),
-        )
+        self.margin = arguments.number(self, "margin", margin, 0)
+        self.p = arguments.number(self, "p", p, 1)
         self.eps, self.swap = arguments.number(self, "eps", eps, 0), bool(swap)
 
     def _distance(self, a: Symbol, b: Symbol) -> Symbol:

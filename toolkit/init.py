@@ -89,10 +89,8 @@ def _glorot(name: str, gain: float) -> Initializer:
 
 
 def _he(name: str, a: float, mode: str) -> Initializer:
-    a, mode = (
-        arguments.number(name, "a", a),
-        arguments.one_of(name, "mode", mode, ("fan_in", "fan_out")),
-    )
+    a = arguments.number(name, "a", a)
+    mode = arguments.one_of(name, "mode", mode, ("fan_in", "fan_out"))
     return _with_variance(name, lambda fans: 2 / ((1 + a**2) * fans[mode]))
 
 

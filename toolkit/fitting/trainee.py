@@ -55,10 +55,8 @@ class Trainee:
 
     def __init__(self, given: Any, loss: Any, optimizer: Any, metrics: Metrics, state: Any) -> None:
         self._step = _as_step(given, loss, optimizer)
-        self._metrics, self.state = (
-            by_name(metrics, getattr(self._step, "loss", None)),
-            dict(state or {}),
-        )
+        self._metrics = by_name(metrics, getattr(self._step, "loss", None))
+        self.state = dict(state or {})
         is_own = isinstance(self._step, TrainStep)
         self.has_output = is_own and self._step.loss is not None
         self.can_evaluate = is_own

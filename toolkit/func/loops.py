@@ -50,10 +50,8 @@ def repeat(
     )
     with trace.own_updates() as updates, stream.at_step(turn):
         new_carry, output = step(module_trees.replaced(carry, stand_ins))
-    new, outputs = (
-        module_trees.matching(module_trees.leaves(carry), new_carry),
-        module_trees.leaves(output),
-    )
+    new = module_trees.matching(module_trees.leaves(carry), new_carry)
+    outputs = module_trees.leaves(output)
 
     old = [*stand_ins.values(), *updates]
     roots = [

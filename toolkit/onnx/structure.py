@@ -172,10 +172,8 @@ def _scan(graph: Graph, node: Apply, steps: str, *inputs: str) -> list[str]:
     ):
         raise UnsupportedError("with a stop condition, or with taps further back than one step")
     sequences, rest = inputs[: layout.sequences], inputs[layout.sequences :]
-    histories, others = (
-        rest[: len(layout.recurrent)],
-        rest[len(layout.recurrent) + layout.collected :],
-    )
+    histories = rest[: len(layout.recurrent)]
+    others = rest[len(layout.recurrent) + layout.collected :]
     symbols, results = internals.inner_graph(node.op)
     carried = results[: len(histories)]
 
@@ -197,10 +195,8 @@ def _scan(graph: Graph, node: Apply, steps: str, *inputs: str) -> list[str]:
         ],
         [body.declare(leaving[0], "bool", []), *declared(leaving[1:], [*carried, *results])],
     )
-    count, firsts = (
-        graph.cast(steps, node.inputs[0].dtype, "int64"),
-        [graph("Gather", x, 0) for x in histories],
-    )
+    count = graph.cast(steps, node.inputs[0].dtype, "int64")
+    firsts = [graph("Gather", x, 0) for x in histories]
     always = graph.constant(True, "bool")
     outputs = graph.several(len(leaving) - 1, "Loop", count, always, *firsts, body=inner)
     stacked = outputs[len(carried) :]

@@ -52,10 +52,8 @@ class ScaleByAdamax(ScaleByAdam):
 
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         b1, count = s.exact.betas[0], state["count"] + 1
-        mean, peak = (
-            _average(state["mean"], g, b1),
-            pt.maximum(s.betas[1] * state["peak"], abs(g) + s.eps),
-        )
+        mean = _average(state["mean"], g, b1)
+        peak = pt.maximum(s.betas[1] * state["peak"], abs(g) + s.eps)
         return mean * _correction(b1, count, g) / peak, {"count": count, "mean": mean, "peak": peak}
 
 

@@ -64,10 +64,8 @@ def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
 
     With `inner`, the factor comes from the raw gradients but scales the result of `inner`.
     """
-    bound, inners = (
-        Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST),
-        [] if inner is None else [inner],
-    )
+    bound = Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST)
+    inners = [] if inner is None else [inner]
     return promoted(_ClipByGlobalNorm(bound, *inners), *inners)
 
 

@@ -57,11 +57,9 @@ class Optimizer(Settings):
         ]
         for setting, pattern, variant in overrides:
             setting.overrides[pattern] = variant
-        self._functions, self._functional, self._store = (
-            FunctionCache(),
-            Function(_stepped, label=type(self).__name__),
-            Store(),
-        )
+        self._functions = FunctionCache()
+        self._functional = Function(_stepped, label=type(self).__name__)
+        self._store = Store()
 
     def _setting(self, name: str) -> Setting:
         if name not in self._settings:
@@ -266,11 +264,9 @@ def _stepped(opt: Optimizer, params: Any, grads: Any) -> Any:
     if trace is None:
         raise TypeError("an optimizer keeps state, so it takes symbols only inside tk.function")
     own = module_trees.leaves(params)
-    given, paths, chosen = (
-        module_trees.matching(own, grads),
-        {module_trees.name_of(path): path for path in own},
-        {},
-    )
+    given = module_trees.matching(own, grads)
+    paths = {module_trees.name_of(path): path for path in own}
+    chosen = {}
     everything = {name: _sized(trace, name, own[path]) for name, path in paths.items()}
     for name, p in everything.items():
         if getattr(p, "trainable", True):

@@ -203,14 +203,10 @@ class ReduceOnPlateau:
                 f"ReduceOnPlateau: expected an optimizer whose lr is a number, got {opt!r}"
             )
         self.opt, self._sign = opt, 1 if one_of(self, "mode", mode, ("min", "max")) == "min" else -1
-        self.factor, self.threshold = (
-            number(self, "factor", factor, 0, 1),
-            number(self, "threshold", threshold, 0),
-        )
-        self.patience, self.cooldown = (
-            whole(self, "patience", patience, 0),
-            whole(self, "cooldown", cooldown, 0),
-        )
+        self.factor = number(self, "factor", factor, 0, 1)
+        self.threshold = number(self, "threshold", threshold, 0)
+        self.patience = whole(self, "patience", patience, 0)
+        self.cooldown = whole(self, "cooldown", cooldown, 0)
         self.min_lr = number(self, "min_lr", min_lr, 0)
         self._best, self._bad, self._resting = math.inf, 0, 0
 

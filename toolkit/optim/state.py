@@ -136,8 +136,6 @@ class Store:
 
     def __setstate__(self, state: Any) -> None:
         self.models = WeakKeyDictionary()
-        self.common, self.by_parameter, self.pending = (
-            state[0],
-            WeakKeyDictionary(state[1]),
-            state[2],
-        )
+        self.common = state[0]
+        self.by_parameter = WeakKeyDictionary(state[1])
+        self.pending = state[2]

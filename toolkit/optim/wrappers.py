@@ -51,10 +51,8 @@ class _ApplyEvery(_Gate):
 
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         position = (state["position"] + 1) % self._k
-        sums, is_due = (
-            {name: state["sum"][name] + g for name, g in grads.items()},
-            pt.eq(position, 0),
-        )
+        sums = {name: state["sum"][name] + g for name, g in grads.items()}
+        is_due = pt.eq(position, 0)
         totals = {name: total / self._k for name, total in sums.items()} if self._mean else sums
         steps, new = self.run_if(is_due, totals, state, params)
         return steps, new | {

@@ -173,11 +173,9 @@ def _split(plan: Plan, node: Apply, x: Array, *settings: Any) -> list[Array]:
 def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     axis, parts = internals.axis_and_rest(node.op, inputs)
     largest = max(parts, key=lambda part: (0 not in part.strides, part.size))
-    lengths, shape, order = (
-        [x.shape[axis] for x in parts],
-        [*parts[0].shape],
-        largest.memory_order(),
-    )
+    lengths = [x.shape[axis] for x in parts]
+    shape = [*parts[0].shape]
+    order = largest.memory_order()
     shape[axis] = sum(lengths)
     result = plan.empty([shape[i] for i in order], parts[0].dtype).transpose(*np.argsort(order))
     for piece, part in zip(_pieces(result, axis, lengths), parts, strict=True):

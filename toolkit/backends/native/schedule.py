@@ -237,11 +237,9 @@ class Schedule:
         return Frame(self._roots[threads], self._plan, bases, words)
 
     def _plan(self, progress: _Progress, port: list[int]) -> PlanNode[_Progress]:
-        stage, plan, values = (
-            self._stages[progress.stage],
-            Plan(progress.threads),
-            dict(progress.values),
-        )
+        stage = self._stages[progress.stage]
+        plan = Plan(progress.threads)
+        values = dict(progress.values)
         is_last = stage is self._stages[-1]
         at = len(stage.imports)
         for slot, x in enumerate(stage.imports, stage.first_slot):
