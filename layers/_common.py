@@ -53,15 +53,8 @@ def weight_and_bias(
 
 def require_module(owner: object, role: str, module: Any) -> Module:
     if not isinstance(module, Module):
-        hint = (
-            "; wrap a function in Lambda"
-            if callable(module) and not isinstance(module, type)
-            else ""
-        )
-        hint = (
-            f"; write {type(owner).__name__}(*modules)"
-            if isinstance(module, list | tuple)
-            else hint
-        )
+        hint = "; wrap a function in Lambda" * (callable(module) and not isinstance(module, type))
+        if isinstance(module, list | tuple):
+            hint = f"; write {type(owner).__name__}(*modules)"
         raise TypeError(f"{type(owner).__name__}: expected a Module {role}, got {module!r}{hint}")
     return module

@@ -17,9 +17,7 @@ def require_batch_first(owner: object, batch_first: bool) -> None:
 
 def require_sequences(x: Symbol, features: int, name: str = "input") -> Symbol:
     (x,), message = floating(x), f"expected {name} of shape (batch, time, {features}), got {{0}}"
-    return require_steps(
-        checks.require_length(checks.require(x, x.ndim == 3, message), 2, features, message)
-    )
+    return require_steps(checks.require_length(x, 2, features, message, x.ndim == 3))
 
 
 def require_steps(x: Symbol) -> Symbol:

@@ -83,7 +83,7 @@ class BatchNorm(Module):
             np.zeros(size, "float32") if self.bias is None else self.bias,
         )
         message = f"expected a batch with {size} features on axis {self.axis}, got shape {{0}}"
-        x = checks.require_length(checks.require(x, x.ndim > 1, message), self.axis, size, message)
+        x = checks.require_length(x, self.axis, size, message, x.ndim > 1)
         x = pt.moveaxis(x, self.axis, -1)
         trace = tracing.current()
         if trace and trace.purpose is Purpose.GRADIENTS and not tracing.is_inside_scan():

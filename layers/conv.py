@@ -1,6 +1,5 @@
 """Convolutions and transposed convolutions in one to three dimensions."""
 
-from collections.abc import Callable
 from typing import ClassVar
 
 from toolkit.graph.nodes import Symbol
@@ -8,18 +7,10 @@ from toolkit.layers._common import Init, Sizes, weight_and_bias
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv, ConvTranspose
-from toolkit.ops.window import Sweep, Window
+from toolkit.ops.window import PADDINGS, Sweep, Window, checked_window
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating, on_axis
-
-# The padding before and after an axis, from how far the window reaches past its first tap.
-PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {
-    "valid": lambda reach: (0, 0),
-    "same": lambda reach: (reach // 2, reach - reach // 2),
-    "full": lambda reach: (reach, reach),
-    "causal": lambda reach: (reach, 0),
-}
 
 
 class _Convolution(Module):
@@ -56,21 +47,11 @@ class _Convolution(Module):
                 f"{type(self).__name__}: padding='same' needs stride 1, got {self.stride}; give "
                 "the padding as a number"
             )
-        return PADDINGS[name](sweep.extent - 1)
+        return PADDINGS[arguments.one_of(self, "padding", name, PADDINGS)](sweep.extent - 1)
 
     def _window(self) -> Window:
-        strides = arguments.per_axis(self, "stride", self.stride, self.axes)
-        dilations = arguments.per_axis(self, "dilation", self.dilation, self.axes)
-        axes = zip(self.kernel_size, strides, dilations, strict=True)
-        sweeps = [Sweep(size, stride, dilation=dilation) for size, stride, dilation in axes]
-        if isinstance(self.padding, str):
-            name = arguments.one_of(self, "padding", self.padding, PADDINGS)
-            pads = [self._named_padding(name, sweep) for sweep in sweeps]
-        else:
-            pads = [(n, n) for n in arguments.per_axis(self, "padding", self.padding, self.axes, 0)]
-        return Window(
-            tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True))
-        )
+        settings = self.kernel_size, self.stride, self.padding, self.dilation
+        return checked_window(self, *settings, self._named_padding)
 
     def _checked(self, x: Symbol, window: Window) -> Symbol:
         shape = f"(batch, {self.in_channels}{', _' * self.axes})"

@@ -81,7 +81,7 @@ class _Positions(Module):
         """The checked input, and the sines and cosines as ``(time, dim / 2)``."""
         (x,), offset = floating(x), tensor(offset)
         message = f"expected input of shape (..., time, {self.dim}), got {{0}}"
-        x = checks.require_length(checks.require(x, x.ndim > 1, message), -1, self.dim, message)
+        x = checks.require_length(x, -1, self.dim, message, x.ndim > 1)
         checks.require(offset, offset.ndim == 0, "expected one number for offset, got shape {0}")
         rates = self.base ** -(np.arange(0, self.dim, 2) / self.dim)
         angles = double(pt.arange(checks.length(x, -2), dtype="int64") + offset)[:, None] * rates

@@ -110,9 +110,7 @@ class _Cell(_Gated):
     def symb_forward(self, x: Symbol, hx: Any = None) -> Any:
         (x,) = floating(x)
         message = f"expected input of shape (batch, {self.input_size}), got {{0}}"
-        x = checks.require_length(
-            checks.require(x, x.ndim == 2, message), 1, self.input_size, message
-        )
+        x = checks.require_length(x, 1, self.input_size, message, x.ndim == 2)
         projected, h, c, weight, bias = self._operands("", x, *self._first_state(hx, x))
         return self._state(*KINDS[self._kind].step(projected, Dense()(h, weight, bias), h, c))
 

@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.compiler.narrowing import narrow
 from toolkit.graph import tree
-from toolkit.graph.nodes import Symbol, typed_like, zeros
+from toolkit.graph.nodes import Symbol, next_state, zeros
 from toolkit.layers._common import require_module
 from toolkit.layers._sequences import checked_lengths, live_steps, require_steps
 from toolkit.modules.module import Module
@@ -91,13 +91,12 @@ class Recurrent(Module):
         def step(x: Symbol, is_live: Symbol, time: Symbol, *state: Symbol) -> list[Symbol]:
             with stream.at_step(time):
                 new = _narrowed(self._step(x, structure, state))
-            new = [y.astype(old.dtype) for y, old in zip(new, state, strict=True)]
             if lengths is not None:
-                new = [_where_live(is_live, *pair) for pair in zip(new, state, strict=True)]
-            return [
-                old.type.filter_variable(typed_like(y, old))
-                for y, old in zip(new, state, strict=True)
-            ]
+                new = [
+                    _where_live(is_live, y.astype(old.dtype), old)
+                    for y, old in zip(new, state, strict=True)
+                ]
+            return list(map(next_state, new, state))
 
         order = slice(None, None, -1 if self.reverse else None)
         sequences = [
@@ -105,8 +104,7 @@ class Recurrent(Module):
             is_live.T[order],
             pt.arange(checks.length(x, 1), dtype="int64"),
         ]
-        states = pytensor.scan(step, sequences, first, return_updates=False)
-        states = states if isinstance(states, list) else [states]
+        states = pytensor.scan(step, sequences, first, return_list=True, return_updates=False)
         output = states[0][order].swapaxes(0, 1)
         output = output if lengths is None else _where_live(is_live, output, 0)
         return output, tree.unflatten(structure, (history[-1] for history in states))

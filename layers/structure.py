@@ -145,15 +145,9 @@ class Concat(Parallel):
             ]
 
         message = f"expected shapes that differ only on axis {self.axis}, got {{1}} and {{0}}"
-        rest = [
-            checks.require(
-                part,
-                part.ndim == first.ndim and checks.equal(elsewhere(part), elsewhere(first)),
-                message,
-                first,
-            )
-            for part in rest
-        ]
+        for i, part in enumerate(rest):
+            fits = part.ndim == first.ndim and checks.equal(elsewhere(part), elsewhere(first))
+            rest[i] = checks.require(part, fits, message, first)
         return pt.concatenate([first, *rest], self.axis)
 
     def extra_repr(self) -> str:

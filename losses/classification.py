@@ -7,7 +7,7 @@ from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
 from toolkit.modules.loss import Loss, counted
 from toolkit.ops import checks
-from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy
+from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy, is_label
 from toolkit.ops.take import Take
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating, tensor
@@ -38,18 +38,12 @@ class _OverClasses(Loss):
         self, output: Symbol, target: Symbol, ignore_index: int | None = None
     ) -> tuple[Symbol, Symbol]:
         """The output with its classes last, and int64 labels, of which the ignored ones are -1."""
-        axis, shape = self._class_axis(output), checks.lengths(output)
-        classes = shape.pop(axis)
-        output = checks.require(output, checks.equal(shape, checks.lengths(target)), SHAPES, target)
-        message = "expected whole labels from 0 to {1.last}, got {value}"
-        labels = checks.require_indices(target, classes, message, ignore_index)
+        x, labels = checks.require_labels(
+            output, target, self._class_axis(output), SHAPES, ignore_index
+        )
         if ignore_index is not None:
             labels = pt.switch(pt.eq(labels, ignore_index), -1, labels)
-        return pt.moveaxis(output, axis, -1), labels
-
-
-def _is_label(x: Symbol, labels: Symbol) -> Symbol:
-    return pt.eq(pt.arange(checks.length(x, -1), dtype="int64"), labels[..., None])
+        return x, labels
 
 
 class NLL(_OverClasses):
@@ -78,7 +72,7 @@ class NLL(_OverClasses):
         return x
 
     def _surprise(self, x: Symbol, labels: Symbol) -> Symbol:
-        return pt.switch(_is_label(x, labels), -x, 0).sum(axis=-1)
+        return pt.switch(is_label(x, labels), -x, 0).sum(axis=-1)
 
     def _with_weights(self, x: Symbol) -> tuple[Symbol, Symbol | int]:
         if self.weight is None:
@@ -192,6 +186,6 @@ class Hinge(_OverClasses):
             "output's shape"
         )
         x = checks.require(x, checks.length(x, -1) > 1, message)
-        is_label = _is_label(x, labels)
-        shortfall = self.margin - pt.switch(is_label, x, 0).sum(axis=-1, keepdims=True) + x
-        return pt.switch(is_label | (shortfall <= 0), 0, shortfall).mean(axis=-1)
+        is_right = is_label(x, labels)
+        shortfall = self.margin - pt.switch(is_right, x, 0).sum(axis=-1, keepdims=True) + x
+        return pt.switch(is_right | (shortfall <= 0), 0, shortfall).mean(axis=-1)

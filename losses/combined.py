@@ -13,13 +13,6 @@ from toolkit.ops import checks
 from toolkit.tracing.operands import floating, tensor
 
 
-def _spread(weights: Symbol, like: Symbol) -> Symbol:
-    """Weights for the leading axes of `like`, checked and shaped to broadcast."""
-    message = "expected weights for the leading axes of shape {1}, got shape {0}"
-    fits = checks.equal(checks.lengths(weights), checks.lengths(like)[: weights.ndim])
-    return pt.shape_padright(checks.require(weights, fits, message, like), like.ndim - weights.ndim)
-
-
 class Weighted(Loss):
     """Weights the values of another loss. Its target is ``(target, weights)``.
 
@@ -58,7 +51,7 @@ class Weighted(Loss):
         axis = find_axis(tensor(output), target) if find_axis else None
         moved = target if axis is None else pt.moveaxis(target, axis, -1)
         harmless = pt.constant(getattr(self.loss, "_harmless_target", 0), dtype=target.dtype)
-        moved = pt.switch(_spread(weights, moved) > 0, moved, harmless)
+        moved = pt.switch(checks.for_leading_axes(weights, moved) > 0, moved, harmless)
         return moved if axis is None else pt.moveaxis(moved, -1, axis)
 
     def symb_forward(self, output: Any, target: Any) -> Symbol:
@@ -73,7 +66,7 @@ class Weighted(Loss):
                 "not reduce them itself"
             )
             checks.require(values, False, message, weights)
-        weights = _spread(weights, values)
+        weights = checks.for_leading_axes(weights, values)
         return counted(pt.switch(weights > 0, values, 0) * weights, shares_of(values) * weights)
 
 

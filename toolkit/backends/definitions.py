@@ -6,9 +6,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.backends.base import Executable, Runner, arrays_of, store_all
-from toolkit.backends.linking import (
-    link,
-)
+from toolkit.backends.linking import link
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol

@@ -67,9 +67,7 @@ def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
 
 
 def evaluate(
-    outputs: Sequence[Symbol],
-    inputs: Mapping[Symbol, Any],
-    default_origin: str,
+    outputs: Sequence[Symbol], inputs: Mapping[Symbol, Any], default_origin: str
 ) -> dict[Symbol, Any]:
     """The values of all variables that can be computed. A failing node raises a located error."""
     values = dict(inputs)

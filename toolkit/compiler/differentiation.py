@@ -11,15 +11,7 @@ from pytensor.graph import Apply
 from pytensor.graph.op import Op
 
 from toolkit.compiler.options import Options
-from toolkit.graph.nodes import (
-    Symbol,
-    attribute,
-    is_float,
-    nodes_of,
-    origin_of,
-    rebuild,
-    typed_like,
-)
+from toolkit.graph.nodes import Symbol, attribute, cast_like, is_float, nodes_of, origin_of, rebuild
 
 FRAMES_PER_NODE = 6  # that PyTensor's recursive algorithms may need
 
@@ -93,7 +85,7 @@ def differentiate(roots: Sequence[Symbol], options: Options) -> tuple[list[Symbo
             if options.meter
             else pytensor.grad(None, wrt, known_grads=known, disconnected_inputs="ignore")
         )
-        grads = [typed_like(g.astype(x.dtype), x) for g, x in zip(grads, wrt, strict=True)]
+        grads = list(map(cast_like, grads, wrt))
         found.extend([cost, *grads])
         return list(grads)
 

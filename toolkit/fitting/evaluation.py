@@ -10,17 +10,11 @@ from toolkit.fitting import feeding
 from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
 from toolkit.graph import tree
 from toolkit.modules.cost import LossFunction, guarded, loss_key, reduction_of, total_cost
-from toolkit.modules.module import Module, in_mode
+from toolkit.modules.module import Module, in_mode, require_model
 from toolkit.support import world
 from toolkit.tracing.trace import Purpose, Trace
 
 BATCH_SIZE = 256
-
-
-def _checked(model: Any, name: str) -> Module:
-    if not isinstance(model, Module):
-        raise TypeError(f"{name}: expected a Module first, got {type(model).__name__}")
-    return model
 
 
 def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
@@ -32,7 +26,7 @@ def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
     if feeding.as_arrays(data, None) is not None:
         is_empty = not rows.count_rows(data)
         batches = [data] if is_empty else Batches(data, batch_size=batch_size, shard=False)
-    with in_mode([_checked(model, "predict")], False):
+    with in_mode([require_model("predict", model)], False):
         for batch in batches:
             output, count = model.forward(batch), rows.batch_rows(batch)
             outputs.append(tree.leaves_by_path(output))
@@ -103,6 +97,6 @@ def evaluate(
     """
     if loss is None and not metrics:
         raise ValueError("evaluate: expected a loss or some metrics")
-    with in_mode([_checked(model, "evaluate")], False):
+    with in_mode([require_model("evaluate", model)], False):
         batches = feeding.in_order(data, targets, batch_size)
         return measure(model, batches, loss, by_name(metrics, loss), is_shared=False)

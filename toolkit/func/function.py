@@ -129,11 +129,8 @@ class Function:
     def _root(self, key: Hashable, objects: list[Any]) -> tuple[_Arguments, list[State], list[Any]]:
         if key not in self._roots:
             root = _Arguments(self._label, objects, self._dtype)
-            self._roots[key] = (
-                root,
-                _state_of(root),
-                [x for x in objects if not isinstance(x, Holder)],
-            )
+            others = [x for x in objects if not isinstance(x, Holder)]  # whose ids are in the key
+            self._roots[key] = root, _state_of(root), others
             if len(self._roots) > cache.MOST_SIGNATURES:
                 self._roots.popitem(last=False)
         self._roots.move_to_end(key)
@@ -158,6 +155,9 @@ class Function:
 
         trace.afterwards = rebuild
         return result, tuple(map(trace.latest, state))
+
+
+compiled = functools.cache(Function)  # one for each of our own symbolic functions, and dtype
 
 
 def function(f: Callable[..., Any], *, dtype: DTypeLike | None = None) -> Function:

@@ -18,15 +18,7 @@ from toolkit.compiler.options import Options
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.graph import internals, tree
-from toolkit.graph.nodes import (
-    Symbol,
-    is_float,
-    is_shared,
-    is_symbol,
-    leaves_of,
-    rebuild,
-    zeros,
-)
+from toolkit.graph.nodes import Symbol, is_float, is_shared, is_symbol, leaves_of, rebuild, zeros
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.members import walk
@@ -97,14 +89,8 @@ def _as_cost(value: Any, dout: Any) -> Symbol:
                 f"expected dout to have an entry for the output {module_trees.name_of(path)}"
             )
         message = "expected dout to have the output's shape {0}, got {1}"
-        entry = given[path]
-        terms.append(
-            pt.mul(
-                *checks.require_same_shape(
-                    y, tensor(np.asarray(entry) if isinstance(entry, list) else entry), message
-                )
-            ).sum()
-        )
+        entry = np.asarray(given[path]) if isinstance(given[path], list) else given[path]
+        terms.append(pt.mul(*checks.require_same_shape(y, tensor(entry), message)).sum())
     return pt.add(pt.zeros((), "float32"), *terms)
 
 

@@ -1,7 +1,6 @@
 """Whole loops inside one compiled call."""
 
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.compiler.program import is_wide, prepare
 from toolkit.func import module_trees
-from toolkit.func.function import Function
+from toolkit.func.function import compiled
 from toolkit.func.grad import as_floats, value_and_grad
 from toolkit.func.protocols import TracedOptimizer, follows
-from toolkit.graph.nodes import Symbol, leaves_of, rebuild, typed_like
+from toolkit.graph.nodes import Symbol, leaves_of, next_state, rebuild, typed_like
 from toolkit.support import arguments
 from toolkit.tracing import stream
 from toolkit.tracing.operands import tensor
@@ -65,18 +64,13 @@ def repeat(
 
     def scanned(now: Symbol, *state: Symbol) -> list[Symbol]:
         results = rebuild(body, given={turn: now, **dict(zip(old, state, strict=True))})
-        pairs = zip(results[len(outputs) :], state, strict=True)
-        return [
-            *(x.type.filter_variable(typed_like(y.astype(x.dtype), x)) for y, x in pairs),
-            *results[: len(outputs)],
-        ]
+        return [*map(next_state, results[len(outputs) :], state), *results[: len(outputs)]]
 
     steps = pt.arange(
         count if isinstance(count, int) else count.shape[0] - SPARE_TICKS, dtype="int64"
     )
     starts = [*first.values(), *map(trace.latest, updates), *[None] * len(outputs)]
-    histories = pytensor.scan(scanned, steps, starts, return_updates=False)
-    histories = histories if isinstance(histories, list) else [histories]
+    histories = pytensor.scan(scanned, steps, starts, return_list=True, return_updates=False)
     last = [typed_like(history[-1], x) for history, x in zip(histories, old, strict=False)]
     for variable, value in zip(updates, last[len(first) :], strict=True):
         trace.update(variable, value)
@@ -94,11 +88,6 @@ def _minimize(
         return opt(params, grads), value
 
     return repeat(step, module_trees.replaced(params, as_floats(params)), steps)
-
-
-@cache
-def _compiled(dtype: str | None) -> Function:
-    return Function(_minimize, dtype, "minimize")
 
 
 def minimize(
@@ -126,7 +115,7 @@ def minimize(
         raise TypeError(
             "minimize: expected (objective, params, opt, steps), with a function and an optimizer"
         )
-    result, values = _compiled(dtype)(
+    result, values = compiled(_minimize, dtype, "minimize")(
         objective, params, opt, ticks(arguments.whole("minimize", "steps", steps))
     )
     return result, values

@@ -11,7 +11,7 @@ import pytensor.tensor as pt
 
 from toolkit import tracing
 from toolkit.graph import tree
-from toolkit.graph.nodes import Symbol, is_symbol, typed_like
+from toolkit.graph.nodes import Symbol, cast_like, is_symbol
 from toolkit.state import members
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Derived, Parameter, State
@@ -99,7 +99,7 @@ def with_parameters(module: Holder, values: Mapping[str, Any]) -> Any:
             raise ValueError(
                 f"expected shape {x.type.shape} for a parameter, got rank {value.ndim}"
             )
-        return Derived.of(typed_like(value.astype(x.dtype), x), x)
+        return Derived.of(cast_like(value, x), x)
 
     copies: dict[int, Any] = {}
     twin = clone(module, convert, copies)

@@ -114,6 +114,15 @@ def typed_like(value: Symbol, model: Symbol) -> Symbol:
     return pt.specify_shape(value, model.type.shape)
 
 
+def cast_like(value: Symbol, model: Symbol) -> Symbol:
+    return typed_like(value.astype(model.dtype), model)
+
+
+def next_state(value: Symbol, old: Symbol) -> Symbol:
+    """`value` in the very type of `old`, as a scan demands of what it carries from step to step."""
+    return old.type.filter_variable(cast_like(value, old))
+
+
 def broadcast(value: Symbol, shape: Any) -> Symbol:
     """As ``pt.alloc``, whose time grows with the whole graph behind a symbolic length."""
     shape = (

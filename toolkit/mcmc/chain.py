@@ -1,7 +1,6 @@
 """Running a chain."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pytensor.tensor as pt
 
 from toolkit import random
 from toolkit.func import module_trees
-from toolkit.func.function import Function
+from toolkit.func.function import compiled
 from toolkit.func.grad import as_floats
 from toolkit.func.loops import repeat, ticks
 from toolkit.func.protocols import follows
@@ -39,11 +38,6 @@ def _run(
             carry, _ = repeat(move, carry, burn_in)
         (*_, accepted), samples = repeat(keep, (*carry[:2], none_yet), kept)
     return samples, accepted
-
-
-@cache
-def _compiled(dtype: str | None) -> Function:
-    return Function(_run, dtype, "sample_chain")
 
 
 def sample_chain(
@@ -80,7 +74,7 @@ def sample_chain(
     n, thin = arguments.whole(name, "n", n), arguments.whole(name, "thin", thin)
     burn_in = arguments.whole(name, "burn_in", burn_in, 0)
     key = None if seed is None else random.key(seed)
-    samples, accepted = _compiled(dtype)(
+    samples, accepted = compiled(_run, dtype, "sample_chain")(
         kernel,
         state,
         key,

@@ -37,13 +37,9 @@ def _noise(position: Any) -> Flat:
 
 
 def _moved(position: Any, distance: float, direction: Flat) -> Any:
-    return module_trees.replaced(
-        position,
-        {
-            k: (x + distance * direction[k]).astype(x.dtype)
-            for k, x in module_trees.trainable(position).items()
-        },
-    )
+    free = module_trees.trainable(position).items()
+    moved = {path: (x + distance * direction[path]).astype(x.dtype) for path, x in free}
+    return module_trees.replaced(position, moved)
 
 
 def _energy(momentum: Flat) -> Symbol:

@@ -330,3 +330,9 @@ def in_mode(models: Iterable[Module], training: bool) -> Iterator[None]:
     finally:
         for module, mode in before:
             module._enter_mode(mode)
+
+
+def require_model(caller: str, model: Any) -> Module:
+    if not isinstance(model, Module):
+        raise TypeError(f"{caller}: expected a Module first, got {type(model).__name__}")
+    return model

@@ -10,7 +10,7 @@ from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, nodes_of
-from toolkit.modules.module import Module, in_mode
+from toolkit.modules.module import Module, in_mode, require_model
 from toolkit.onnx import (
     elementwise,  # noqa: F401  (they register converters)
     layers,  # noqa: F401  (they register converters)
@@ -63,8 +63,7 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
     ValueError
         If an operation cannot be exported. It names that and its module, and nothing is written.
     """
-    if not isinstance(model, Module):
-        raise TypeError(f"export_onnx: expected a Module first, got {type(model).__name__}")
+    require_model("export_onnx", model)
     graph, leaves, results = Graph(), list[Any](), list[Any]()
     graph.origin, given = label(model), tree.flatten(example_input, leaves)
     with cache.LOCK, in_mode([model], False):

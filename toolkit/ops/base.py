@@ -15,7 +15,7 @@ from pytensor.graph.op import Op
 from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_float, rebuild, typed_like
+from toolkit.graph.nodes import Symbol, cast_like, is_float, rebuild
 from toolkit.kernels.array import Array
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.plan import Plan
@@ -131,10 +131,7 @@ class KernelOp(Op):
             known_grads=self._seeds(stand_ins, douts),
             disconnected_inputs="ignore",
         )
-        grads = [
-            typed_like(g.astype(inputs[i].dtype), inputs[i])
-            for i, g in zip(wrt, grads, strict=True)
-        ]
+        grads = [cast_like(g, inputs[i]) for i, g in zip(wrt, grads, strict=True)]
         kept = {dout: dout for dout in douts.values()}
         return rebuild(grads, given=kept | dict(zip(stand_ins, inputs, strict=True)))
 
@@ -192,9 +189,7 @@ def inline_definition(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     if not isinstance(node.op, KernelOp) or not node.op.is_pure:
         return None
     results = rebuild(node.op.definition(*inputs), inline_definition, {x: x for x in inputs})
-    return [
-        typed_like(y.astype(old.dtype), old) for y, old in zip(results, node.outputs, strict=True)
-    ]
+    return list(map(cast_like, results, node.outputs))
 
 
 def interpretable(outputs: Sequence[Symbol]) -> list[Symbol]:

@@ -133,9 +133,11 @@ def all_of(conditions: Sequence[Any]) -> Any:
     return reduce(and_, symbols) if (symbols := list(filter(is_symbol, conditions))) else True
 
 
-def require_length(x: Symbol, axis: int, expected: int, message: str) -> Symbol:
-    """`x`, checked to have an `axis` of the `expected` length."""
-    require(x, -x.ndim <= axis < x.ndim, message)
+def require_length(
+    x: Symbol, axis: int, expected: int, message: str, has_rank: bool = True
+) -> Symbol:
+    """`x`, checked to have an `axis` of the `expected` length, and for `has_rank`."""
+    require(x, has_rank and -x.ndim <= axis < x.ndim, message)
     known = [expected if i == axis % x.ndim else None for i in range(x.ndim)]
     return require(x, equal([length(x, axis)], [expected]), message, known=known)
 
@@ -147,6 +149,24 @@ def require_same_shape(x: Symbol, y: Symbol, message: str) -> tuple[Symbol, Symb
     known = [a if b is None else b for a, b in zip(x.type.shape, y.type.shape, strict=True)]
     swapped = message.format("{1}", "{0}")
     return require(x, same, message, y, known=known), require(y, same, swapped, x, known=known)
+
+
+def for_leading_axes(weights: Symbol, like: Symbol) -> Symbol:
+    """Weights for the leading axes of `like`, checked and shaped to broadcast."""
+    message = "expected weights for the leading axes of shape {1}, got shape {0}"
+    fits = equal(lengths(weights), lengths(like)[: weights.ndim])
+    return pt.shape_padright(require(weights, fits, message, like), like.ndim - weights.ndim)
+
+
+def require_labels(
+    scores: Symbol, labels: Symbol, axis: int, message: str, exempt: int | None = None
+) -> tuple[Symbol, Symbol]:
+    """`scores` with their classes last, and int64 `labels`, checked to name one for each row."""
+    shape = lengths(scores)
+    classes = shape.pop(axis)
+    scores = require(scores, equal(shape, lengths(labels)), message, labels)
+    message = "expected whole labels from 0 to {1.last}, got {value}"
+    return pt.moveaxis(scores, axis, -1), require_indices(labels, classes, message, exempt)
 
 
 def require_indices(indices: Symbol, count: Any, message: str, exempt: int | None = None) -> Symbol:

@@ -8,13 +8,14 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol, zeros
+from toolkit.graph.nodes import Symbol, next_state, zeros
 from toolkit.kernels.algebra import MULTIPLY_COST, contract, packed, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import length, lengths
+from toolkit.ops.relu import relu
 
 # From the input's and the state's projections, each split into gates, h and c, to the next h and c.
 Rule = Callable[[Sequence[Symbol], Sequence[Symbol], Symbol, Symbol], tuple[Symbol, Symbol]]
@@ -25,7 +26,7 @@ def _tanh(x: Sequence[Symbol], s: Sequence[Symbol], h: Symbol, c: Symbol) -> tup
 
 
 def _relu(x: Sequence[Symbol], s: Sequence[Symbol], h: Symbol, c: Symbol) -> tuple[Symbol, Symbol]:
-    return pt.switch(x[0] + s[0] <= 0, 0, x[0] + s[0]), c
+    return relu(x[0] + s[0]), c
 
 
 def _gru(x: Sequence[Symbol], s: Sequence[Symbol], h: Symbol, c: Symbol) -> tuple[Symbol, Symbol]:
@@ -82,7 +83,7 @@ class Recurrence(KernelOp):
         ) -> list[Symbol]:
             new = KINDS[self.kind].step(projected, h @ weight.T + bias, h, c)
             return [
-                old.type.filter_variable(pt.switch(is_live[:, None], value, old))
+                next_state(pt.switch(is_live[:, None], value, old), old)
                 for value, old in zip(new, (h, c), strict=True)
             ]
 

@@ -19,6 +19,11 @@ from toolkit.ops.checks import length
 EXP_COST = 4  # in streamed elements
 
 
+def is_label(x: Symbol, labels: Symbol) -> Symbol:
+    """A mask like `x`, true at the place on the last axis that each label names."""
+    return pt.eq(pt.arange(length(x, -1), dtype="int64"), labels[..., None])
+
+
 def _over_rows(
     plan: Plan,
     name: str,
@@ -92,8 +97,7 @@ class SoftmaxCrossEntropy(KernelOp):
 
     def definition(self, x: Symbol, labels: Symbol) -> list[Symbol]:
         log_p = LogSoftmax()(x)
-        is_label = pt.eq(pt.arange(length(x, -1)), labels[..., None])
-        return [pt.switch(is_label, -log_p, 0).sum(axis=-1), log_p]
+        return [pt.switch(is_label(x, labels), -log_p, 0).sum(axis=-1), log_p]
 
     def shapes(self, x: Lengths, labels: Lengths) -> list[Lengths]:
         return [x[:-1], x]

@@ -1,5 +1,6 @@
 """The geometry that convolution and pooling share."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.ops import checks
 from toolkit.ops.base import Lengths
+from toolkit.support import arguments
 
 
 class Sweep(NamedTuple):
@@ -142,3 +144,35 @@ class Window:
         return y.transpose(1, 2, 0).reshape(
             (batch, channels, *self.output_lengths(checks.lengths(x)))
         )
+
+
+# The padding before and after an axis, from how far the window reaches past its first tap.
+PADDINGS: dict[str, Callable[[int], tuple[int, int]]] = {
+    "valid": lambda reach: (0, 0),
+    "same": lambda reach: (reach // 2, reach - reach // 2),
+    "full": lambda reach: (reach, reach),
+    "causal": lambda reach: (reach, 0),
+}
+
+
+def checked_window(
+    owner: object,
+    sizes: Sequence[int],
+    stride: Any,
+    padding: Any,
+    dilation: Any,
+    pad: Callable[[str, Sweep], tuple[int, int]],
+    padding_name: str = "padding",
+) -> Window:
+    """From a user's settings, each one number or one for each axis. `pad` reads a named padding."""
+    strides = arguments.per_axis(owner, "stride", stride, len(sizes))
+    dilations = arguments.per_axis(owner, "dilation", dilation, len(sizes))
+    axes = zip(sizes, strides, dilations, strict=True)
+    sweeps = [Sweep(size, step, dilation=gap) for size, step, gap in axes]
+    if isinstance(padding, str):
+        pads = [pad(padding, sweep) for sweep in sweeps]
+    else:
+        pads = [(n, n) for n in arguments.per_axis(owner, padding_name, padding, len(sizes), 0)]
+    return Window(
+        tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True))
+    )

@@ -39,11 +39,8 @@ class ScaleByAdam(PerParameter):
         b1, b2, count = s.exact.betas[0], s.exact.betas[1], state["count"] + 1
         mean, square = _average(state["mean"], g, b1), _average(state["square"], g * g, b2)
         size = pt.sqrt(square) * _correction(b2, count, g, -0.5) + s.eps
-        return mean * _correction(b1, count, g) / size, {
-            "count": count,
-            "mean": mean,
-            "square": square,
-        }
+        new = {"count": count, "mean": mean, "square": square}
+        return mean * _correction(b1, count, g) / size, new
 
 
 class ScaleByAdamax(ScaleByAdam):
@@ -91,10 +88,8 @@ class ScaleByRoot(PerParameter):
         mean = _average(state["mean"], g, decay) if self._centred else None
         spread = square if mean is None else pt.maximum(square - mean * mean, 0)
         size = pt.sqrt(spread + s.eps if self._eps_in_sqrt else spread)
-        return g / (size if self._eps_in_sqrt is True else size + s.eps), {
-            "square": square,
-            "mean": mean,
-        }
+        divisor = size if self._eps_in_sqrt is True else size + s.eps
+        return g / divisor, {"square": square, "mean": mean}
 
 
 class ScaleByAdadelta(PerParameter):
@@ -107,10 +102,8 @@ class ScaleByAdadelta(PerParameter):
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         square = _average(state["square"], g * g, s.exact.rho)
         step = g * pt.sqrt((state["step_square"] + s.eps) / (square + s.eps))
-        return step, {
-            "square": square,
-            "step_square": _average(state["step_square"], step * step, s.exact.rho),
-        }
+        step_square = _average(state["step_square"], step * step, s.exact.rho)
+        return step, {"square": square, "step_square": step_square}
 
 
 class ScaleByLion(PerParameter):
@@ -148,9 +141,8 @@ class ScaleByMuon(ScaleByAdam):
         for _ in range(self._steps):
             gram = x @ x.T
             x = a * x + (b * gram + c * (gram @ gram)) @ x
-        return (x.T * (rows / columns) ** 0.5 if rows > columns else x).reshape(shape), {
-            "mean": mean
-        }
+        step = x.T * (rows / columns) ** 0.5 if rows > columns else x
+        return step.reshape(shape), {"mean": mean}
 
 
 def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Transform:

@@ -3,16 +3,13 @@
 `lr` is a number or a schedule, and `groups` is as for `Optimizer`.
 """
 
-from collections.abc import Callable
-from typing import Any
-
 from toolkit.optim import adaptive
 from toolkit.optim.base import Chain, Transform
 from toolkit.optim.optimizer import Groups, Optimizer
+from toolkit.optim.schedules import Rate
 from toolkit.optim.settings import Setting
 from toolkit.optim.transforms import AddDecayedWeights, Momentum, Scale
 
-Rate = float | Callable[[Any], Any]
 Betas = tuple[float, float]
 
 
@@ -23,11 +20,8 @@ class _Named(Optimizer):
         name = type(self).__name__
         decay = AddDecayedWeights(name, weight_decay)
         descend = Scale(Setting(name, "lr", lr, may_be_schedule=True), negate=True)
-        Optimizer.__init__(
-            self,
-            Chain(*((*rules, decay) if self.is_decoupled else (decay, *rules)), descend),
-            groups,
-        )
+        before = (*rules, decay) if self.is_decoupled else (decay, *rules)
+        Optimizer.__init__(self, Chain(*before, descend), groups)
 
 
 class SGD(_Named):
@@ -104,12 +98,8 @@ class Adagrad(_Named):
         eps: float = 1e-10,
         groups: Groups = None,
     ) -> None:
-        self._assemble(
-            lr,
-            weight_decay,
-            groups,
-            adaptive.ScaleByRoot("Adagrad", None, eps, initial_accumulator_value, False),
-        )
+        scaling = adaptive.ScaleByRoot("Adagrad", None, eps, initial_accumulator_value, False)
+        self._assemble(lr, weight_decay, groups, scaling)
 
 
 class Adadelta(_Named):
@@ -188,9 +178,5 @@ class Muon(_Named):
         eps: float = 1e-8,
         groups: Groups = None,
     ) -> None:
-        self._assemble(
-            lr,
-            weight_decay,
-            groups,
-            adaptive.ScaleByMuon("Muon", momentum, nesterov, ns_steps, betas, eps),
-        )
+        scaling = adaptive.ScaleByMuon("Muon", momentum, nesterov, ns_steps, betas, eps)
+        self._assemble(lr, weight_decay, groups, scaling)

@@ -77,14 +77,8 @@ class Setting:
 
     def of(self, parameter: str | None = None, step: Any = None) -> Symbol:
         """The value for a parameter, as float64."""
-        chosen = next(
-            (
-                s
-                for pattern, s in self.overrides.items()
-                if parameter and matches(parameter, pattern)
-            ),
-            self,
-        )
+        fitting = (s for key, s in self.overrides.items() if parameter and matches(parameter, key))
+        chosen = next(fitting, self)
         if trace := tracing.current():
             trace.watch(self)
             trace.watch(chosen)

@@ -14,7 +14,6 @@ class _Same:
     """Equals only the very object it was made from."""
 
     __slots__ = ("value",)
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, value: object) -> None:
         self.value = value
@@ -37,7 +36,6 @@ class _Order:
     """Equals a dict with the same keys in the same order, which dicts' own equality ignores."""
 
     __slots__ = ("keys",)
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, mapping: Iterable[Any]) -> None:
         self.keys = list(mapping)
@@ -50,7 +48,6 @@ class _Reads:
     """Equals a function until a global or closure variable that it names is rebound."""
 
     __slots__ = ("cells", "names", "values")
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, function: FunctionType) -> None:
         self.cells = function.__closure__ or ()

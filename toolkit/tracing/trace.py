@@ -15,14 +15,7 @@ from pytensor.graph.basic import equal_computations
 from toolkit.compiler import diagnosis
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
-from toolkit.graph.nodes import (
-    Symbol,
-    attribute,
-    is_shared,
-    is_symbol,
-    leaves_of,
-    rebuild,
-)
+from toolkit.graph.nodes import Symbol, attribute, is_shared, is_symbol, leaves_of, rebuild
 from toolkit.ops import checks
 from toolkit.ops.checks import UnmetRequirementError
 from toolkit.state.members import Holder, label, named
@@ -55,9 +48,7 @@ class Trace:
         self.draws = 0
         self.watched: dict[int, Any] = {id(root): root}  # objects whose attributes shape the graph
         self.afterwards: Callable[[Any], Any] | None = None  # turns each call's result into another
-        self.taps: list[
-            tuple[Symbol, Callable[[Any], None]]
-        ] = []  # side outputs, and who gets them
+        self.taps: list[tuple[Symbol, Callable[[Any], None]]] = []  # side outputs, and their takers
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
         self.root = root

@@ -21,7 +21,7 @@ from toolkit.modules.cost import (
     warn_of_strays,
     with_added_losses,
 )
-from toolkit.modules.module import Module
+from toolkit.modules.module import Module, require_model
 from toolkit.optim.base import Transform
 from toolkit.optim.loss_scale import DynamicLossScale, LossScale, global_norm
 from toolkit.state.members import Holder, named
@@ -65,8 +65,7 @@ class TrainStep:
         opt: TracedOptimizer,
         loss_scale: float | DynamicLossScale | None = None,
     ) -> None:
-        if not isinstance(model, Module):
-            raise TypeError(f"TrainStep: expected a Module first, got {type(model).__name__}")
+        require_model("TrainStep", model)
         loss_key(loss)
         self._set_up(model, loss, None, opt, loss_scale)
 
@@ -94,22 +93,12 @@ class TrainStep:
                 "modules and parameters"
             )
         step = cls.__new__(cls)
-        step._set_up(
-            parameters if isinstance(parameters, Module) else _Group(members),
-            None,
-            fn,
-            opt,
-            loss_scale,
-        )
+        model = parameters if isinstance(parameters, Module) else _Group(members)
+        step._set_up(model, None, fn, opt, loss_scale)
         return step
 
     def _set_up(
-        self,
-        model: Any,
-        loss: Any,
-        objective: Any,
-        opt: TracedOptimizer,
-        loss_scale: Any,
+        self, model: Any, loss: Any, objective: Any, opt: TracedOptimizer, loss_scale: Any
     ) -> None:
         if not follows(opt, TracedOptimizer):
             hint = "; wrap a transform in optim.Optimizer" * follows(opt, Transform)

@@ -16,11 +16,6 @@ from toolkit.graph.nodes import Symbol, leaves_of
 from toolkit.kernels import runtime
 from toolkit.support import arguments
 
-_GET_A_COMPILER = (
-    "install one (`apt install build-essential`, `xcode-select --install`, "
-    "`conda install cxx-compiler`) or name it in $CC"
-)
-
 
 @cache
 def _warn_once(message: str) -> None:
@@ -55,7 +50,9 @@ def compile(program: Program, options: Options) -> Executable:  # noqa: A001
     if problem := runtime.build_problem():
         _warn_once(
             "toolkit runs without its kernels, so it compiles and steps much more slowly: "
-            f"{problem}. To get the speed you need a C compiler: {_GET_A_COMPILER}."
+            f"{problem}. To get the speed you need a C compiler: install one (`apt install "
+            "build-essential`, `xcode-select --install`, `conda install cxx-compiler`) or name it "
+            "in $CC."
         )
         return DefinitionExecutable(program, "numba")
     linker = options.backend

@@ -71,6 +71,12 @@ def _literal(x: Constant) -> str:
     return f"(({C_TYPES[x.dtype]}){text})"
 
 
+def _cast(text: str, old: str, new: str) -> str:
+    if old == new:
+        return text
+    return f"({text} != 0)" if new == "bool" else f"(({C_TYPES[new]}){text})"
+
+
 def _expression(node: Apply, names: Sequence[str]) -> str | None:
     """C that computes an elementwise node from the named inputs, or None if there is none."""
     scalar_op = type(node.op.scalar_op)
@@ -80,14 +86,7 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
         return None
     name, result = scalar_op.__name__, node.outputs[0].dtype
     dtype = upcast(*(x.dtype for x in node.inputs)) if name in PREDICATES else result
-    operands = [
-        text
-        if x.dtype == dtype
-        else f"({text} != 0)"
-        if dtype == "bool"
-        else f"(({C_TYPES[dtype]}){text})"
-        for x, text in zip(node.inputs, names, strict=True)
-    ]
+    operands = [_cast(text, x.dtype, dtype) for x, text in zip(node.inputs, names, strict=True)]
     if name == "Switch":
         operands[0] = names[0]
     if name in _OPERATORS:

@@ -10,15 +10,9 @@ from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol, is_symbol
+from toolkit.losses._common import paired
 from toolkit.ops import checks
 from toolkit.tracing.trace import Purpose, Trace
-
-
-def _per_sample(weights: Symbol, costs: Symbol) -> Symbol:
-    message = "expected weights {0} to match the first axes of the costs {1}"
-    fits = checks.equal(checks.lengths(weights), checks.lengths(costs)[: weights.ndim])
-    weights = checks.require(weights, fits, message, costs)
-    return pt.shape_padright(weights, costs.ndim - weights.ndim)
 
 
 class Criterion(Module):
@@ -82,12 +76,12 @@ class Criterion(Module):
             )
         shares = pt.ones_like(costs)
         if weights is not None:
-            shares *= _per_sample(weights, costs)
+            shares *= checks.for_leading_axes(weights, costs)
         if mask is not None:
             axes = tuple(range(costs.ndim, mask.ndim))
             message = "maskval covers only a part of what the criterion sums into one cost"
             whole = checks.require(mask.all(axes), pt.eq(mask.all(axes), mask.any(axes)), message)
-            shares *= _per_sample(whole, costs).astype(shares.dtype)
+            shares *= checks.for_leading_axes(whole, costs).astype(shares.dtype)
         return costs, shares * pt.neq(costs, 0) if self._averages_nonzero else shares
 
     def _symbolic(self, output: Any, target: Any, with_penalties: bool = True) -> Symbol:
@@ -115,11 +109,6 @@ class Criterion(Module):
         return self._functions.call(self, Purpose.FORWARD, variant, build, num_output, num_target)
 
 
-def _paired(output: Symbol, target: Symbol) -> tuple[Symbol, Symbol]:
-    message = "expected an output and a target of one shape, got {0} and {1}"
-    return checks.require_same_shape(output, target, message)
-
-
 def _clipped(p: Symbol, clip: float | None) -> Symbol:
     return p if clip is None else pt.clip(p, clip, 1 - clip)
 
@@ -145,18 +134,18 @@ class BCECriterion(Criterion):
         self.clip, self.sumaxis = clip, sumaxis
 
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
-        costs = theano.binary_crossentropy(*_paired(_clipped(symb_input, self.clip), symb_target))
+        costs = theano.binary_crossentropy(*paired(_clipped(symb_input, self.clip), symb_target))
         return costs if self.sumaxis is None else costs.sum(self.sumaxis)
 
 
 class MSECriterion(Criterion):
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
-        return pt.square(pt.sub(*_paired(symb_input, symb_target)))
+        return pt.square(pt.sub(*paired(symb_input, symb_target)))
 
 
 class MADCriterion(Criterion):
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
-        return abs(pt.sub(*_paired(symb_input, symb_target)))
+        return abs(pt.sub(*paired(symb_input, symb_target)))
 
 
 class RMSECriterion(Criterion):
@@ -167,7 +156,7 @@ class RMSECriterion(Criterion):
         self.axis, self.eps = axis, eps
 
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
-        squares = pt.square(pt.sub(*_paired(symb_input, symb_target)))
+        squares = pt.square(pt.sub(*paired(symb_input, symb_target)))
         axis = tuple(range(1, squares.ndim)) if self.axis == "all" else self.axis
         return pt.sqrt(self.eps + squares.sum(axis))
 

@@ -10,12 +10,11 @@ import pytensor.tensor as pt
 from toolkit.compiler.stability import stable_log
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_shared
-from toolkit.layers.conv import PADDINGS
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv
 from toolkit.ops.relu import relu as rectified
-from toolkit.ops.softmax import Softmax
-from toolkit.ops.window import Sweep, Window
+from toolkit.ops.softmax import Softmax, is_label
+from toolkit.ops.window import PADDINGS, Sweep, Window, checked_window
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 
@@ -68,13 +67,8 @@ def surprise(log_p: Symbol, target: Symbol, axis: int, exempt: int | None = None
     if target.ndim == log_p.ndim:
         log_p, target = checks.require_same_shape(log_p, target, message)
         return -(target * pt.switch(pt.eq(target, 0), 0, log_p)).sum(axis)
-    shape = checks.lengths(log_p)
-    classes = shape.pop(axis)
-    log_p = checks.require(log_p, checks.equal(shape, checks.lengths(target)), message, target)
-    message = "expected whole labels from 0 to {1.last}, got {value}"
-    labels = checks.require_indices(target, classes, message, exempt)
-    is_label = pt.eq(pt.arange(classes, dtype="int64"), labels[..., None])
-    return -pt.switch(is_label, pt.moveaxis(log_p, axis, -1), 0).sum(axis=-1)
+    log_p, labels = checks.require_labels(log_p, target, axis, message, exempt)
+    return -pt.switch(is_label(log_p, labels), log_p, 0).sum(axis=-1)
 
 
 def categorical_crossentropy(coding_dist: Symbol, true_dist: Any) -> Symbol:
@@ -82,22 +76,11 @@ def categorical_crossentropy(coding_dist: Symbol, true_dist: Any) -> Symbol:
 
 
 def window_for(owner: object, sizes: Any, stride: Any, border: Any, dilation: Any = 1) -> Window:
-    strides, dilations = (
-        arguments.per_axis(owner, name, value, len(sizes))
-        for name, value in (("stride", stride), ("dilation", dilation))
-    )
-    sweeps = [
-        Sweep(n, step, dilation=gap) for n, step, gap in zip(sizes, strides, dilations, strict=True)
-    ]
-    if isinstance(border, str):
+    def pad(name: str, sweep: Sweep) -> tuple[int, int]:
         paddings = PADDINGS | {"half": lambda reach: ((reach + 1) // 2,) * 2}
-        padding = paddings[arguments.one_of(owner, "border", border, paddings)]
-        pads = [padding(sweep.extent - 1) for sweep in sweeps]
-    else:
-        pads = [(n, n) for n in arguments.per_axis(owner, "border", border, len(sizes), 0)]
-    return Window(
-        tuple(s._replace(before=a, after=b) for s, (a, b) in zip(sweeps, pads, strict=True))
-    )
+        return paddings[arguments.one_of(owner, "border", name, paddings)](sweep.extent - 1)
+
+    return checked_window(owner, sizes, stride, border, dilation, pad, "border")
 
 
 def flipped(filters: Symbol) -> Symbol:
