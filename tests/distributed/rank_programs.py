@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 import time
 from pathlib import Path
@@ -125,6 +126,7 @@ def alike():
         "rows": rows,
         "mask": layers.Dropout().forward(np.ones(64)),
         "threads": tk.get_num_threads(),
+        "host": socket.gethostname(),
     }
     saved = {"saved by": tk.load(FOLDER / "saved", None)["rank"]}
     return model.state_dict() | opt.state_dict() | saved | prefixed(own=own)

@@ -1,6 +1,11 @@
-"""Jobs under mpiexec, against the same program run alone."""
+"""Jobs under mpiexec, against the same program run alone.
+
+$MPIEXEC names another launcher and its options, as for another MPI library or several hosts.
+"""
 
 import os
+import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,16 +18,16 @@ import toolkit as tk
 
 pytestmark = pytest.mark.slow
 
-MPIEXEC = Path(sys.executable).with_name("mpiexec")
+MPIEXEC = shlex.split(os.environ.get("MPIEXEC", "")) or [Path(sys.executable).with_name("mpiexec")]
 COMPARED = ["equal_steps", "objective", "idle_rank", "overflow", "statistics", "logged"]
 
 
 def launch(ranks, folder, *names):
-    if not MPIEXEC.exists():
+    if not shutil.which(MPIEXEC[0]):
         pytest.skip("needs mpi4py and mpich")
     command = [sys.executable, Path(__file__).with_name("rank_programs.py"), folder, *names]
     return subprocess.run(
-        [MPIEXEC, "-n", str(ranks), *command] if ranks > 1 else command,
+        [*MPIEXEC, "-n", str(ranks), *command] if ranks > 1 else command,
         env=os.environ | {"PYTHONPATH": str(ROOT / "tests")},
         capture_output=True,
         text=True,
@@ -50,12 +55,12 @@ def test_three_ranks_match_one_process_and_each_other(tmp_path):
     assert len((three / "log.csv").read_text().splitlines()) == 4
 
     ranks = results(three, "alike")
-    rows, masks, threads = (
-        [r.pop(f"own.{key}") for r in ranks] for key in ("rows", "mask", "threads")
+    rows, masks, threads, hosts = (
+        [r.pop(f"own.{key}") for r in ranks] for key in ("rows", "mask", "threads", "host")
     )
     assert sorted(np.concatenate(rows)) == list(range(41))
     assert len({mask.tobytes() for mask in masks}) == 3
-    assert threads == [max(1, tk.get_num_threads() // 3)] * 3
+    assert threads == [max(1, tk.get_num_threads() // hosts.count(host)) for host in hosts]
     assert ranks[2]["saved by"] == 0
     assert_same(ranks[1], ranks[0])
     assert_same(ranks[2], ranks[0])
