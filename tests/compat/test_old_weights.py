@@ -202,3 +202,10 @@ def test_users_own_layers_are_saved_copied_and_loaded(saved):
     assert_same(fresh.state_dict(), before)
     fresh.__setstate__([[normal(4, 4)], [np.ones(4), np.zeros(4)]])  # as in an old file
     assert fresh[1].first.get_value().all()
+
+
+def test_batch_norm_divides_by_what_lasagnes_did_whatever_its_own_eps(tmp_path):
+    np.savez(tmp_path / "norm.npz", [0.0], [1.0], [1.0], [0.5])  # beta, gamma, mean, inv_std
+    layer = layers.BatchNorm(1, eps=1.0).eval()
+    compat.load_lasagne(layer, tmp_path / "norm.npz")
+    assert_close(layer.forward([[7.0]]), [[3]])

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from support import batch, inner_product, mlp, normal, stateful_mlp
+from support import batch, gradients, inner_product, mlp, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import data, distributed, layers, losses, optim
@@ -68,6 +68,17 @@ def idle_rank():
             model.accumulate_gradients(X, X, df.MSECriterion())
         opt.update_parameters(model)
     return model.state_dict()
+
+
+def discarded():
+    """Gradients that were cleared do not count toward a rank's weight."""
+    model, opt, loss = mlp(), clipped(), losses.CrossEntropy()
+    for _ in range(2):
+        model.accumulate_gradients(X[:9], Y[:9], loss)
+        model.zero_grad_parameters()
+        model.accumulate_gradients(X[OWN], Y[OWN], loss)
+        opt.update_parameters(model)
+    return gradients(model)
 
 
 def overflow():

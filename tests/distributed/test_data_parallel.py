@@ -19,7 +19,15 @@ import toolkit as tk
 pytestmark = pytest.mark.slow
 
 MPIEXEC = shlex.split(os.environ.get("MPIEXEC", "")) or [Path(sys.executable).with_name("mpiexec")]
-COMPARED = ["equal_steps", "objective", "idle_rank", "overflow", "statistics", "logged"]
+COMPARED = [
+    "equal_steps",
+    "objective",
+    "idle_rank",
+    "discarded",
+    "overflow",
+    "statistics",
+    "logged",
+]
 
 
 def launch(ranks, folder, *names):

@@ -168,3 +168,8 @@ def test_parameters_that_only_the_loss_holds_get_a_warning():
     loss = losses.MSE() * tk.Parameter(1.0)
     with pytest.warns(UserWarning, match="not trained; make the loss an attribute of the model"):
         layers.Identity().accumulate_gradients([1.0], [0.0], loss)
+
+
+def test_a_variance_below_eps_counts_as_eps():
+    cost = losses.GaussianNLL(eps=0.25).forward(([1.0], [0.0]), [0.0])
+    assert cost == pytest.approx((np.log(0.25) + 1 / 0.25) / 2)

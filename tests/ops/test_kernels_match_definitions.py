@@ -1,5 +1,7 @@
 """Every kernel against its definition, on seeded random shapes, strides and thread counts."""
 
+from functools import partial
+
 import numpy as np
 import pytensor.tensor as pt
 import pytest
@@ -111,6 +113,8 @@ def log_softmax(rng):
 def cross_entropy(rng):
     shape = tuple(sizes(rng, rng.integers(1, 4)))
     labels = np.asarray(rng.integers(-1, shape[-1] + 1, size=shape[:-1]))
+    if labels.size > 2:
+        labels.flat[:2] = -1, shape[-1]  # just outside the classes
     return lambda x: SoftmaxCrossEntropy()(x, labels)[0], [shape]
 
 
@@ -181,14 +185,10 @@ def maximum(rng):
     return lambda x: x.max(axes), [shape]
 
 
-def recurrence(rng):
-    kind, (batch, hidden), steps = (
-        str(rng.choice(list(KINDS))),
-        sizes(rng, 2),
-        int(rng.integers(1, 6)),
-    )
+def recurrence(kind, rng):
+    (batch, hidden), steps = sizes(rng, 2), int(rng.integers(2, 6))
     op, wide = Recurrence(kind, bool(rng.integers(2))), KINDS[kind].gates * hidden
-    lengths = rng.integers(steps + 1, size=batch)
+    lengths = np.append(steps, rng.integers(steps + 1, size=batch - 1))
 
     def function(x, h, c, weight, bias):
         outputs = op(x, h, c, weight / np.float32(hidden**0.5), bias, lengths)
@@ -223,8 +223,10 @@ def place_apart(self, kept):
 
 
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
-CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum, recurrence]
+CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
+CASES = {case.__name__: case for case in CASES}
+CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}
 
 
 @pytest.mark.parametrize(
@@ -232,9 +234,9 @@ CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
 )
 @pytest.mark.parametrize("case", CASES)
 def test_outputs_and_gradients(case, seed, monkeypatch):
-    rng = np.random.default_rng([seed, *case.__name__.encode()])
-    function, shapes = case(rng)
-    monkeypatch.setattr(winograd, "pays", lambda *_: case is minimal_conv)
+    rng = np.random.default_rng([seed, *case.encode()])
+    function, shapes = CASES[case](rng)
+    monkeypatch.setattr(winograd, "pays", lambda *_: case == "minimal_conv")
     arrays, views = zip(*(scrambled(rng, shape) for shape in shapes), strict=True)
     dtype, tolerance = ("float64", 1e-12) if seed % 3 == 2 else ("float32", 2e-5)
     model = Apply(

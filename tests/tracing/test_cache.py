@@ -2,6 +2,7 @@ import argparse
 import gc
 import weakref
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytensor
@@ -174,3 +175,26 @@ def test_symbols_kept_in_a_list_are_forgotten():
     model = Apply(lambda x: model.seen.append(x * 2) or sum(model.seen))
     model.seen = []
     assert [model(1.0), model([1.0])[0], model.seen] == [2, 2, []]
+
+
+def test_shared_code_keeps_its_own_copy_of_a_constant():
+    mine, theirs = (np.full(3, 0.375, "float32") for _ in range(2))
+    first, second = (Apply(partial(pytensor.tensor.mul, table)) for table in (mine, theirs))
+    first.forward(np.ones(3))
+    mine[:] = 9
+    assert_same(second.forward(np.ones(3)), theirs)
+
+
+def test_a_plain_shared_variable_may_change_its_shape():
+    model = Changing()
+    model.factor = pytensor.shared(np.ones(2, "float32"))
+    assert_same(model(2.0), [2, 2])
+    model.factor.set_value(np.arange(5, dtype="float32"))
+    assert_same(model(2.0), [0, 2, 4, 6, 8])
+
+
+def test_an_input_may_lie_at_any_address(backend):
+    x = np.zeros(41, "uint8")[1:].view("float32")
+    x[:] = range(10)
+    assert not x.flags.aligned
+    assert_same(Apply(lambda x: x + x).forward(x), range(0, 20, 2))

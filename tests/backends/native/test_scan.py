@@ -90,3 +90,10 @@ def test_a_check_that_fails_at_a_late_step_changes_nothing(backend, rows, target
 def test_a_body_without_kernels_is_left_to_the_backend():
     model, x = Apply(lambda x: scan(lambda row, h: h + pt.cumsum(row), x, x[0])), normal(3, 4)
     assert_close(model.forward(x), x[0] + x.cumsum(0).cumsum(1))
+
+
+def test_a_sequence_that_is_too_short_is_refused():
+    model = Apply(lambda x: scan(lambda row: row * 2, x, n_steps=4))
+    assert model.forward(normal(4, 2)).shape == (4, 2)
+    with pytest.raises(ValueError, match=r"too short|required number of steps"):
+        model.forward(normal(3, 2))

@@ -4,7 +4,18 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
-from support import Apply, assert_close, batch, gradients, inner_product, mlp, normal, stateful_mlp
+from support import (
+    Apply,
+    assert_close,
+    assert_same,
+    batch,
+    gradients,
+    inner_product,
+    mlp,
+    normal,
+    run_python,
+    stateful_mlp,
+)
 
 import toolkit as tk
 from toolkit import layers, losses, optim
@@ -131,3 +142,39 @@ def test_symbolic_output_compiles_under_plain_pytensor():
     value, grad = function(normal(5, 4))
     assert_close(value, model.forward(normal(5, 4)))
     assert_close(grad, [5, 5, 5])
+
+
+def test_no_update_is_written_ahead_of_a_later_check(backend):
+    table = pt.constant(np.ones((3, 70), "float32"))
+    model = Updating(lambda a, b: (b @ b, b + table[(b @ b)[0].astype("int64") * 1000]))
+    before = model.state_dict()
+    with pytest.raises(ValueError, match="out of"):
+        model.accumulate_statistics(np.zeros(2))
+    assert_same(model.state_dict(), before)
+    layer = layers.Embedding(3, 70)
+    model = Updating(lambda a, b: (b @ b, b + layer((b.T @ b)[0].round())))
+    with pytest.raises(ValueError, match="expected whole indices"):
+        model.accumulate_statistics(np.zeros(2))
+    assert_same(model.state_dict(), before)
+
+
+@pytest.mark.slow
+def test_values_of_earlier_stages_survive_a_growing_arena():
+    out = run_python("""
+        import numpy as np, pytensor.tensor as pt
+        from support import Apply
+
+        def function(x):
+            h = pt.exp(x)
+            return (pt.linalg.det(pt.diag(h[:2])) * h[:, None] * x @ h).sum()
+
+        print(Apply(function).forward(np.ones(3000)) / (3000**2 * np.e**4))
+    """)
+    assert float(out) == pytest.approx(1, rel=1e-4)
+
+
+def test_an_axis_that_has_length_one_by_chance_is_not_broadcast():
+    model = Apply(lambda x, n: x[1:].set(x[: n.shape[0] - 1]))
+    assert_same(model.forward(np.arange(3.0), np.zeros(3)), [0, 0, 1])
+    with pytest.raises(ValueError, match="broadcast"):
+        model.forward(np.arange(3.0), np.zeros(2))
