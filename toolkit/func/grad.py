@@ -12,9 +12,9 @@ from pytensor.compile.ops import view_op
 from pytensor.graph import Apply
 
 from toolkit import tracing
-from toolkit.compiler.differentiation import differentiate, gradients
 from toolkit.compiler.narrowing import narrow
-from toolkit.compiler.options import Options
+from toolkit.compiler.placeholder import gradients
+from toolkit.compiler.program import expand_at_once
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.graph import internals, tree
@@ -64,7 +64,7 @@ class Varied:
         grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
         trace = tracing.current()
         if not trace or tracing.is_inside_scan():  # no later pass would find them
-            grads, _ = differentiate(grads, trace.options if trace else Options())
+            grads, _ = expand_at_once(grads, free.values())
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
         return module_trees.replaced(self.nest, values, keep_modules=False)

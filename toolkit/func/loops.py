@@ -8,7 +8,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.compiler.program import is_wide, prepare
+from toolkit.compiler.program import expand, is_wide
 from toolkit.func import module_trees
 from toolkit.func.function import compiled
 from toolkit.func.grad import as_floats, value_and_grad
@@ -60,7 +60,7 @@ def repeat(
     ]
     trace.bodies += roots
     wide = [x for x in leaves_of(roots) if is_wide(x) or (x in old and x.dtype == "float64")]
-    body = prepare(roots, len(outputs), trace.dtype, wide, trace.options)
+    body = expand(roots, wide if trace.dtype == "float32" else None)
 
     def scanned(now: Symbol, *state: Symbol) -> list[Symbol]:
         results = rebuild(body, given={turn: now, **dict(zip(old, state, strict=True))})

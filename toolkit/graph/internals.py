@@ -6,18 +6,20 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import optdb
 from pytensor.graph import Apply
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.scan.op import Scan
-from pytensor.tensor import subtensor
+from pytensor.scan.op import Scan, ScanInfo
+from pytensor.tensor import special, subtensor
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
@@ -32,6 +34,15 @@ ADVANCED_READS, ADVANCED_WRITES = (
     [getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor)]
     for name in ("AdvancedSubtensor", "AdvancedIncSubtensor")
 )
+
+# PyTensor 3.0 has no ops for these, and spells them with exp and log.
+LOG_SUM_EXP, LOG_ADD_EXP = (
+    [getattr(special, name)] if hasattr(special, name) else []
+    for name in ("LogSumExp", "LogAddExp")
+)
+
+# Its module differs between the versions.
+IfElse: Any = type(pytensor.ifelse(pt.bscalar(), pt.scalar(), pt.scalar()).owner.op)
 
 # How many inputs of a Join come before its arrays: in PyTensor 3.0, the axis does.
 JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
@@ -110,12 +121,6 @@ def indices_in_place(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
 def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]]:
     """The axis of a Join or Split: an input in PyTensor 3.0, an attribute in later versions."""
     return (op.axis, arguments) if hasattr(op, "axis") else (int(arguments[0]), arguments[1:])
-
-
-def stabilizer() -> Any:
-    """The rewrites that make formulas such as ``log(sigmoid(x))`` safe. Kernel ops stay whole."""
-    excluded = ["toolkit_definitions", "cxx_only", "BlasOpt", "scan", "inplace"]
-    return optdb.query(RewriteDatabaseQuery(["fast_run"], exclude=excluded, position_cutoff=1.6))
 
 
 def register_numba(op_class: type, bind: Callable[..., tuple[Any, str]]) -> None:
@@ -240,3 +245,32 @@ def without_blas_advice() -> Iterator[None]:
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
         warnings.filterwarnings("ignore", ".*is faster on contiguous arrays")
         yield
+
+
+def scan_op(inputs: list[Symbol], outputs: list[Symbol], truncation: int, **info: Any) -> Scan:
+    """A scan over arrays alone. `info` has the other fields of PyTensor's ScanInfo."""
+    layout = ScanInfo(n_untraced_sit_sot=0, **info)
+    return Scan(inputs, outputs, layout, truncate_gradient=truncation, allow_gc=False)
+
+
+def is_ifelse(op: Any) -> bool:
+    return isinstance(op, IfElse)
+
+
+def ifelse(condition: Symbol, yes: Sequence[Symbol], no: Sequence[Symbol]) -> list[Symbol]:
+    return list(IfElse(len(yes)).make_node(condition, *yes, *no).outputs)
+
+
+def lower_named_axes(inputs: list[Symbol], outputs: list[Symbol]) -> list[Symbol]:
+    """A graph from arrays to arrays, without the ops of ``pytensor.xtensor`` between them."""
+    from pytensor.xtensor.rewriting.utils import lower_xtensor_db
+
+    graph = FunctionGraph(inputs, outputs, copy_inputs=False, copy_orphans=False)
+    lower_xtensor_db.query(RewriteDatabaseQuery(["fast_run"])).rewrite(graph)
+    return list(graph.outputs)
+
+
+# The modules that call `infer_static_shape`, which rewrites all of the graph behind a length.
+SHAPE_INFERRING_MODULES = [
+    import_module(f"pytensor.tensor.{name}") for name in ("basic", "reshape", "random.op")
+]

@@ -147,7 +147,19 @@ class Promotion(ViewOp):
     """Marks the input of a cast that only follows other operands, which narrowing may undo."""
 
 
+def promoted(value: Symbol, dtype: str) -> Symbol:
+    """A cast that narrowing does not take for the user's wish."""
+    if value.dtype == dtype:
+        return value
+    return (Promotion()(value) if dtype == "float64" else value).astype(dtype)
+
+
 def promote(*values: Symbol) -> list[Symbol]:
     """Casts to the widest floating dtype among `values`, and at least to float32."""
     dtype = max(["float32", *(x.dtype for x in values if is_float(x))])
-    return [x if x.dtype == dtype else Promotion()(x).astype(dtype) for x in values]
+    return [promoted(x, dtype) for x in values]
+
+
+def standing_in(value: Symbol, model: Symbol) -> Symbol:
+    """`value`, fit to replace `model` in a graph."""
+    return typed_like(promoted(value, model.dtype), model) if is_tensor(model) else value

@@ -9,7 +9,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
 
 from toolkit import tracing
-from toolkit.compiler.differentiation import influences
+from toolkit.compiler.backpropagation import influences
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol, nodes_of
 from toolkit.ops import checks

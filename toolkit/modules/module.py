@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from numpy.typing import DTypeLike
 
 from toolkit import tracing
-from toolkit.compiler.differentiation import gradients
+from toolkit.compiler.placeholder import gradients
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES

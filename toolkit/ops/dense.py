@@ -1,15 +1,16 @@
 """The fully connected layer's product."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
-from toolkit.kernels.algebra import contract, matmul, sum_over
+from toolkit.kernels.algebra import matmul
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
+from toolkit.ops.contraction import Contract
 
 
 @dataclass(frozen=True)
@@ -25,11 +26,12 @@ class Dense(KernelOp):
     def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
         return [matmul(plan, x, weight.transpose(1, 0), *bias)]
 
-    def backward(
-        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
-    ) -> list[Array]:
+    def product(self, rank: int) -> Contract:
+        """The op without its bias, for an `x` of that rank."""
+        rows = range(rank - 1)
+        return Contract.of([*rows, "in"], ["out", "in"], [*rows, "out"])
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
         x, weight, *bias = inputs
-        dweight = plan.empty(weight.shape, weight.dtype)
-        contract(plan, dweight, dout.moveaxis(-1, 0), x, 0, x.ndim - 1)
-        dbias = [sum_over(plan, dout, range(x.ndim - 1)) for _ in bias]
-        return [matmul(plan, dout, weight), dweight, *dbias]
+        dbias = [cotangents[0].sum(tuple(range(x.ndim - 1))) for _ in bias]
+        return [*self.product(x.ndim).pullback([x, weight], outputs, cotangents), *dbias]

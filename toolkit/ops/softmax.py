@@ -1,4 +1,4 @@
-"""Softmax, log-softmax and softmax cross-entropy over the last axis."""
+"""Softmax and its relatives, over the last axis."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,12 +9,12 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
-from toolkit.graph.nodes import Symbol
+from toolkit.graph.nodes import Symbol, broadcast
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-from toolkit.ops.checks import length
+from toolkit.ops.checks import length, lengths
 
 EXP_COST = 4  # in streamed elements
 
@@ -22,6 +22,15 @@ EXP_COST = 4  # in streamed elements
 def is_label(x: Symbol, labels: Symbol) -> Symbol:
     """A mask like `x`, true at the place on the last axis that each label names."""
     return pt.eq(pt.arange(length(x, -1), dtype="int64"), labels[..., None])
+
+
+def _largest(x: Symbol) -> Symbol:
+    """Each row's maximum, to shift it by. That of an empty row is minus infinity."""
+    x = disconnected_grad(x)
+    if not x.type.shape[-1]:
+        floor = broadcast(pt.constant(-np.inf, dtype=x.dtype), [*lengths(x)[:-1], 1])
+        x = pt.concatenate([x, floor], axis=-1)
+    return x.max(axis=-1, keepdims=True)
 
 
 def _over_rows(
@@ -46,7 +55,7 @@ class Softmax(KernelOp):
     may_be_empty: bool = False
 
     def definition(self, x: Symbol) -> list[Symbol]:
-        top = disconnected_grad(x.max(axis=-1, keepdims=True))
+        top = _largest(x)
         is_empty = pt.eq(top, -np.inf) & np.array(self.may_be_empty)
         weights = pt.exp(x - pt.switch(is_empty, 0, top))
         return [weights / (weights.sum(axis=-1, keepdims=True) + is_empty)]
@@ -72,7 +81,7 @@ class LogSoftmax(KernelOp):
     """``x - log(sum(exp(x)))``."""
 
     def definition(self, x: Symbol) -> list[Symbol]:
-        shifted = x - disconnected_grad(x.max(axis=-1, keepdims=True))
+        shifted = x - _largest(x)
         return [shifted - pt.log(pt.exp(shifted).sum(axis=-1, keepdims=True))]
 
     def shapes(self, x: Lengths) -> list[Lengths]:
@@ -86,6 +95,27 @@ class LogSoftmax(KernelOp):
     def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
         (log_p,), (dout,) = outputs, cotangents
         return [dout - pt.exp(log_p) * dout.sum(axis=-1, keepdims=True)]
+
+
+@dataclass(frozen=True)
+class LogSumExp(KernelOp):
+    """``log(sum(exp(x)))``. A row of minus infinities has a gradient of zeros."""
+
+    def definition(self, x: Symbol) -> list[Symbol]:
+        top = _largest(x)
+        top = pt.switch(pt.isinf(top), 0, top)
+        return [pt.log(pt.exp(x - top).sum(axis=-1)) + top[..., 0]]
+
+    def shapes(self, x: Lengths) -> list[Lengths]:
+        return [x[:-1]]
+
+    def forward(self, plan: Plan, x: Array) -> list[Array]:
+        total = plan.empty(x.shape[:-1], x.dtype)
+        _over_rows(plan, "log_sum_exp", x, [total], x)
+        return [total]
+
+    def pullback(self, inputs: Any, outputs: Any, cotangents: Any) -> list[Symbol]:
+        return [Softmax(may_be_empty=True)(*inputs) * cotangents[0][..., None]]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from toolkit.state.variables import State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
 from toolkit.tracing import stream
+from toolkit.tracing.adjustments import adjusted
 from toolkit.tracing.capture import TracedGraph
 from toolkit.tracing.trace import Purpose, Trace, active, located
 
@@ -166,7 +167,7 @@ def traced_on(
         symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
     data = _conform(leaves, [x.dtype for x in symbols])
     trace = Trace(root, purpose, options, dtype, dict(zip(symbols, data, strict=True)))
-    with active(trace), located(name, trace):
+    with LOCK, adjusted(), active(trace), located(name, trace):
         yield trace
 
 
@@ -251,7 +252,7 @@ class FunctionCache:
             self._warn_if_repeated(key)
             executable = _executables.get(fingerprint)
             if not executable:
-                with located(name, None):
+                with adjusted(), located(name, None):
                     program = graph.program()
                 executable = _executables[fingerprint] = backend.compile(program, options)
                 _recent.append(executable)

@@ -11,6 +11,7 @@ from pytensor.tensor.random.type import RandomGeneratorType, random_generator_ty
 
 from toolkit.compiler.program import Program, is_wide, prepare
 from toolkit.graph import internals
+from toolkit.graph.identity import any_opaque, op_key
 from toolkit.graph.nodes import (
     Symbol,
     is_constant,
@@ -35,6 +36,10 @@ class TracedGraph:
     def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
         self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
         self.updates, self.options = dict(trace.updates), trace.options
+        # What such ops read and do is known only once their gradients are spelt out.
+        self._is_prepared = any_opaque(nodes_of(self.roots))
+        if self._is_prepared:
+            self._prepare_in_place()
         leaves = leaves_of(self.roots)
         self.needs_generator = any(map(_is_generator, leaves))
         cell = internals.storage_of(stream.STREAM)
@@ -64,6 +69,15 @@ class TracedGraph:
                     "was a symbol made in __init__, or kept from an earlier call?"
                 )
 
+    def _prepare_in_place(self) -> None:
+        unique: dict[int, Symbol] = {}
+        shared = filter(is_shared, leaves_of([*self.updates, *self.roots]))
+        given = {x: unique.setdefault(id(internals.storage_of(x)), x) for x in shared}
+        wide = [x for x in unique.values() if is_wide(x)]
+        roots = prepare(rebuild(self.roots, given=given), self.dtype, wide)
+        self.updates = dict(zip(self.updates, roots[len(self.outputs) :], strict=True))
+        self.outputs = roots[: len(self.outputs)]
+
     @property
     def roots(self) -> list[Symbol]:
         return [*self.outputs, *self.updates.values()]
@@ -82,7 +96,7 @@ class TracedGraph:
         steps = []
         for node in nodes_of(self.roots):
             steps.append(
-                (node.op, *(names[x] for x in node.inputs), *(y.type for y in node.outputs))
+                (op_key(node.op), *(names[x] for x in node.inputs), *(y.type for y in node.outputs))
             )
             names.update((y, (len(steps), i)) for i, y in enumerate(node.outputs))
         state = tuple(
@@ -105,7 +119,7 @@ class TracedGraph:
         generators = [random_generator_type()] if self.needs_generator else []
         roots = rebuild(self.roots, _draw_in_turn(*generators) if generators else None, given)
         wide = [new for new, old in zip(state, self.state, strict=True) if is_wide(old)]
-        roots = prepare(roots, len(self.outputs), self.dtype, wide, self.options)
+        roots = roots if self._is_prepared else prepare(roots, self.dtype, wide)
         values = zip(self.updates, roots[len(self.outputs) :], strict=True)
         updates = {given[x]: value.astype(x.dtype) for x, value in values}
         shapes = {

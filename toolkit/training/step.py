@@ -7,7 +7,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.compiler.differentiation import gradients
+from toolkit.compiler.placeholder import gradients
 from toolkit.func.protocols import TracedOptimizer, follows
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.modules import gradient_pooling

@@ -44,6 +44,19 @@ KERNEL(log_softmax, softmax_args) {
     return 0;
 }
 
+/* arrays: total (one for each row), x */
+KERNEL(log_sum_exp, softmax_args) {
+    range mine = share(args->rows, 1, task, tasks);
+    for (i64 row = mine.start, classes = args->classes; row < mine.stop; row++) {
+        real *x = ROW(1), top = row_maximum(x, classes), shift = __builtin_isinf(top) ? 0 : top;
+        vec total = {0};
+        for (i64 c = 0; c < classes; c += LANES)
+            total += exp_vec(load_logits(x + c, classes - c) - shift);
+        ((real *)arrays[0])[row] = log_real(sum_lanes(total)) + shift;
+    }
+    return 0;
+}
+
 /* arrays: p, x */
 KERNEL(softmax, softmax_args) {
     range mine = share(args->rows, 1, task, tasks);
