@@ -2,15 +2,29 @@
 
 import argparse
 import statistics
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from benchmarking import chart
-from benchmarking.contests import OURS, PEERS, STEP, Entries, Turns, started, starts
+from benchmarking.cases import BUILT_IN, CASES, TWINNED, parse_case
+from benchmarking.contests import (
+    LAYERS,
+    OURS,
+    PEERS,
+    PLAIN,
+    STEP,
+    TWIN,
+    Entries,
+    Turns,
+    started,
+    starts,
+)
 from benchmarking.ranks import samples_a_second
 from benchmarking.worker import Requests, Worker
-from benchmarking.workloads import AWKWARD, FAMILIES, parse
+from benchmarking.workloads import AWKWARD, FAMILIES, family_of, parse, sized
 
 Rows = Iterator[Sequence[object]]  # the header first
 
@@ -21,6 +35,18 @@ GROWTH = {
     "mlp, batch 128 to 1280": ("mlp", "mlp:batch=1280"),
     "lenet, batch 64 to 640": ("lenet", "lenet:batch=640"),
 }
+DEPTHS = 2, 20  # of the hand-written transformer
+
+# The tables that take workloads by name, and the families that each has rows for.
+ROWS_OF: dict[str, Collection[str]] = {
+    "steps": FAMILIES,
+    "handwritten": TWINNED,
+    "built_in": BUILT_IN,
+}
+
+
+def among(names: Sequence[str], families: Collection[str]) -> list[str]:
+    return [name for name in names if family_of(name) in families]
 
 
 def milliseconds(seconds: float) -> str:
@@ -39,8 +65,9 @@ def speed_up(times: dict[str, float], ours: str) -> str:
 class Tables:
     """Each public method gives a table, and its docstring the caption."""
 
-    def __init__(self, workloads: list[str], peers: Entries, turns: Turns) -> None:
-        self.workloads, self.peers, self.turns = workloads, peers, turns
+    def __init__(self, names: list[str], peers: Entries, turns: Turns) -> None:
+        self.names, self.peers, self.turns = names, peers, turns
+        self.workloads = among(names, FAMILIES)
         self.times: dict[str, dict[str, float]] = {}
         self.peaks: dict[str, dict[str, float]] = {}
 
@@ -79,6 +106,42 @@ class Tables:
                 for name, seconds in self.turns.times(workers, Requests.step_time).items():
                     costs[name] += [seconds, workers[name].ask(Requests.peak_bytes)]
             yield change, *(f"{b / a:.1f}" for a, b in zip(*costs.values(), strict=True))
+
+    def handwritten(self) -> Rows:
+        """Models in plain PyTensor: seconds to the first step on empty caches, and ms a step."""
+        yield "model", "first step", "TrainStep", "torch", "speed-up"
+        for name in among(self.names, TWINNED):
+            cold, times = self.turns.from_cold(parse_case(name), PLAIN | TWIN)
+            seconds, cells = cold["hand-written"].seconds, map(milliseconds, times.values())
+            yield name, f"{seconds:.1f}", *cells, speed_up(times, "hand-written")
+
+    def built_in(self) -> Rows:
+        """By hand and from layers: seconds for the first call on empty caches, and ms a step."""
+        yield (
+            "model",
+            "first call by hand",
+            "from layers",
+            "ratio",
+            "step by hand",
+            "from layers",
+            "ratio",
+        )
+        for name in among(self.names, BUILT_IN):
+            cold, times = self.turns.from_cold(parse_case(name), PLAIN | LAYERS)
+            own, built = (start.first_call for start in cold.values())
+            compiling = f"{own:.1f}", f"{built:.1f}", f"{own / built:.2f}"
+            own, built = times.values()
+            yield name, *compiling, milliseconds(own), milliseconds(built), f"{own / built:.2f}"
+
+    def depth(self) -> Rows:
+        """Seconds for the first call of the hand-written transformer."""
+        yield "model", "caches", *(f"{depth} blocks" for depth in DEPTHS), "ratio"
+        for name in among(self.names, ["transformer"]):
+            cases = [parse_case(f"{name}{',' if ':' in name else ':'}depth={n}") for n in DEPTHS]
+            found = [starts(case, PLAIN["hand-written"]) for case in cases]
+            for caches, *both in zip(("empty", "warm"), *found, strict=True):
+                few, many = (start.first_call for start in both)
+                yield name, caches, f"{few:.2f}", f"{many:.2f}", f"{many / few:.1f}"
 
     def endurance(self) -> Rows:
         """Peak resident megabytes in a long run."""
@@ -152,30 +215,40 @@ def main() -> None:
     add(
         "workloads",
         nargs="*",
-        help=f"any of {', '.join(FAMILIES)}, perhaps with other sizes, as in {AWKWARD[0]}; "
-        "default: all, and some with awkward sizes",
+        help=f"any of {', '.join(FAMILIES)}, or the hand-written {', '.join(CASES)}; perhaps with "
+        f"other sizes, as in {AWKWARD[0]}; default: all, and some with awkward sizes",
     )
-    add("--tables", nargs="+", choices=TABLES, help="default: all, or steps if given workloads")
+    add(
+        "--tables",
+        nargs="+",
+        choices=TABLES,
+        help=f"default: all or, for given workloads, {', '.join(ROWS_OF)}",
+    )
     add("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     add("--rounds", type=int, default=7, help="turns for each contestant (7)")
     add("--seconds", type=float, default=0.4, help="the length of a turn (0.4)")
     add("--chart", type=Path, help="where to save a picture of the steps table")
     options = parser.parse_args()
-    chosen = options.tables or (["steps"] if options.workloads else TABLES)
+    with_rows = [table for table, families in ROWS_OF.items() if among(options.workloads, families)]
+    chosen = options.tables or with_rows or TABLES
+    known: dict[str, partial[Any]] = {**FAMILIES, **CASES}
     try:
         for name in options.workloads:
-            parse(name)
+            sized(name, known)
     except ValueError as error:
         parser.error(str(error))
     if options.rounds < 1 or (options.chart and "steps" not in chosen):
         parser.error("--rounds must be at least 1, and --chart needs the steps table")
-    needed = [PEERS[name][0] for name in options.peers] + ["matplotlib"] * bool(options.chart)
+    needed = [
+        PEERS[name][0] for name in options.peers if {"steps", "starts", "inference"} & {*chosen}
+    ]
+    needed += ["matplotlib"] * bool(options.chart) + ["torch"] * ("handwritten" in chosen)
     needed += ["jax", "optax"] * ("jax" in chosen) + ["mpi4py"] * ("ranks" in chosen)
     if missing := {name for name in needed if not find_spec(name)}:
         parser.error(f"not installed: {', '.join(missing)}; run `pip install '.[benchmark]'`")
 
     tables = Tables(
-        options.workloads or [*FAMILIES, *AWKWARD],
+        options.workloads or [*FAMILIES, *AWKWARD, *CASES],
         {name: PEERS[name] for name in options.peers},
         Turns(options.rounds, options.seconds),
     )

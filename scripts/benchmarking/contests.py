@@ -13,6 +13,7 @@ from unittest import mock
 
 import numpy as np
 
+from benchmarking.cases import Case
 from benchmarking.worker import Requests, Worker
 from benchmarking.workloads import Arrays, Workload
 
@@ -21,6 +22,11 @@ Entries = dict[str, tuple[str, str]]  # by name, a framework and its variant
 STEP: Entries = {"TrainStep": ("toolkit", "numba")}
 OURS = STEP | {"three calls": ("toolkit", "loop"), "C backend": ("toolkit", "c")}
 PEERS = {"torch": ("torch", "eager"), "torch.compile": ("torch", "compile"), "jax": ("jax", "jit")}
+
+# For the hand-written models.
+PLAIN: Entries = {"hand-written": ("handwritten", "plain")}
+LAYERS = {"built-in": ("handwritten", "layers")}
+TWIN = {"torch": ("twin", "timed")}
 
 PAUSE = 0.1  # seconds between turns, for the last contestant's threads to stop spinning
 
@@ -51,6 +57,28 @@ def on(workload: Workload, entries: Entries) -> dict[str, tuple[str, str, Worklo
     return {name: (*entry, workload) for name, entry in entries.items()}
 
 
+class Start(NamedTuple):
+    seconds: float  # from the start of the process to its first finished step
+    first_call: float  # that step alone
+
+
+@contextmanager
+def empty_caches() -> Iterator[None]:
+    """For the workers started inside: PyTensor's, Numba's and the kernels'."""
+    with tempfile.TemporaryDirectory() as cache:
+        flags = f"{os.environ.get('PYTENSOR_FLAGS', '')},base_compiledir={cache}"
+        with mock.patch.dict(os.environ, PYTENSOR_FLAGS=flags, NUMBA_CACHE_DIR=cache):
+            yield
+
+
+@contextmanager
+def first_step(workload: Workload | Case, entry: tuple[str, str]) -> Iterator[tuple[Worker, Start]]:
+    start = time.perf_counter()
+    with Worker(*entry, workload) as worker:
+        first_call = worker.ask(Requests.steps, 1)
+        yield worker, Start(time.perf_counter() - start, first_call)
+
+
 @dataclass(frozen=True)
 class Turns:
     rounds: int
@@ -75,6 +103,17 @@ class Turns:
             check_agreement({name: w.ask(Requests.gradients) for name, w in workers.items()})
             return self.times(workers, Requests.step_time), peaks
 
+    def from_cold(self, case: Case, entries: Entries) -> tuple[dict[str, Start], dict[str, float]]:
+        """Each contestant's start on empty caches of its own, and then its seconds a step."""
+        workers, found = dict[str, Worker](), dict[str, Start]()
+        with ExitStack() as stack:
+            for name, entry in entries.items():  # one at a time, with the machine to itself
+                time.sleep(PAUSE)
+                stack.enter_context(empty_caches())
+                workers[name], found[name] = stack.enter_context(first_step(case, entry))
+            check_agreement({name: w.ask(Requests.gradients) for name, w in workers.items()})
+            return found, self.times(workers, Requests.step_time)
+
     def inference(self, workload: Workload, entries: Entries) -> dict[str, float]:
         with started(on(workload, entries)) as workers:
             return self.times(workers, Requests.forward_time)
@@ -86,20 +125,11 @@ class Turns:
         return 2 * side**3 / min(times.values())
 
 
-class Start(NamedTuple):
-    seconds: float  # from the start of the process to its first finished step
-    first_call: float  # that step alone
-
-
-def starts(workload: Workload) -> list[Start]:
+def starts(workload: Workload | Case, entry: tuple[str, str] = STEP["TrainStep"]) -> list[Start]:
     """On empty caches, then once more."""
     found = []
-    with tempfile.TemporaryDirectory() as cache:
-        flags = f"{os.environ.get('PYTENSOR_FLAGS', '')},base_compiledir={cache}"
-        with mock.patch.dict(os.environ, PYTENSOR_FLAGS=flags):
-            for _ in range(2):
-                start = time.perf_counter()
-                with Worker(*STEP["TrainStep"], workload) as worker:
-                    first_call = worker.ask(Requests.steps, 1)
-                    found.append(Start(time.perf_counter() - start, first_call))
+    with empty_caches():
+        for _ in range(2):
+            with first_step(workload, entry) as (_worker, start):
+                found.append(start)
     return found

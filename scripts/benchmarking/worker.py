@@ -12,13 +12,14 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+from benchmarking.cases import Case
 from benchmarking.workloads import Arrays, Workload
 
 
 class Requests:
     """What a worker can be asked, on its own side."""
 
-    def __init__(self, framework: str, variant: str, workload: Workload) -> None:
+    def __init__(self, framework: str, variant: str, workload: Workload | Case) -> None:
         self._entry = importlib.import_module(f"benchmarking.with_{framework}").Entry
         self._variant, self._workload = variant, workload
         self._contestant, self._batches = self._entry(workload, variant), workload.batches()
@@ -27,7 +28,7 @@ class Requests:
     def _predict(self) -> Any:
         return self._contestant.predictor()
 
-    def _median(self, call: Callable[..., Any], inputs: int, seconds: float) -> float:
+    def _median(self, call: Callable[..., Any], inputs: int | None, seconds: float) -> float:
         times, deadline = list[float](), time.perf_counter() + seconds
         for batch in cycle([batch[:inputs] for batch in self._batches]):
             start = time.perf_counter()
@@ -38,15 +39,15 @@ class Requests:
         return statistics.median(times)
 
     def step_time(self, seconds: float) -> float:
-        return self._median(self._contestant.step, 2, seconds)
+        return self._median(self._contestant.step, None, seconds)
 
     def forward_time(self, seconds: float) -> float:
         return self._median(self._predict, 1, seconds)
 
     def steps(self, count: int) -> float:
         start = time.perf_counter()
-        for x, y in islice(cycle(self._batches), count):
-            self._contestant.step(x, y)
+        for batch in islice(cycle(self._batches), count):
+            self._contestant.step(*batch)
         return time.perf_counter() - start
 
     def gradients(self) -> tuple[float, Arrays]:
@@ -70,7 +71,7 @@ def _serve(pipe: Connection, *entry: Any) -> None:
 class Worker:
     """Starts the process. `ask` runs a method of `Requests` there, and waits for its result."""
 
-    def __init__(self, framework: str, variant: str, workload: Workload) -> None:
+    def __init__(self, framework: str, variant: str, workload: Workload | Case) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, far_end = context.Pipe()
         self._process = context.Process(

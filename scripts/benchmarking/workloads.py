@@ -1,12 +1,12 @@
 """The models, described once for all frameworks, with their weights and batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
 from math import prod
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,6 +15,7 @@ BATCHES = 8  # taken in turn
 
 Layer = tuple[Any, ...]  # a kind, then its sizes
 Arrays = dict[str, np.ndarray]  # under PyTorch's names, in PyTorch's layouts
+T = TypeVar("T")
 
 
 def _shapes(kind: str, *sizes: Any) -> dict[str, tuple[int, ...]]:
@@ -45,6 +46,12 @@ def _shapes(kind: str, *sizes: Any) -> dict[str, tuple[int, ...]]:
     return {}
 
 
+def initial_weight(rng: np.random.Generator, name: str, shape: tuple[int, ...]) -> np.ndarray:
+    bound = prod(shape[1:]) ** -0.5 if shape[1:] else 0.1
+    is_gain = name.endswith("weight") and not shape[1:]
+    return (is_gain + rng.uniform(-bound, bound, shape)).astype("f4")
+
+
 @dataclass(frozen=True)
 class Workload:
     layers: tuple[Layer, ...]
@@ -64,9 +71,7 @@ class Workload:
         rng, weights = np.random.default_rng(1), {}
         for i, layer in enumerate(self.layers):
             for name, shape in _shapes(*layer).items():
-                bound = prod(shape[1:]) ** -0.5 if shape[1:] else 0.1
-                is_gain = name.endswith("weight") and not shape[1:]
-                weights[f"{i}.{name}"] = (is_gain + rng.uniform(-bound, bound, shape)).astype("f4")
+                weights[f"{i}.{name}"] = initial_weight(rng, name, shape)
         return weights
 
     def without_dropout(self) -> "Workload":
@@ -149,12 +154,20 @@ AWKWARD = (
 )
 
 
+def family_of(text: str) -> str:
+    return text.partition(":")[0]
+
+
 def parse(text: str) -> Workload:
+    return sized(text, FAMILIES)
+
+
+def sized(text: str, families: Mapping[str, partial[T]]) -> T:
     """A family's name, perhaps with other sizes: ``mlp:batch=77,widths=501x203x99``."""
     name, _, changes = text.partition(":")
-    if name not in FAMILIES:
-        raise ValueError(f"unknown workload {name!r}; there are {', '.join(FAMILIES)}")
-    sizes = dict(FAMILIES[name].keywords)
+    if name not in families:
+        raise ValueError(f"unknown workload {name!r}; there are {', '.join(families)}")
+    sizes = dict(families[name].keywords)
     for change in filter(None, changes.split(",")):
         key, _, value = change.partition("=")
         if key not in sizes:
@@ -165,7 +178,7 @@ def parse(text: str) -> Workload:
             form = "positive integers joined by x" if is_list else "a positive integer"
             raise ValueError(f"expected {form} for {key}, got {value!r}")
         sizes[key] = numbers if is_list else numbers[0]
-    return FAMILIES[name](**sizes)
+    return families[name](**sizes)
 
 
 class Contestant(ABC):

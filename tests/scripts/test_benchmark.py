@@ -1,22 +1,57 @@
+import os
 import subprocess
 import sys
+from pathlib import Path
 
+import benchmark
 import numpy as np
 import pytest
-from benchmarking.contests import check_agreement
-from support import ROOT
+from benchmarking.contests import check_agreement, empty_caches
+from support import ROOT, run_python
+
+
+def tables(*options):
+    """Runs the script briefly, and gives the rows of each table, header first."""
+    command = [sys.executable, ROOT / "scripts/benchmark.py", "--rounds", "1", "--seconds", "0.01"]
+    out = subprocess.check_output([*command, *options], text=True)
+    return [
+        [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if line[1] != "-"]
+        for lines in map(str.splitlines, out.split("\n\n")[1::2])
+    ]
 
 
 @pytest.mark.slow
-def test_it_prints_a_row_after_checking_the_peer(torch):
-    options = ["tiny", "--peers", "torch", "--rounds", "1", "--seconds", "0.01"]
-    out = subprocess.check_output(
-        [sys.executable, ROOT / "scripts/benchmark.py", *options], text=True
-    )
-    header, _, row = ([cell.strip() for cell in line.split("|")] for line in out.splitlines()[2:5])
+@pytest.mark.parametrize("name", ["tiny", "flow:batch=6,features=5,hidden=7,depth=1"])
+def test_it_prints_a_row_after_checking_the_peer(name, torch):
+    ((header, row),) = tables(name, "--peers", "torch")
     cells = dict(zip(header, row, strict=True))
     ratio = float(cells["torch"]) / float(cells["TrainStep"])
+    assert row[0] == name
     assert float(cells["speed-up"].rstrip("x")) == pytest.approx(ratio, rel=0.02, abs=0.01)
+
+
+def test_a_cold_start_leaves_the_usual_caches_alone():
+    with empty_caches():
+        cache = Path(os.environ["NUMBA_CACHE_DIR"])
+        used = run_python("import pytensor; print(pytensor.config.base_compiledir)")
+        assert Path(used.strip()) == cache
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("transformer:heads=5", "heads must divide width"),
+        ("crf:depth=2", "crf has no size 'depth'"),
+        ("experts:experts=1", "experts must be at least 2"),
+        ("flows", "unknown workload 'flows'"),
+    ],
+)
+def test_bad_sizes_are_refused_before_anything_runs(name, message, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["benchmark.py", name])
+    with pytest.raises(SystemExit):
+        benchmark.main()
+    assert message in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("other", [(1.1, [1.0]), (1.0, [1.1]), (1.0, [np.nan])])
