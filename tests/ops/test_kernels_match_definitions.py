@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytensor.tensor as pt
 import pytest
+from natively import place_apart
 from support import Apply, assert_close, gradients, inner_product
 
 import toolkit as tk
@@ -211,15 +212,6 @@ def scrambled(rng, shape):
     stored = [shape[axis] * abs(steps[axis]) for axis in order]
     every = tuple(slice(None, None, step) for step in steps)
     return rng.standard_normal(stored), lambda x: x.transpose(*map(int, np.argsort(order)))[every]
-
-
-def place_apart(self, kept):
-    """Gives each array memory of its own, full of NaN, where AddressSanitizer sees its ends."""
-    for block in {array.block for step in self.steps for array in (*step.writes, *step.reads)}:
-        if block.slot is None:
-            self.constants.append(np.full(block.nbytes, 0xFF, "uint8"))
-            block.slot, block.offset = plan.ABSOLUTE, self.constants[-1].ctypes.data
-    return 0
 
 
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]

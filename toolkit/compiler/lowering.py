@@ -8,9 +8,10 @@ from pytensor.graph import Apply, Constant
 from pytensor.graph.op import HasInnerGraph
 from pytensor.scalar import ScalarType
 from pytensor.scalar.basic import Add, Mul, Second
-from pytensor.tensor.basic import Alloc, AllocEmpty
+from pytensor.tensor.basic import Alloc, AllocEmpty, Join, MakeVector
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
-from pytensor.tensor.subtensor import IncSubtensor, Subtensor
+from pytensor.tensor.math import Dot
+from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import (
@@ -37,6 +38,17 @@ def _starts_a_history(room: Symbol, first: Symbol) -> bool:
     return bool(is_empty and same_rest)
 
 
+def _plain_write(node: Apply, x: Symbol, part: Symbol, *indices: Symbol) -> list[Symbol] | None:
+    """An indexed write as one in the dtype of `x`, that sets unless duplicates must add up."""
+    op = node.op
+    is_basic = isinstance(op, IncSubtensor)
+    if not op.set_instead_of_inc and (is_basic or getattr(op, "ignore_duplicates", False)):
+        read = Subtensor if is_basic else AdvancedSubtensor
+        total = (read(op.idx_list)(x, *indices) + part).astype(x.dtype)
+        return [type(op)(op.idx_list, set_instead_of_inc=True)(x, total, *indices)]
+    return None if part.dtype == x.dtype else reapply(node, [x, part.astype(x.dtype), *indices])
+
+
 def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     """The node in terms of simpler ones, if it has no native form of its own."""
     op = node.op
@@ -47,10 +59,12 @@ def _expand(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     is_set = isinstance(op, IncSubtensor) and op.set_instead_of_inc
     if is_set and len(op.idx_list) == 1 and _starts_a_history(*inputs[:2]):
         return [typed_like(broadcast(inputs[1], inputs[0].owner.inputs), node.outputs[0])]
-    if isinstance(op, IncSubtensor) and not op.set_instead_of_inc:
-        x, part, *indices = inputs
-        total = (Subtensor(op.idx_list)(x, *indices) + part).astype(x.dtype)
-        return [IncSubtensor(op.idx_list, set_instead_of_inc=True)(x, total, *indices)]
+    if isinstance(op, (IncSubtensor, *internals.ADVANCED_WRITES)):
+        return _plain_write(node, *inputs)
+    if isinstance(op, Join | MakeVector | Dot) or isinstance(getattr(op, "core_op", None), Dot):
+        first, dtype = internals.JOIN_SETTINGS * isinstance(op, Join), node.outputs[0].dtype
+        if any(x.dtype != dtype for x in inputs[first:]):
+            return reapply(node, inputs[:first] + [x.astype(dtype) for x in inputs[first:]])
     if isinstance(op, Elemwise) and isinstance(op.scalar_op, Add | Mul) and node.nin > MOST_TERMS:
         terms = [x.astype(node.outputs[0].dtype) for x in inputs]
         return [op(*(op(*terms[i : i + MOST_TERMS]) for i in range(0, node.nin, MOST_TERMS)))]

@@ -14,11 +14,16 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from pathlib import Path
 
-import numpy as np
 from pytensor import config
 
 SOURCES = Path(__file__).parent / "c"
 REAL_DTYPES = ("float32", "float64")
+C_TYPES = {
+    "bool": "uint8_t",
+    "float32": "float",
+    "float64": "double",
+    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+}
 
 # No flag here lets the compiler assume that NaN is absent, or reorder sums.
 _FLAGS = (
@@ -132,9 +137,11 @@ def prebuild(sources: Iterable[str], jobs: int) -> None:
 
 
 @cache
-def source_of(file: str, dtype: str = "float32") -> str:
-    """One of the bundled C files, with ``real`` standing for `dtype`."""
-    return f"#define REAL_BYTES {np.dtype(dtype).itemsize}\n" + (SOURCES / f"{file}.c").read_text()
+def source_of(file: str, dtype: str = "float32", **macros: str) -> str:
+    """A bundled C file, in which ``item`` stands for `dtype`, as does ``real`` for floats."""
+    macros |= {"ITEM": C_TYPES[dtype], "REAL_BYTES": "8" if dtype == "float64" else "4"}
+    definitions = "".join(f"#define {name} {text}\n" for name, text in macros.items())
+    return definitions + (SOURCES / f"{file}.c").read_text()
 
 
 def address(source: str, symbol: str) -> int:

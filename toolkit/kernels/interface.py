@@ -61,6 +61,6 @@ def kernel_in(source: str, name: str) -> Kernel:
 
 
 @cache
-def kernel(file: str, name: str, dtype: str = "float32") -> Kernel:
+def kernel(file: str, name: str, dtype: str = "float32", **macros: str) -> Kernel:
     """One of the kernels in the folder c."""
-    return kernel_in(build.source_of(file, dtype), name)
+    return kernel_in(build.source_of(file, dtype, **macros), name)

@@ -3,22 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, Shape, itemsize, layout
+from toolkit.kernels.build import C_TYPES
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 
 MAX_OPERANDS = 64  # as in strided.c
 MAX_GATHERED = 12
-
-C_TYPES = {
-    "bool": "uint8_t",
-    "float32": "float",
-    "float64": "double",
-    **{f"{sign}int{bits}": f"{sign}int{bits}_t" for sign in ("", "u") for bits in (8, 16, 32, 64)},
-}
 
 _TEMPLATE = """\
 #include "functions.h"
@@ -95,6 +89,22 @@ class Loop:
         plan.call(kernel("strided", "map"), outputs, reads, args, tasks, in_step=reads, tail=tail)
         back = [order.index(axis) for axis in range(len(shape))]
         return [out.transpose(*back) for out in outputs]
+
+
+def converted(text: str, old: str, new: str) -> str:
+    """C for a value in another dtype."""
+    if old == new:
+        return text
+    return f"({text} != 0)" if new == "bool" else f"(({C_TYPES[new]}){text})"
+
+
+@cache
+def _casting(old: str, new: str) -> Loop:
+    return Loop(((old, False),), ((new, converted("x0", old, new)),), (0,))
+
+
+def cast(plan: Plan, x: Array, dtype: str) -> Array:
+    return x if x.dtype == dtype else _casting(x.dtype, dtype).launch(plan, x.shape, [x])[0]
 
 
 def _common_order(shape: Shape, inputs: Sequence[Array]) -> Shape:

@@ -1,7 +1,7 @@
 """A plan: the kernel calls for one set of shapes, and the place of every array in memory."""
 
 from bisect import insort
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
@@ -44,6 +44,7 @@ class Plan:
         self.steps: list[Step] = []
         self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
+        self.checked: set[Hashable] = set()  # what the steps that may fail have established
 
     def tasks(self, elements: float, limit: int | None = None) -> int:
         """How many threads to give work that costs as much as streaming so many elements."""
@@ -82,13 +83,22 @@ class Plan:
         block = Block(prod(shape) * itemsize(dtype))
         return Array(block, dtype, tuple(shape), dense_strides(shape))
 
+    def empty_like(self, array: Array) -> Array:
+        """A new array whose axes lie in memory in the same order, unless `array` is broadcast."""
+        pairs = zip(array.shape, array.strides, strict=True)
+        if any(length > 1 and not stride for length, stride in pairs):
+            return self.empty(array.shape, array.dtype)
+        order = array.memory_order()
+        stored = self.empty([array.shape[axis] for axis in order], array.dtype)
+        return stored.transpose(*map(order.index, range(array.ndim)))
+
     def constant(self, value: object, dtype: str) -> Array:
         data = np.asarray(value, dtype=dtype, order="C")
         self.constants.append(data)
         block = Block(data.nbytes, ABSOLUTE, data.ctypes.data, data)
         return Array(block, dtype, data.shape, dense_strides(data.shape))
 
-    def assign(self, target: Array, source: Array) -> None:
+    def assign(self, target: Array, source: Array, in_step: bool = False) -> None:
         """``target[...] = source``."""
         if source.dtype != target.dtype:
             raise TypeError(f"cannot copy {source.dtype} into {target.dtype}")
@@ -103,7 +113,13 @@ class Plan:
                 along[-1], along[-2] = along[-2], along[-1]
         to, from_ = layouts(shape, *strides)
         args = {"size": target.size, "itemsize": itemsize(target.dtype), "to": to, "from": from_}
-        self.call(kernel("strided", "copy"), [target], [source], args, self.tasks(target.size))
+        function, tasks = kernel("strided", "copy"), self.tasks(target.size)
+        self.call(function, [target], [source], args, tasks, in_step=[source] * in_step)
+
+    def take_over(self, new: Array, old: Array) -> None:
+        """Copies `old` into an `empty_like` it. That is free if nothing reads `old` afterwards."""
+        order = new.memory_order()
+        self.assign(new.transpose(*order), old.transpose(*order), in_step=True)
 
     def fill(self, target: Array, value: float) -> None:
         self.assign(target, self.constant(value, target.dtype))

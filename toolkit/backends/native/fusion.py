@@ -11,7 +11,8 @@ from pytensor.tensor.elemwise import Elemwise
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.loops import C_TYPES, MAX_OPERANDS, Loop
+from toolkit.kernels.build import C_TYPES
+from toolkit.kernels.loops import MAX_OPERANDS, Loop, converted
 from toolkit.kernels.plan import Plan
 
 # C for each scalar op. {t} is the dtype that it works in, and {f} the C library's suffix for it.
@@ -71,12 +72,6 @@ def _literal(x: Constant) -> str:
     return f"(({C_TYPES[x.dtype]}){text})"
 
 
-def _cast(text: str, old: str, new: str) -> str:
-    if old == new:
-        return text
-    return f"({text} != 0)" if new == "bool" else f"(({C_TYPES[new]}){text})"
-
-
 def _expression(node: Apply, names: Sequence[str]) -> str | None:
     """C that computes an elementwise node from the named inputs, or None if there is none."""
     scalar_op = type(node.op.scalar_op)
@@ -86,7 +81,7 @@ def _expression(node: Apply, names: Sequence[str]) -> str | None:
         return None
     name, result = scalar_op.__name__, node.outputs[0].dtype
     dtype = upcast(*(x.dtype for x in node.inputs)) if name in PREDICATES else result
-    operands = [_cast(text, x.dtype, dtype) for x, text in zip(node.inputs, names, strict=True)]
+    operands = [converted(text, x.dtype, dtype) for x, text in zip(node.inputs, names, strict=True)]
     if name == "Switch":
         operands[0] = names[0]
     if name in _OPERATORS:

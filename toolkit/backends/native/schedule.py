@@ -9,7 +9,7 @@ only one to write state: a call that fails or is interrupted earlier has changed
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +18,7 @@ from pytensor.graph import Apply, Constant
 from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.backends.native import scan
-from toolkit.backends.native.forms import ALL, NONE, Native, native_form
+from toolkit.backends.native.forms.table import ALL, NONE, Native, native_form
 from toolkit.backends.native.fusion import Fusion, fuse, is_fusible
 from toolkit.backends.native.stage import FRAME_TYPE, Stage
 from toolkit.compiler.lowering import depends_on_shapes_alone, lower
@@ -37,7 +37,7 @@ class _Task(NamedTuple):
     inputs: Sequence[Symbol]
     outputs: Sequence[Symbol]
     label: Label
-    settings: range = range(0)
+    settings: Sequence[int] = ()
     shape_only: range = range(0)
 
 
@@ -174,15 +174,14 @@ class Schedule:
             return _Task(
                 item.launch, item.inputs, item.outputs, _label(item.nodes[-1], "elementwise")
             )
-        launch, settings, shape_only = self._native[item]
-        positions = range(item.nin)
+        native = self._native[item]
         return _Task(
-            lambda plan, *inputs: launch(plan, item, *inputs),
+            lambda plan, *inputs: native.launch(plan, item, *inputs),
             item.inputs,
             item.outputs,
             _label(item, str(item.op).partition("{")[0]),
-            positions[settings],
-            positions[shape_only],
+            native.settings_of(item),
+            range(item.nin)[native.shape_only],
         )
 
     def _connect(self, stages: list[_Stage], results: set[Symbol]) -> None:
@@ -277,7 +276,7 @@ def _run(
     plan: Plan, tasks: Sequence[_Task], values: dict[Symbol, Any]
 ) -> Callable[[Symbol], Array]:
     """Plans the tasks, adding their results to `values`. Returns how to find a variable's array."""
-    value, array_of = partial(_value, values), partial(_array, plan, values)
+    value, array_of = partial(_value, values), cache(partial(_array, plan, values))
     for task in tasks:
         plan.label = task.label
         inputs = (
@@ -297,5 +296,6 @@ def _array(plan: Plan, values: Mapping[Symbol, Any], x: Symbol) -> Array:
 
 
 def _own_copy(plan: Plan, array: Array) -> Array:
-    order = array.memory_order()
-    return plan.copy(array.transpose(*order)).transpose(*np.argsort(order))
+    copy = plan.empty_like(array)
+    plan.assign(copy, array)
+    return copy

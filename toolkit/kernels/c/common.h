@@ -16,6 +16,10 @@ typedef double real;
 typedef int64_t whole;
 #endif
 
+#ifdef ITEM
+typedef ITEM item; /* in kernels that are built for any dtype */
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 
 /* Before a loop of a short, constant length, so that the arrays it indexes become registers. */

@@ -34,8 +34,9 @@ typedef struct {
     layout to, from; /* of one shape */
 } copy_args;
 
-/* arrays: to, from */
+/* arrays: to, from. They are apart, unless the plan has given the copy the place of its source. */
 KERNEL(copy, copy_args) {
+    if (arrays[0] == arrays[1]) return 0;
     range mine = share(args->size, GRAIN, task, tasks);
     cursor to, from;
     seek(&to, &args->to, mine.start);
