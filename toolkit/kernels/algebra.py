@@ -1,4 +1,4 @@
-"""Plans reductions, and the contraction that everything linear is made of."""
+"""Plans the contraction that everything linear is made of."""
 
 import ctypes
 from collections.abc import Collection
@@ -9,7 +9,9 @@ from typing import NamedTuple
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, dense_strides, layout, merge_axes
 from toolkit.kernels.interface import kernel
+from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.reduction import reduce
 
 # Costs in units of one streamed element, for dividing a contraction among threads.
 MULTIPLY_COST = 1 / 24
@@ -17,45 +19,9 @@ PACK_COST = 1
 READ_COST = 1
 PARTIAL_SUM_COST = 2
 
-# Up to this many results, threads sum parts of the terms and a second pass adds up the parts.
-FEW_RESULTS = 256
-
 
 def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
-    return _reduce(plan, "sum", x, axes)
-
-
-def maximum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
-    if any(x.shape[axis] == 0 for axis in axes):
-        raise ValueError(f"an empty axis of shape {x.shape} has no maximum")
-    return _reduce(plan, "maximum", x, axes)
-
-
-def _reduce(plan: Plan, name: str, x: Array, axes: Collection[int]) -> Array:
-    """Reduces in the order in which `x` lies in memory, where that is possible."""
-    kept_shape = [length for axis, length in enumerate(x.shape) if axis not in axes]
-    count = prod(x.shape[axis] for axis in axes)
-    if count == 1:
-        return plan.reshape(x, kept_shape)
-    order = [axis for axis in x.memory_order() if x.shape[axis] != 1]
-    summed = [axis for axis in order if axis in axes]
-    first = order.index(summed[0])
-    outer, inner = order[:first], [axis for axis in order[first:] if axis not in axes]
-    ones = [axis for axis in range(x.ndim) if axis not in order]
-    terms = plan.dense(x.transpose(*ones, *outer, *summed, *inner))
-    before, after = (prod(x.shape[axis] for axis in side) for side in (outer, inner))
-    args = {"outer": before, "count": count, "inner": after, "split_count": False}
-
-    function, tasks = kernel("reduce", name, x.dtype), plan.tasks(x.size)
-    out = plan.empty([x.shape[axis] for axis in outer + inner], x.dtype)
-    if 1 < tasks <= count and out.size <= FEW_RESULTS:
-        parts = plan.empty((tasks, out.size), x.dtype)
-        plan.call(function, [parts], [terms], args | {"split_count": True}, tasks)
-        plan.call(function, [out], [parts], args | {"outer": 1, "count": tasks, "inner": out.size})
-    else:
-        plan.call(function, [out], [terms], args, tasks)
-    strides = dict(zip(outer + inner, out.strides, strict=True))
-    return out.view(kept_shape, [strides.get(i, 1) for i in range(x.ndim) if i not in axes])
+    return reduce(plan, "add", x, axes)
 
 
 class TileShape(NamedTuple):
@@ -139,6 +105,16 @@ def contract(
         start = bias or plan.constant(0, c.dtype).broadcast_to(c.shape[batch] + c.shape[c_n])
         strides = start.strides[batch] + (0,) * len(c.shape[m]) + start.strides[batch_axes:]
         plan.assign(c, start.view(c.shape, strides))
+        return
+
+    if c.dtype not in build.REAL_DTYPES:
+        assert bias is None
+        product = plan.empty(c.shape, "int64")
+        reads = [plan.dense(cast(plan, x, "int64")) for x in (a, b)]
+        lengths = dict(zip(("batch", "m", "k", "n"), sizes, strict=True))
+        function = kernel("integers", "multiply", "int64")
+        plan.call(function, [product], reads, lengths, plan.tasks(prod(sizes)))
+        plan.assign(c, cast(plan, product, c.dtype))
         return
 
     if sizes[3] == 1 and batch_axes == 1 and sizes[0] > 1 and a.strides[0] == 1:

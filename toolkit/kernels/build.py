@@ -32,6 +32,9 @@ _FLAGS = (
 )
 _DIGEST_BYTES = 32
 
+# In a source with this line, every product is rounded before it is added. GCC needs a flag for it.
+UNFUSED = "#pragma STDC FP_CONTRACT OFF"
+
 
 class BuildError(RuntimeError):
     """There is no C compiler, or it failed."""
@@ -99,6 +102,7 @@ def _compile(source: str, path: Path) -> None:
     with tempfile.TemporaryDirectory(dir=path.parent) as scratch:
         built = Path(scratch) / path.name
         command = [*_command(), f"-I{SOURCES}", "-x", "c", "-", "-o", str(built), "-lm"]
+        command += ["-ffp-contract=off"] * (UNFUSED in source)
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         if result.returncode or not built.exists():
             raise BuildError(f"{command[0]} failed: {result.stderr.strip()[-2000:]}")

@@ -15,7 +15,8 @@ MAX_OPERANDS = 64  # as in strided.c
 MAX_GATHERED = 12
 
 _TEMPLATE = """\
-#include "functions.h"
+{unfused}
+#include "special.h"
 
 void loop(i64 count, void **operands) {{
     {setup}
@@ -52,7 +53,7 @@ class Loop:
             for i, (dtype, expression) in enumerate(self.statements)
         ]
         body = "\n        ".join(loads + values + stores)
-        return _TEMPLATE.format(setup="\n    ".join(setup), body=body)
+        return _TEMPLATE.format(unfused=build.UNFUSED, setup="\n    ".join(setup), body=body)
 
     @cached_property
     def _address(self) -> int:

@@ -11,7 +11,7 @@ from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
 
-from toolkit.backends.native.fusion import PREDICATES
+from toolkit.backends.native.expressions import PREDICATES
 from toolkit.onnx.builder import CONVERTERS, Graph, UnsupportedError
 
 _SAME = "Abs Add Ceil Cos Cosh Erf Exp Floor Log Mul Neg Pow Reciprocal Sigmoid Sign Sin Sinh Sqrt"

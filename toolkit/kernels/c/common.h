@@ -29,6 +29,9 @@ typedef ITEM item; /* in kernels that are built for any dtype */
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
 
+/* Before a loop of a short, constant length: once unrolled, it would not be vectorised. */
+#define VECTORISED _Pragma("GCC unroll 1")
+
 /* Before a loop: its iterations are independent, though an output may replace an input. */
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")

@@ -23,6 +23,19 @@ INLINE float from_bits(uint32_t bits) {
     return x;
 }
 
+/* Spelt out, since the compiler may not fuse in the generated loops that these functions go into. */
+#if defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+#define multiply_add __builtin_fmaf
+#else
+INLINE float multiply_add(float a, float b, float c) { return a * b + c; }
+#endif
+
+INLINE float polynomial(float x, const float *coefficients, int count) {
+    float result = coefficients[count - 1];
+    UNROLLED for (int i = count - 2; i >= 0; i--) result = multiply_add(result, x, coefficients[i]);
+    return result;
+}
+
 INLINE float two_to(int32_t n) { return from_bits((uint32_t)(n + EXPONENT_BIAS) << MANTISSA_BITS); }
 
 INLINE float clamp(float x, float low, float high) {
@@ -32,11 +45,11 @@ INLINE float clamp(float x, float low, float high) {
 
 /* Writes x = n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series. */
 INLINE float reduced_expm1(float x, int32_t *n) {
-    float shifted = x * LOG2_E + ROUNDER, rounded = shifted - ROUNDER;
-    float r = x - rounded * LN2_HIGH - rounded * LN2_LOW;
+    static const float series[] = {1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040};
+    float shifted = multiply_add(x, LOG2_E, ROUNDER), rounded = shifted - ROUNDER;
+    float r = multiply_add(rounded, -LN2_LOW, multiply_add(rounded, -LN2_HIGH, x));
     *n = bits_of(shifted) - bits_of(ROUNDER);
-    float tail = 1.f / 120 + r * (1.f / 720 + r * (1.f / 5040));
-    return r + r * r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * tail)));
+    return multiply_add(r * r, polynomial(r, series, 6), r);
 }
 
 INLINE float exp_float32(float x) {
@@ -48,7 +61,7 @@ INLINE float exp_float32(float x) {
 INLINE float expm1_float32(float x) {
     int32_t n;
     float fraction = reduced_expm1(clamp(x, -20, 89), &n), half = two_to(n - 1);
-    return n == 0 ? fraction : 2 * (half * fraction + (half - 0.5f));
+    return n == 0 ? __builtin_copysignf(fraction, x) : 2 * multiply_add(half, fraction, half - 0.5f);
 }
 
 INLINE float tanh_float32(float x) {
@@ -62,8 +75,9 @@ INLINE float log_float32(float x) {
     int32_t bits = bits_of(tiny ? x * 0x1p23f : x), n = (bits - SQRT_HALF_BITS) >> MANTISSA_BITS;
     float m = from_bits(bits - ((uint32_t)n << MANTISSA_BITS)), power = n - (tiny ? 23 : 0);
     float s = (m - 1) / (m + 1), z = s * s;
-    float series = 2 * s + s * z * (2.f / 3 + z * (2.f / 5 + z * (2.f / 7 + z * (2.f / 9))));
-    float result = power * LN2_HIGH + (series + power * LN2_LOW);
+    static const float odd_terms[] = {2.f / 3, 2.f / 5, 2.f / 7, 2.f / 9};
+    float series = multiply_add(s * z, polynomial(z, odd_terms, 4), 2 * s);
+    float result = multiply_add(power, LN2_HIGH, multiply_add(power, LN2_LOW, series));
     result = x < __builtin_inff() ? result : x;
     result = x == 0 ? -__builtin_inff() : result;
     return x < 0 ? __builtin_nanf("") : result;
@@ -73,12 +87,6 @@ INLINE float log_float32(float x) {
 INLINE float log1p_float32(float x) {
     float u = 1 + x, corrected = log_float32(u) * (x / (u - 1));
     return ((u == 1) | (u == __builtin_inff())) ? x : corrected;
-}
-
-INLINE float polynomial(float x, const float *coefficients, int count) {
-    float result = coefficients[count - 1];
-    UNROLLED for (int i = count - 2; i >= 0; i--) result = result * x + coefficients[i];
-    return result;
 }
 
 INLINE float erfc_float32(float x) {
@@ -124,7 +132,6 @@ INLINE float erf_float32(float x) {
 INLINE vec exp_vec(vec x) {
     real lanes[LANES];
     store(lanes, x);
-#pragma GCC unroll 1 /* once unrolled, it is not vectorised */
-    FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
+    VECTORISED FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
     return load(lanes);
 }
