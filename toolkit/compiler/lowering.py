@@ -15,6 +15,7 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import (
+    Rule,
     Symbol,
     broadcast,
     is_constant,
@@ -75,8 +76,11 @@ def _is_number(x: Symbol) -> TypeGuard[Constant]:
     return is_constant(x) and x.data.size == 1
 
 
-def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
-    """Expands composite ops, folds arithmetic on constant numbers and merges equal nodes."""
+def lower(outputs: Sequence[Symbol], own: Rule | None = None) -> list[Symbol]:
+    """Expands composite ops, folds arithmetic on constant numbers and merges equal nodes.
+
+    `own` expands further ops, for one backend.
+    """
     seen: dict[Hashable, list[Symbol]] = {}
 
     def identity(x: Symbol) -> Any:
@@ -85,7 +89,7 @@ def lower(outputs: Sequence[Symbol]) -> list[Symbol]:
     def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
         key = (node.op, *map(identity, inputs))
         if key not in seen:
-            if expansion := _expand(node, inputs):
+            if expansion := _expand(node, inputs) or (own and own(node, inputs)):
                 seen[key] = rebuild(expansion, rule, {x: x for x in inputs})
             elif (
                 isinstance(node.op, DimShuffle | Elemwise)

@@ -240,3 +240,8 @@ def without_blas_advice() -> Iterator[None]:
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
         warnings.filterwarnings("ignore", ".*is faster on contiguous arrays")
         yield
+
+
+def is_ifelse(op: Any) -> bool:
+    """Its class is in another module in each version."""
+    return type(op).__name__ == "IfElse" and type(op).__module__.startswith("pytensor.")

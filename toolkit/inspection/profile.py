@@ -17,7 +17,7 @@ MOST_ROWS = 25  # in each printed table
 
 @dataclass(frozen=True)
 class Profile:
-    """Seconds a call, from the largest share down. Printing it gives both tables.
+    """Seconds a call, from the largest share down. Printing it gives all of it.
 
     Attributes
     ----------
@@ -25,11 +25,14 @@ class Profile:
     by_layer : dict
         For each module, without its children: forward and backward together.
     by_op : dict
+    outside : tuple
+        The pairs of a module and an op that ran outside the kernels.
     """
 
     total: float
     by_layer: dict[str, float]
     by_op: dict[str, float]
+    outside: tuple[tuple[str, str], ...] = ()
 
     def __repr__(self) -> str:
         lines = [f"{1e3 * self.total:.3f} ms a call"]
@@ -39,6 +42,9 @@ class Profile:
                 rows[MOST_ROWS:] = [(f"({len(rest)} more)", sum(seconds for _, seconds in rest))]
             lines += ["", f"       ms  share  {title}"]
             lines += [f"{1e3 * t:9.3f} {t / self.total:6.1%}  {name}" for name, t in rows]
+        if self.outside:
+            lines += ["", "without a kernel:"]
+            lines += [f"  {op} in {module}" for module, op in self.outside]
         return "\n".join(lines)
 
 
@@ -72,4 +78,4 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
             sums[label[column]] += spent / calls
         return dict(sorted(sums.items(), key=lambda row: -row[1]))
 
-    return Profile(total / calls, table(0), table(1))
+    return Profile(total / calls, table(0), table(1), tuple(meter.outside))

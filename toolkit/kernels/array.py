@@ -68,6 +68,14 @@ class Array(NamedTuple):
         """Whether this is all of its block, in order."""
         return self.is_dense and self.size * itemsize(self.dtype) == self.block.nbytes
 
+    def known(self) -> np.ndarray | None:
+        """The values, if they do not depend on the call."""
+        if self.block.owner is None or not self.size:
+            return None if self.size else np.empty(self.shape, self.dtype)
+        size = itemsize(self.dtype)
+        strides = [stride * size for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, self.block.owner, self.start * size, strides)
+
     def view(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Array":
         return Array(self.block, self.dtype, tuple(shape), tuple(strides), self.start + skip)
 

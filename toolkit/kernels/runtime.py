@@ -2,7 +2,7 @@
 
 import ctypes
 import os
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
 from enum import IntEnum
@@ -16,7 +16,7 @@ from toolkit.kernels.plan import Label
 
 MAX_THREADS = 256  # as in threads.h
 
-# Plans kept for each stage: enough for batches of every length up to a few hundred.
+# Paths kept in a tree of plans: enough for batches of every length up to a few hundred.
 MAX_PLANS = 256
 
 State = TypeVar("State")
@@ -34,6 +34,7 @@ class _Plan(ctypes.Structure):
         *((name, c_void_p) for name in ("sibling", "child", "key", "shapes", "code", "clocks")),
         *((name, c_int64) for name in ("steps", "first_slot", "imports", "exports")),
         *((name, c_int64) for name in ("arena_bytes", "last")),
+        *((name, c_int64) for name in ("answers", "answers_slot", "answers_offset")),
     )
 
 
@@ -46,6 +47,8 @@ class _Frame(ctypes.Structure):
         ("make_plan", _Callback),
         *((name, c_void_p) for name in ("root", "current", "bases", "arena")),
         *((name, c_int64) for name in ("arena_bytes", "status")),
+        ("key", ctypes.POINTER(c_int64)),
+        ("key_words", c_int64),
     )
 
 
@@ -76,6 +79,7 @@ class Meter:
 
     def __init__(self) -> None:
         self._plans: list[tuple[Sequence[Label], np.ndarray]] = []
+        self.outside: dict[Label, None] = {}  # the nodes that were left to the backend
 
     def clocks(self, labels: Sequence[Label]) -> np.ndarray:
         """Counters of nanoseconds for a plan with these steps."""
@@ -95,7 +99,7 @@ class Meter:
 
 
 class PlanNode(Generic[State]):
-    """A finished plan, in the tree of plans. `state` is what the next stage is planned from."""
+    """A finished plan, in the tree of plans. `state` is what the next one is planned from."""
 
     def __init__(
         self,
@@ -112,42 +116,57 @@ class PlanNode(Generic[State]):
         self._words = np.array([*key, *shapes, *code, 0], dtype=np.int64)
         key_at = self._words.ctypes.data
         shapes_at = key_at + 8 * len(key)
-        self._struct = _Plan(None, None, key_at, shapes_at, shapes_at + 8 * len(shapes), **fields)
-        self._struct.clocks = None if clocks is None else clocks.ctypes.data
-        self.address = ctypes.addressof(self._struct)
-        self._children: dict[int, PlanNode[State]] = {}
+        self.struct = _Plan(None, None, key_at, shapes_at, shapes_at + 8 * len(shapes), **fields)
+        self.struct.clocks = None if clocks is None else clocks.ctypes.data
+        self.address = ctypes.addressof(self.struct)
+        self.ancestors: list[int] = []  # their addresses, from its parent up
 
-    def adopt(self, child: "PlanNode[State]") -> None:
-        # In this order, an interrupt between any two lines leaves C's list valid.
-        if len(self._children) >= MAX_PLANS:
-            oldest, second, *_ = self._children.values()
-            second._struct.sibling = None
-            del self._children[oldest.address]
-        child._struct.sibling = self._struct.child
-        self._children[child.address] = child
-        self._struct.child = child.address
 
-    def find(self, address: int) -> "PlanNode[State] | None":
-        if address == self.address:
-            return self
-        return next(filter(None, (child.find(address) for child in self._children.values())), None)
+class PlanTree(Generic[State]):
+    """The plans of one function. It forgets the oldest paths from its root when there are many."""
+
+    def __init__(self, state: State) -> None:
+        root = PlanNode(state)
+        self.address = root.address
+        self.nodes = OrderedDict({root.address: root})  # oldest first, but children before parents
+        self._forks = 0
+
+    def adopt(self, parent: PlanNode[State], child: PlanNode[State]) -> None:
+        # In this order, an interrupt between any two lines leaves C's lists valid.
+        child.ancestors = [parent.address, *parent.ancestors]
+        self.nodes[child.address] = child
+        list(map(self.nodes.move_to_end, child.ancestors))  # all at once: no bytecode runs in it
+        child.struct.sibling = parent.struct.child
+        parent.struct.child = child.address
+        self._forks += child.struct.sibling is not None
+        while self._forks >= MAX_PLANS:
+            self._drop(next(iter(self.nodes.values())))
+
+    def _drop(self, leaf: PlanNode[State]) -> None:
+        holder, link = self.nodes[leaf.ancestors[0]].struct, "child"
+        while (address := getattr(holder, link)) and address != leaf.address:
+            holder, link = self.nodes[address].struct, "sibling"
+        if address:
+            setattr(holder, link, leaf.struct.sibling)
+            self._forks -= link == "sibling" or leaf.struct.sibling is not None
+        del self.nodes[leaf.address]
 
 
 class Frame(Generic[State]):
     """What a compiled function passes to the runtime: the plans, and where the state lies.
 
-    `make_plan(state, port)` is called for shapes that have no plan yet.
+    `make_plan(state, key)` is called for shapes, or answers, that have no plan yet.
     """
 
     def __init__(
         self,
-        root: PlanNode[State],
+        root: PlanTree[State],
         make_plan: Callable[[State, list[int]], PlanNode[State]],
         bases: Sequence[int],
         port_words: int,
     ) -> None:
         self._bases = np.array(bases, dtype=np.uint64)
-        port = np.zeros(port_words + 1, dtype=np.int64)
+        port = self._port = np.zeros(port_words + 1, dtype=np.int64)
         self._struct = _Frame(
             port=port.ctypes.data,
             prepare=build.address(build.source_of("runtime"), "prepare"),
@@ -157,13 +176,12 @@ class Frame(Generic[State]):
         )
         self.address = np.int64(ctypes.addressof(self._struct))
         errors = self._errors = list[BaseException]()
-        current = c_void_p.from_address(int(self.address) + _Frame.current.offset)
+        struct = _Frame.from_address(int(self.address))
 
         def callback() -> None:  # no reference to self, so that frames need no cycle collector
             try:
-                parent = root.find(current.value or 0)
-                assert parent is not None
-                parent.adopt(make_plan(parent.state, port.tolist()))
+                parent = root.nodes[struct.current]
+                root.adopt(parent, make_plan(parent.state, struct.key[: struct.key_words]))
             except BaseException as error:
                 errors.append(error)
 

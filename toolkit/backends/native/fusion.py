@@ -66,11 +66,13 @@ def fuse(
     fusible: Collection[Apply],
     clients: Mapping[Symbol, Collection[Apply]],
     results: Collection[Symbol],
+    sure: Collection[Symbol],
 ) -> list[Apply | Fusion]:
     """Groups the `fusible` among `nodes`, which are in running order and compute `results`.
 
     A node joins the loop of the first of its clients to run. All others then run later, so the
-    order stays valid without a search for cycles.
+    order stays valid without a search for cycles. A loop in a branch of an ifelse, whose results
+    are not `sure` to be computed, takes in only what nothing else needs.
     """
     backwards: list[Apply | Fusion] = []
     place: dict[Apply, int] = {}
@@ -80,8 +82,13 @@ def fuse(
             users = [place.get(client, -1) for client in clients[node.outputs[0]]]
             first = max(users, default=-1)
             host = backwards[first] if first >= 0 else None
-            if isinstance(host, Fusion) and host.has_room_for(node):
-                host.prepend(node, node.outputs[0] in results or min(users) != first)
+            is_shared = node.outputs[0] in results or min(users, default=-1) != first
+            if (
+                isinstance(host, Fusion)
+                and host.has_room_for(node)
+                and (not is_shared or host.outputs[-1] in sure)
+            ):
+                host.prepend(node, is_shared)
                 place[node] = first
                 continue
             item = Fusion()

@@ -33,6 +33,13 @@ def last_only(node: Apply, clients: Mapping[Symbol, Sequence[Apply]], results: A
     return [_is_last_enough(y, clients, results) for y in node.outputs]
 
 
+def lengths(node: Apply) -> list[int]:
+    """Which inputs are numbers of steps: the scan's own, and those of the outputs it collects."""
+    layout = internals.scan_layout(node.op)
+    first = 1 + layout.sequences + len(layout.recurrent)
+    return [0, *range(first, first + layout.collected)]
+
+
 def launch(
     body: Body, only_last: list[bool], plan: Plan, node: Apply, count: Any, *arrays: Any
 ) -> list[Array]:
@@ -57,11 +64,11 @@ def launch(
         inputs += [views[tap] for tap in reads]
         targets += [views[tap] for tap in writes or [0]]
         outputs.append(history)
-    lengths = [int(next(given).block.owner) for _ in range(layout.collected)]
+    counts = [int(next(given)) for _ in range(layout.collected)]
     inputs += map(loop.whole, given)
 
     values = body(loop.plan, inputs)
-    for length, value in zip(lengths, values[len(targets) :], strict=True):
+    for length, value in zip(counts, values[len(targets) :], strict=True):
         outputs.append(plan.empty((length, *value.shape), value.dtype))
         plan.fill(outputs[-1].take(slice(steps, None)), 0)
         targets.append(loop.at(outputs[-1], 0, is_written=True))

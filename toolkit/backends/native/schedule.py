@@ -7,59 +7,54 @@ only one to write state: a call that fails or is interrupted earlier has changed
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant
-from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.backends.native import scan
+from toolkit.backends.native.expansion import Knowledge, expand
 from toolkit.backends.native.forms.table import ALL, NONE, Native, native_form
 from toolkit.backends.native.fusion import Fusion, fuse, is_fusible
 from toolkit.backends.native.stage import FRAME_TYPE, Stage
+from toolkit.backends.native.tasks import Planner, Task
 from toolkit.compiler.lowering import depends_on_shapes_alone, lower
 from toolkit.graph import internals
+from toolkit.graph.branches import surely_computed
 from toolkit.graph.nodes import Symbol, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, external, itemsize
+from toolkit.kernels.array import Array, Block, external, itemsize
+from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
-from toolkit.kernels.runtime import Frame, Meter, PlanNode
-
-
-class _Task(NamedTuple):
-    """A node, or a fused loop, as the planner runs it."""
-
-    launch: Callable[..., list[Any]]
-    inputs: Sequence[Symbol]
-    outputs: Sequence[Symbol]
-    label: Label
-    settings: Sequence[int] = ()
-    shape_only: range = range(0)
+from toolkit.kernels.runtime import Frame, Meter, PlanNode, PlanTree
 
 
 @dataclass
 class _Stage:
-    tasks: list[_Task] = field(default_factory=list)
+    tasks: list[Task] = field(default_factory=list)  # but those that only branches need
     imports: list[Symbol] = field(default_factory=list)
     exports: list[Symbol] = field(default_factory=list)
-    kept: set[Symbol] = field(default_factory=set)  # whose data later stages read
     first_slot: int = 0
 
 
 class _Progress(NamedTuple):
-    """What planning knows after some stages: each value's place, or the value itself."""
+    """What planning knows where a plan ends: each value's place, or the value itself."""
 
     stage: int
     threads: int
     values: dict[Symbol, Any]
+    asked: Sequence[Symbol] = ()  # the decision, if that is within the stage
+    pending: Sequence[Task] = ()  # the stage's other tasks then, from the last to the next
 
 
-def _label(node: Apply, op: str) -> Label:
-    return origin_of(node.outputs[0]) or "(no module)", op
+def _label(node: Apply, op: str | None = None) -> Label:
+    named = getattr(node.op, "core_op", node.op)
+    return origin_of(node.outputs[0]) or "(no module)", op or str(named).partition("{")[0]
 
 
 def _evaluated(node: Apply) -> Native:
@@ -83,9 +78,10 @@ class Schedule:
         meter: Meter | None = None,
     ) -> None:
         self._data, self._state, self._meter = set(data), state, meter
-        lowered = lower([*outputs, *updates.values()])
+        self._is_known = Knowledge()
+        lowered = lower([*outputs, *updates.values()], partial(expand, self._is_known))
         self._updates = dict(zip(updates, lowered[len(outputs) :], strict=True))
-        self._roots: dict[int, PlanNode[_Progress]] = {}
+        self._roots: dict[int, PlanTree[_Progress]] = {}
         self._loops: list[str] = []
         nodes = nodes_of(lowered)
         self._clients: dict[Symbol, list[Apply]] = defaultdict(list)
@@ -93,47 +89,49 @@ class Schedule:
             for x in node.inputs:
                 self._clients[x].append(node)
         self._classify(nodes, set(lowered))
+        if meter:
+            meter.outside.update(dict.fromkeys(map(_label, filter(self._is_foreign, nodes))))
         self._stages = self._divide(nodes, lowered[: len(outputs)])
         self.frame = FRAME_TYPE("frame")
         self.results = self._residual_graph()
 
     def _classify(self, nodes: Sequence[Apply], results: set[Symbol]) -> None:
-        known: set[Symbol] = set()
-
-        def is_known(x: Symbol) -> bool:
-            return isinstance(x, Constant) or x in known
-
         self._native: dict[Apply, Native] = {}
         self._fusible: set[Apply] = set()
+        self._choices: set[Apply] = set()
         for node in nodes:
-            if depends_on_shapes_alone(node, is_known):
+            if internals.is_ifelse(node.op) and all(map(is_tensor, node.inputs)):
+                self._choices.add(node)
+            elif depends_on_shapes_alone(node, self._is_known):
                 self._native[node] = _evaluated(node)
-                known.update(node.outputs)
-            elif native := native_form(node, is_known):
+            elif native := native_form(node, self._is_known):
                 self._native[node] = native
-                if isinstance(node.op, Shape | Shape_i):
-                    known.update(node.outputs)
             elif is_fusible(node):
                 self._fusible.add(node)
-            elif body := self._scan_body(node, is_known):
+            elif body := self._scan_body(node):
                 only_last = scan.last_only(node, self._clients, results)
-                self._native[node] = Native(partial(scan.launch, body, only_last), slice(1))
+                self._native[node] = Native(partial(scan.launch, body, only_last), scan.lengths)
 
-    def _scan_body(self, node: Apply, is_known: Callable[[Symbol], bool]) -> scan.Body | None:
-        """How to plan a scan's body, if its length is known and all of it runs natively."""
-        if not internals.is_plain_scan(node, is_known):
+    def _is_foreign(self, node: Apply) -> bool:
+        return not (node in self._native or node in self._fusible or node in self._choices)
+
+    def _scan_body(self, node: Apply) -> scan.Body | None:
+        """How to plan a scan's body, if all of it runs natively and is the same in every step."""
+        if not internals.is_plain_scan(node, lambda length: True):
             return None
         inputs, outputs = internals.inner_graph(node.op)
         inner = Schedule(inputs, {}, outputs, {})
         stage, *others = inner._stages
-        if others or not inner._data.issuperset(stage.imports):
+        tasks = [*stage.tasks, *inner._on_demand.values()]
+        settings = (task.inputs[i] for task in tasks for i in task.settings)
+        if others or not inner._data >= {*stage.imports} or not all(map(inner._is_known, settings)):
             return None
         self._loops += inner._loops
 
         def body(plan: Plan, arrays: Sequence[Array]) -> list[Array]:
-            return list(
-                map(_run(plan, stage.tasks, dict(zip(inputs, arrays, strict=True))), stage.exports)
-            )
+            planner = Planner(plan, dict(zip(inputs, arrays, strict=True)), inner._on_demand)
+            planner.run(stage.tasks[::-1])
+            return list(map(planner.array, stage.exports))
 
         return body
 
@@ -141,7 +139,7 @@ class Schedule:
         # Depth counts hand-overs from the end: even in a stage, odd in the backend.
         depth: dict[Apply, int] = {}
         for node in reversed(nodes):
-            parity = node not in self._native and node not in self._fusible
+            parity = self._is_foreign(node)
             least = max((depth[c] for y in node.outputs for c in self._clients[y]), default=0)
             depth[node] = least + (least + parity) % 2
         stages = [_Stage() for _ in range(max(depth.values(), default=0) // 2 + 1)]
@@ -151,12 +149,21 @@ class Schedule:
         for node in self._updates_last(nodes, outputs):
             if depth[node] % 2 == 0:
                 groups[len(stages) - 1 - depth[node] // 2].append(node)
+        foreign = [x for node in nodes if depth[node] % 2 for x in node.inputs]
+        sure = surely_computed([*results, *foreign], nodes)
         for number, group in groups.items():
             stage = stages[number]
-            stage.tasks = [*map(self._task, fuse(group, self._fusible, self._clients, results))]
+            stage.tasks = [
+                *map(self._task, fuse(group, self._fusible, self._clients, results, sure))
+            ]
             produced = (y for node in group for y in node.outputs)
             stage.exports += [y for y in produced if any(depth[c] % 2 for c in self._clients[y])]
-        self._connect(stages, results)
+        self._connect(stages)
+        self._on_demand: dict[Symbol, Task] = {}
+        for stage in stages:
+            unsure = (task for task in stage.tasks if task.outputs[0] not in sure)
+            self._on_demand.update((y, task) for task in unsure for y in task.outputs)
+            stage.tasks = [task for task in stage.tasks if task.outputs[0] in sure]
         return stages
 
     def _updates_last(self, nodes: Sequence[Apply], outputs: list[Symbol]) -> list[Apply]:
@@ -168,24 +175,26 @@ class Schedule:
                 late.add(node)
         return sorted(nodes, key=late.__contains__)
 
-    def _task(self, item: Apply | Fusion) -> _Task:
+    def _task(self, item: Apply | Fusion) -> Task:
         if isinstance(item, Fusion):
             self._loops.append(item.loop.source)
-            return _Task(
+            return Task(
                 item.launch, item.inputs, item.outputs, _label(item.nodes[-1], "elementwise")
             )
+        if item in self._choices:
+            return Task(None, item.inputs, item.outputs, _label(item), settings=[0])
         native = self._native[item]
-        return _Task(
+        return Task(
             lambda plan, *inputs: native.launch(plan, item, *inputs),
             item.inputs,
             item.outputs,
-            _label(item, str(item.op).partition("{")[0]),
+            _label(item),
             native.settings_of(item),
             range(item.nin)[native.shape_only],
         )
 
-    def _connect(self, stages: list[_Stage], results: set[Symbol]) -> None:
-        """Works out what each stage takes from the backend and keeps for later stages."""
+    def _connect(self, stages: list[_Stage]) -> None:
+        """Works out what each stage takes from the backend."""
         available, slot = set(self._state), FIRST_FREE_SLOT + len(self._state)
         for stage in stages:
             available.update(y for task in stage.tasks for y in task.outputs)
@@ -200,11 +209,6 @@ class Schedule:
             stage.first_slot = slot
             slot += len(stage.imports) + len(stage.exports)
         self._slots = slot
-        read = set(results)
-        for later, stage in zip(stages[:0:-1], stages[-2::-1], strict=True):
-            for task in later.tasks:
-                read.update(x for i, x in enumerate(task.inputs) if i not in task.shape_only)
-            stage.kept = set(read)
 
     def _residual_graph(self) -> list[Symbol]:
         frame, known = self.frame, dict[Symbol, Symbol]()
@@ -229,70 +233,79 @@ class Schedule:
                 x: external(FIRST_FREE_SLOT + i, x.dtype, shape)
                 for i, (x, shape) in enumerate(self._state.items())
             }
-            self._roots[threads] = PlanNode(_Progress(0, threads, places))
+            self._roots[threads] = PlanTree(_Progress(0, threads, places))
         bases = [0] * FIRST_FREE_SLOT + [array.ctypes.data for array in arrays]
         bases += [0] * (self._slots - len(bases))
         words = max(sum(1 + 2 * x.ndim for x in s.imports) + len(s.exports) for s in self._stages)
         return Frame(self._roots[threads], self._plan, bases, words)
 
-    def _plan(self, progress: _Progress, port: list[int]) -> PlanNode[_Progress]:
-        stage = self._stages[progress.stage]
-        plan = Plan(progress.threads)
-        values = dict(progress.values)
-        is_last = stage is self._stages[-1]
-        at = len(stage.imports)
-        for slot, x in enumerate(stage.imports, stage.first_slot):
-            shape, strides = port[at : at + x.ndim], port[at + x.ndim : at + 2 * x.ndim]
-            at += 2 * x.ndim
+    def _plan(self, progress: _Progress, key: list[int]) -> PlanNode[_Progress]:
+        """The next plan, for the layouts of a stage's imports or for the outcome of a decision."""
+        stage, plan = self._stages[progress.stage], Plan(progress.threads)
+        values, words = dict(progress.values), iter(key)
+        for x in progress.asked:
+            answer = np.fromiter(words, "int64", values[x].size)
+            values[x] = answer.astype(x.dtype).reshape(values[x].shape)
+        imports = [] if progress.asked else stage.imports
+        for slot, x in enumerate(imports, stage.first_slot):
+            shape, strides = [*islice(words, x.ndim)], islice(words, x.ndim)
             array = external(slot, x.dtype, shape, [step // itemsize(x.dtype) for step in strides])
             # The backend's own arrays die with this stage, and may be views of the state.
             values[x] = array if x in self._data else _own_copy(plan, array)
 
-        array_of = _run(plan, stage.tasks, values)
-        exports = enumerate(map(array_of, stage.exports), stage.first_slot + len(stage.imports))
-        deliveries = [(external(slot, y.dtype, y.shape), y) for slot, y in exports]
-        shapes = [length for target, _ in deliveries for length in target.shape]
+        planner = Planner(plan, values, self._on_demand)
+        pending = [*progress.pending] if progress.asked else stage.tasks[::-1]
+        asked = planner.run(pending)
+        is_last = stage is self._stages[-1] and not asked
+        first_export = stage.first_slot + len(stage.imports)
+        exports = [] if asked else [*map(planner.array, stage.exports)]
+        deliveries = [
+            (external(i, y.dtype, y.shape), y) for i, y in enumerate(exports, first_export)
+        ]
         if is_last:
-            deliveries += [(values[x], array_of(new)) for x, new in self._updates.items()]
-        blocks = [values[x].block for x in stage.kept if isinstance(values.get(x), Array)]
-        code, arena_bytes = plan.finish(deliveries, {b for b in blocks if b.slot in (None, ARENA)})
+            deliveries += [(values[x], planner.array(new)) for x, new in self._updates.items()]
+        answers = _side_by_side(plan, [values[x] for x in asked])
+        after = _Progress(progress.stage + (not asked), progress.threads, {}, asked, pending)
+        kept = set() if is_last else self._hand_on(values, after)
+        code, arena_bytes = plan.finish(deliveries, kept | {answers.block} if asked else kept)
         return PlanNode(
-            _Progress(progress.stage + 1, progress.threads, {} if is_last else values),
-            key=port[len(stage.imports) : at],
-            shapes=shapes,
+            after,
+            key=key,
+            shapes=[length for y in exports for length in y.shape],
             code=code,
             owners=plan.constants,
             clocks=self._meter.clocks([step.label for step in plan.steps]) if self._meter else None,
             steps=len(plan.steps),
-            first_slot=stage.first_slot,
-            imports=len(stage.imports),
-            exports=len(stage.exports),
+            first_slot=first_export - len(imports),
+            imports=len(imports),
+            exports=len(exports),
             arena_bytes=arena_bytes,
             last=is_last,
+            answers=answers.size,
+            answers_slot=answers.block.slot or ARENA,
+            answers_offset=answers.block.offset,
         )
 
-
-def _run(
-    plan: Plan, tasks: Sequence[_Task], values: dict[Symbol, Any]
-) -> Callable[[Symbol], Array]:
-    """Plans the tasks, adding their results to `values`. Returns how to find a variable's array."""
-    value, array_of = partial(_value, values), cache(partial(_array, plan, values))
-    for task in tasks:
-        plan.label = task.label
-        inputs = (
-            value(x) if i in task.settings else array_of(x) for i, x in enumerate(task.inputs)
-        )
-        values.update(zip(task.outputs, task.launch(plan, *inputs), strict=True))
-    return array_of
+    def _hand_on(self, values: Mapping[Symbol, Any], after: _Progress) -> set[Block]:
+        """Gives `after` the values that later plans use. Returns the blocks that those read."""
+        stages = self._stages[after.stage :]
+        tasks = [*after.pending, *(task for y, task in self._on_demand.items() if y not in values)]
+        tasks += (task for stage in stages[bool(after.asked) :] for task in stage.tasks)
+        read = {*self._updates, *self._updates.values(), *(y for s in stages for y in s.exports)}
+        read.update(x for t in tasks for i, x in enumerate(t.inputs) if i not in t.shape_only)
+        used = read.union(*(task.inputs for task in tasks))
+        after.values.update((x, value) for x, value in values.items() if x in used)
+        blocks = (values[x].block for x in read if isinstance(values.get(x), Array))
+        return {block for block in blocks if block.slot in (None, ARENA)}
 
 
-def _value(values: Mapping[Symbol, Any], x: Symbol) -> Any:
-    return x.data if isinstance(x, Constant) else values[x]
-
-
-def _array(plan: Plan, values: Mapping[Symbol, Any], x: Symbol) -> Array:
-    value = _value(values, x)
-    return value if isinstance(value, Array) else plan.constant(value, x.dtype)
+def _side_by_side(plan: Plan, arrays: Sequence[Array]) -> Array:
+    """The elements of all, in one new vector of int64."""
+    vector, start = plan.empty([sum(x.size for x in arrays)], "int64"), 0
+    for x in arrays:
+        piece = vector.take(slice(start, start := start + x.size))
+        plan.assign(plan.reshape(piece, x.shape), cast(plan, x, "int64"))
+    return vector
 
 
 def _own_copy(plan: Plan, array: Array) -> Array:

@@ -10,14 +10,16 @@ enum { ARENA, ABSOLUTE, FIRST_FREE_SLOT }; /* slots of a table of bases */
 enum { HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
 enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
 
-/* The plans of one stage are siblings; those of the next stage, which build on it, its children. */
+/* The plans of one stage are siblings; those of the next stage, which build on it, its children.
+ * A plan may also end within its stage, with `answers` to a decision. They are its children's key. */
 typedef struct plan {
     struct plan *sibling, *child;
-    const i64 *key;    /* the shapes and strides of the imports that it was made for */
+    const i64 *key;    /* the shapes and strides of the imports, or the answers, it was made for */
     const i64 *shapes; /* of the exports */
     const i64 *code;   /* each step: kernel, tasks, operands, words, (base, offset)..., word... */
     i64 *clocks;       /* if not NULL, each step adds its nanoseconds to its own */
     i64 steps, first_slot, imports, exports, arena_bytes, last;
+    i64 answers, answers_slot, answers_offset; /* how many words, and where */
 } plan;
 
 typedef struct {
@@ -35,6 +37,8 @@ typedef struct frame {
     char **bases; /* where offsets count from */
     arena arena;
     i64 status;
+    const i64 *key; /* for make_plan */
+    i64 key_words;
 } frame;
 
 static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER; /* guards the pool and `spare` */
@@ -110,28 +114,8 @@ KERNEL(repeat, repeat_args) {
     return 0;
 }
 
-/* Picks the plan for the arrays in the port. Returns the shapes to allocate, or NULL. */
-const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
-    if (first) call->current = call->root, call->status = OK;
-    const i64 *key = call->port + imports;
-    plan *found = find(call->current->child, key, key_words);
-    if (!found) {
-        call->make_plan();
-        found = find(call->current->child, key, key_words);
-    }
-    if (!found) {
-        call->status = UNPLANNED;
-        return NULL;
-    }
-    call->current = found;
-    memcpy(call->bases + found->first_slot, call->port, imports * sizeof(char *));
-    return found->shapes;
-}
-
-/* Runs the prepared plan into the arrays whose addresses are in the port. Returns the status. */
-i64 run(frame *call) {
+static i64 execute(frame *call) {
     const plan *now = call->current;
-    memcpy(call->bases + now->first_slot + now->imports, call->port, now->exports * sizeof(char *));
     pthread_mutex_lock(&busy);
     if (reserve(&call->arena, now->arena_bytes)) {
         uint64_t mode = float_mode();
@@ -145,6 +129,37 @@ i64 run(frame *call) {
     if (now->last) hand_back(&call->arena);
     pthread_mutex_unlock(&busy);
     return call->status;
+}
+
+/* Picks the plan for the arrays in the port, and runs those that lead to decisions. Returns the
+ * shapes to allocate for the plan that ends the stage, or NULL. */
+const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
+    if (first) call->current = call->root, call->status = OK;
+    call->key = call->port + imports, call->key_words = key_words;
+    for (;;) {
+        plan *found = find(call->current->child, call->key, call->key_words);
+        if (!found) {
+            call->make_plan();
+            found = find(call->current->child, call->key, call->key_words);
+        }
+        if (!found) {
+            call->status = UNPLANNED;
+            return NULL;
+        }
+        call->current = found;
+        memcpy(call->bases + found->first_slot, call->port, found->imports * sizeof(char *));
+        if (!found->answers) return found->shapes;
+        if (execute(call)) return NULL;
+        call->key = (i64 *)((intptr_t)call->bases[found->answers_slot] + found->answers_offset);
+        call->key_words = found->answers;
+    }
+}
+
+/* Runs the prepared plan into the arrays whose addresses are in the port. Returns the status. */
+i64 run(frame *call) {
+    const plan *now = call->current;
+    memcpy(call->bases + now->first_slot + now->imports, call->port, now->exports * sizeof(char *));
+    return execute(call);
 }
 
 static void lock(void) { pthread_mutex_lock(&busy); }

@@ -4,10 +4,19 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
 from pytensor.graph import Apply
+from pytensor.tensor.basic import ARange
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from toolkit.backends.native.forms.table import FORMS, broadcast, has_c_types, keeps_dtype, reading
+from toolkit.backends.native.forms.table import (
+    ALL,
+    FORMS,
+    broadcast,
+    has_c_types,
+    keeps_dtype,
+    reading,
+)
 from toolkit.graph import internals
 from toolkit.kernels.array import Array
 from toolkit.kernels.indexing import Selection
@@ -46,11 +55,17 @@ def _as_basic(indices: Sequence[slice | Array]) -> list[int | slice] | None:
     for index in indices:
         if isinstance(index, slice):
             found.append(index)
-        elif index.ndim == 0 and index.block.owner is not None:
-            found.append(int(index.block.owner.flat[index.start]))
+        elif index.ndim == 0 and (value := index.known()) is not None:
+            found.append(int(value))
         else:
             return None
     return found
+
+
+@FORMS.register(ARange)
+@reading(settings=ALL)
+def _arange(plan: Plan, node: Apply, *bounds: Any) -> list[np.ndarray]:
+    return [np.arange(*(bound.item() for bound in bounds), dtype=node.op.dtype)]
 
 
 @FORMS.register(Subtensor, *internals.ADVANCED_READS, when=_has_no_mask(1))

@@ -36,10 +36,17 @@ def reading(settings: Positions = NONE, shape_only: slice = NONE) -> Callable[[L
 
 def native_form(node: Apply, is_known: Callable[[Symbol], bool]) -> Native | None:
     """How to plan `node`, or None if the backend must run it."""
+
+    def can_pass(x: Symbol) -> bool:
+        return is_tensor(x) or is_made_by(x, ScalarFromTensor) or is_known(x)
+
     native = FORMS.find(node)
-    if native is None or not all(is_known(node.inputs[i]) for i in native.settings_of(node)):
+    if native is None or not all(map(can_pass, node.inputs)):
         return None
-    if not all(is_tensor(x) or is_known(x) or is_made_by(x, ScalarFromTensor) for x in node.inputs):
+    settings = (node.inputs[i] for i in native.settings_of(node))
+    if any(
+        getattr(x.type, "dtype", "").startswith("float") and not is_known(x) for x in settings
+    ):  # decisions are whole numbers
         return None
     return native._replace(shape_only=getattr(node.op, "shape_only", native.shape_only))
 
