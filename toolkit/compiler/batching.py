@@ -16,6 +16,7 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
@@ -272,6 +273,8 @@ def _stacked(node: Apply, lanes: Lanes) -> Sequence[Symbol]:
 
 def _looped(node: Apply, lanes: Lanes, used: Container[Symbol]) -> dict[Symbol, Symbol]:
     """Those of the node's outputs that are `used`, from one turn for each lane."""
+    if any(isinstance(x.type, RandomType) for x in node.inputs):
+        raise ValueError(f"cannot map {node.op} over an axis; draw with toolkit.random instead")
     pairs = list(zip(lanes.inputs, lanes.mapped, strict=True))
     steps = pt.as_tensor_variable(lanes.length).astype("int64")
     loop = Loop(steps, outside={x for x, is_mapped in pairs if not is_mapped})
@@ -284,8 +287,6 @@ def _looped(node: Apply, lanes: Lanes, used: Container[Symbol]) -> dict[Symbol, 
     wanted = {
         old: y for old, y in zip(node.outputs, reapply(node, items), strict=True) if old in used
     }
-    if not all(map(is_tensor, wanted)):
-        raise ValueError(f"cannot map {node.op} over an axis; draw with toolkit.random instead")
     loop.collected = list(wanted.values())
     if isinstance(node.op, KernelOp):
         return dict(zip(wanted, loop.close(), strict=True))
