@@ -67,3 +67,13 @@ def test_widening_inside_a_scan_gets_advice():
     model = Apply(lambda x: pytensor.scan(step, x, x[0], return_updates=False))
     with pytest.raises(ValueError, match=r"add \.astype\(x\.dtype\)"):
         model.forward(normal(3, 2))
+
+
+def test_arithmetic_on_lengths_is_not_narrowed(backend):
+    def shares(x):
+        count = pt.ceil(x.shape[0] * 0.3)
+        return x[: count.astype("int64")], count, pt.arange(0, x.shape[0] * 0.006, 0.1)
+
+    rows, count, grid = Apply(shares).forward(normal(50))
+    assert (len(rows), count, len(grid)) == (15, 15, len(np.arange(0, 50 * 0.006, 0.1)))
+    assert count.dtype == grid.dtype == "float32"

@@ -123,3 +123,27 @@ def test_first_and_second_derivatives_equal_finite_differences(case):
         return np.array(derivatives.forward())
 
     assert_close(at(0)[1:], (at(h) - at(-h))[:2] / (2 * h), 1e-6)
+
+
+def one_case_of_each_class():
+    return list({type(case.ours()): case for case in reversed(CASES)}.values())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", one_case_of_each_class(), ids=lambda case: case.name)
+def test_a_mapped_gradient_equals_a_loop(case):
+    model = Harness(case).eval()
+    own = {name: p.get_value() for name, p in model.named_parameters()}
+
+    def gradient(scale):
+        def cost(values):
+            return pytensor.tensor.sin(tk.functional_call(model, values, True)).sum()
+
+        grads = tk.grad(cost)({name: x * scale for name, x in own.items()})
+        return pytensor.tensor.concatenate([g.ravel() for g in grads.values()])
+
+    def both(scales):
+        return tk.vmap(gradient)(scales), gradient(scales[1])
+
+    mapped, alone = tk.function(both)([1.0, 0.9, 0.8])
+    assert_close(mapped[1], alone, 1e-4)

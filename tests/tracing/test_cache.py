@@ -6,7 +6,11 @@ from functools import partial
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 import pytest
+from pytensor.gradient import grad_clip, grad_scale
+from pytensor.graph import Apply as Node
+from pytensor.graph import Op
 from support import Apply, assert_close, assert_same, batch, mlp, normal, stateful_mlp
 
 import toolkit as tk
@@ -198,3 +202,76 @@ def test_an_input_may_lie_at_any_address(backend):
     x[:] = range(10)
     assert not x.flags.aligned
     assert_same(Apply(lambda x: x + x).forward(x), range(0, 20, 2))
+
+
+def _gradient_through(edit, in_scan):
+    def edited(_, w):
+        if not in_scan:
+            return edit(w)
+        return pytensor.scan(edit, w, return_updates=False)
+
+    model = Apply(edited, [1.0, 2.0])
+    model.accumulate_gradients(None, None, lambda y, _: 3 * y.sum())
+    return model, model.weights[0].grad.get_value().tolist()
+
+
+@pytest.mark.parametrize("in_scan", [False, True])
+def test_a_gradients_settings_are_part_of_the_key(in_scan):
+    edits = [
+        *(lambda w, factor=factor: grad_scale(w, factor) for factor in (0.0, -1.0, 0.5)),
+        *(lambda w, top=top: grad_clip(w, -top, top) for top in (1.0, 2.0)),
+        lambda w: grad_scale(w, 2.0) + grad_scale(w, 4.0),
+    ]
+    found = [_gradient_through(edit, in_scan) for edit in edits]  # which keeps the graphs alive
+    assert [grad[0] for _, grad in found] == [0, -3, 1.5, 1, 2, 18]
+
+
+class Reversal(Op):
+    """As users write one: its equality knows nothing of its setting."""
+
+    __props__ = ()
+
+    def __init__(self, factor):
+        self.factor = factor
+
+    def make_node(self, x):
+        return Node(self, [x], [x.type()])
+
+    def perform(self, node, inputs, outputs):
+        outputs[0][0] = inputs[0].copy()
+
+    def pullback(self, inputs, outputs, cotangents):
+        return [cotangents[0] * self.factor]
+
+
+def _made_beforehand(factor):
+    x = pt.fvector()
+    return pytensor.OpFromGraph([x], [x + 0], pullback=lambda i, o, douts: [douts[0] * factor])
+
+
+@pytest.mark.filterwarnings("ignore:.*(Python|object mode)")
+@pytest.mark.parametrize("backend", ["numba", "python"])
+@pytest.mark.parametrize("make", [lambda factor: lambda w: grad_scale(w, factor), Reversal])
+def test_state_that_only_a_gradient_reads_is_followed(make, backend):
+    tk.set_backend(backend)
+    factor = tk.Buffer(2.0)
+    model, grad = _gradient_through(make(factor), in_scan=False)
+    assert grad == [6, 6]
+    factor.set_value(-1.0)
+    model.accumulate_gradients(None, None, lambda y, _: 3 * y.sum())
+    assert model.weights[0].grad.get_value().tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore:.*(Python|object mode)")
+@pytest.mark.parametrize("make", [Reversal, _made_beforehand])
+def test_ops_of_other_packages_are_not_taken_for_each_other(make):
+    tk.set_backend("python")
+    assert [_gradient_through(make(f), in_scan=False)[1][0] for f in (2.0, -1.0)] == [6, -3]
+    assert _gradient_through(lambda w: make(2.0)(w) + make(3.0)(w), in_scan=False)[1][0] == 15
+
+
+def test_pytensor_is_as_it_was_after_a_call():
+    before = pt.basic.infer_static_shape
+    _gradient_through(lambda w: grad_scale(w, 7.0), in_scan=False)
+    assert type(grad_scale(pt.vector(), 2).owner.op).__name__ == "GradScale"
+    assert pt.basic.infer_static_shape is before
