@@ -19,7 +19,7 @@ CASES = {
     "max": (lambda x: x.max(1), lambda t, x: x.amax(1)),
     "min": (lambda x: x.min((0, 1)), lambda t, x: x.amin((0, 1))),
     "maximum": (lambda x: pt.maximum(x, x[:, ::-1]), lambda t, x: t.maximum(x, x.flip(1))),
-    "minimum": (lambda x: pt.minimum(x, x[:1, :1]), lambda t, x: t.minimum(x, x[:1, :1])),
+    "minimum": (lambda x: pt.minimum(x, x[0, 0]), lambda t, x: t.minimum(x, x[0, 0])),
     "clip": (lambda x: pt.clip(x, 0, 3), lambda t, x: x.clamp(0, 3)),
     "prod": (lambda x: x.prod(1), lambda t, x: x.prod(1)),
     "prod of all": (lambda x: x[::2].prod(), lambda t, x: x[::2].prod()),

@@ -19,7 +19,7 @@ FUNCTIONS = {
     "gathers": lambda x, i, w: (
         x[i, i].sum() + w[i].sum() * x[:, i] + x[None, :, :, None][[0], :, [1, 2]].T
     ),
-    "scatters": lambda x, i, w: x[i].inc(w[:2, :1]) + x[:, [0, 3]].set(x[:, :2]),
+    "scatters": lambda x, i, w: x[i].inc(w[:2, 0, None]) + x[:, [0, 3]].set(x[:, :2]),
     "windows": lambda x, i, w: x[:, i[0] : i[0] + 2],
     "sort": lambda x, i, w: (
         pt.sort(x, 1) + pt.roll(x, 1, 0) + pt.tile(x[:, :2], (1, 2)) + pt.tril(x)

@@ -9,6 +9,7 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, Constant
 
 from toolkit.graph import internals
+from toolkit.graph.branches import branches
 from toolkit.graph.nodes import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
 from toolkit.ops.checks import Require, RequireFinite
 
@@ -76,18 +77,35 @@ def evaluate(
             values[leaf] = leaf.data
         elif isinstance(leaf, SharedVariable):
             values[leaf] = internals.shared_value(leaf)
+    failures: dict[Symbol, Exception] = {}  # which count only if an output depends on them
     for node in nodes_of(outputs):
-        if all(x in values for x in node.inputs) and getattr(node.op, "is_pure", True):
+        needed = node.inputs
+        if internals.is_ifelse(node.op) and node.inputs[0] in values:
+            condition, yes, no = branches(node.inputs)
+            needed = yes if values[condition] else no
+            values.update(
+                (y, values[x]) for y, x in zip(node.outputs, needed, strict=True) if x in values
+            )
+        if failure := next((failures[x] for x in needed if x in failures), None):
+            failures.update(dict.fromkeys(node.outputs, failure))
+        elif (
+            needed is node.inputs
+            and all(x in values for x in needed)
+            and getattr(node.op, "is_pure", True)
+        ):
             arguments = [values[x] for x in node.inputs]
             try:
                 values.update(zip(node.outputs, internals.evaluator(node)(*arguments), strict=True))
             except (NotImplementedError, MemoryError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
-                if isinstance(node.op, RequireFinite):
-                    raise NonFiniteLossError(
-                        _blame(node.inputs[0], values, default_origin)
-                    ) from None
                 origin = origin_of(node.outputs[0]) or default_origin
-                raise LocatedValueError(f"{origin}: {_describe(node, arguments, error)}") from None
+                failure = (
+                    NonFiniteLossError(_blame(node.inputs[0], values, default_origin))
+                    if isinstance(node.op, RequireFinite)
+                    else LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
+                )
+                failures.update(dict.fromkeys(node.outputs, failure))
+    if failure := next((failures[y] for y in outputs if y in failures), None):
+        raise failure from None
     return values

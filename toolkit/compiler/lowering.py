@@ -1,6 +1,7 @@
 """Brings a graph down to the ops that plans know, each computed once."""
 
 from collections.abc import Callable, Hashable, Sequence
+from math import prod
 from typing import Any, TypeGuard
 
 import pytensor.tensor as pt
@@ -14,6 +15,7 @@ from pytensor.tensor.math import Dot
 from pytensor.tensor.subtensor import AdvancedSubtensor, IncSubtensor, Subtensor
 
 from toolkit.graph import internals
+from toolkit.graph.identity import op_key
 from toolkit.graph.nodes import (
     Rule,
     Symbol,
@@ -24,6 +26,7 @@ from toolkit.graph.nodes import (
     rebuild,
     typed_like,
 )
+from toolkit.graph.static import LARGEST
 from toolkit.ops.base import KernelOp, inline_definition
 
 MOST_TERMS = 16  # in one sum or product, so that its operands fit one loop
@@ -87,7 +90,7 @@ def lower(outputs: Sequence[Symbol], own: Rule | None = None) -> list[Symbol]:
         return (x.type, x.data.tobytes()) if _is_number(x) else x
 
     def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
-        key = (node.op, *map(identity, inputs))
+        key = (op_key(node.op), *map(identity, inputs))
         if key not in seen:
             if expansion := _expand(node, inputs) or (own and own(node, inputs)):
                 seen[key] = rebuild(expansion, rule, {x: x for x in inputs})
@@ -114,11 +117,15 @@ def is_broadcast(node: Apply) -> bool:
     )
 
 
+def _may_be_large(x: Symbol) -> bool:
+    return x.ndim > 1 and (None in x.type.shape or prod(x.type.shape) > LARGEST)
+
+
 def depends_on_shapes_alone(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
     """Whether to compute a node in NumPy, ahead of the call: not if it would fill a large array."""
     return (
         all(map(is_known, node.inputs))
         and all(is_tensor(y) or isinstance(y.type, ScalarType) for y in node.outputs)
         and not isinstance(node.op, KernelOp | HasInnerGraph | AllocEmpty)
-        and not (is_broadcast(node) and node.outputs[0].ndim > 1)
+        and not (is_broadcast(node) and _may_be_large(node.outputs[0]))
     )

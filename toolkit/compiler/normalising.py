@@ -16,7 +16,7 @@ from pytensor.gradient import GradClip, GradScale
 from pytensor.graph import Apply
 from pytensor.graph.op import Op
 from pytensor.raise_op import Assert, CheckAndRaise
-from pytensor.scalar.basic import Conj, Real
+from pytensor.scalar.basic import Conj, Identity, Real
 from pytensor.tensor import special
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.einsum import Einsum
@@ -173,9 +173,9 @@ def _dimshuffle(node: Apply, x: Symbol) -> list[Symbol] | None:
     return [source.dimshuffle([i if i == "x" else before[i] for i in order])]
 
 
-@FORMS.register(Elemwise, when=lambda node: isinstance(node.op.scalar_op, Conj | Real))
-def _real(node: Apply, x: Symbol) -> list[Symbol] | None:
-    """PyTensor's norms pass real numbers through these, and it makes them complex."""
+@FORMS.register(Elemwise, when=lambda node: isinstance(node.op.scalar_op, Identity | Conj | Real))
+def _copy(node: Apply, x: Symbol) -> list[Symbol] | None:
+    """PyTensor's norms take the real part of real numbers, whose gradient it makes complex."""
     return None if x.dtype.startswith("complex") else [x]
 
 

@@ -60,11 +60,18 @@ def beside(x: Symbol, kind: type, value: float) -> Symbol | None:
     return next((y for y, other in (pair, pair[::-1]) if number(other) == value), None)
 
 
+def negated(x: Symbol | None) -> Symbol | None:
+    """`y`, if `x` is ``-y`` or ``0 - y``."""
+    if x is not None and (pair := operands(x, Sub)) and number(pair[0]) == 0:
+        return pair[1]
+    return argument(x, Neg)
+
+
 def taken_from_one(x: Symbol) -> Symbol | None:
     """`y`, if `x` is ``1 - y``."""
     if (pair := operands(x, Sub)) and number(pair[0]) == 1:
         return pair[1]
-    return argument(beside(x, Add, 1), Neg)
+    return negated(beside(x, Add, 1))
 
 
 def less_one(x: Symbol) -> Symbol | None:

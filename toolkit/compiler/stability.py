@@ -19,7 +19,6 @@ from pytensor.scalar.basic import (
     Log,
     Log1p,
     Mul,
-    Neg,
     Pow,
     Reciprocal,
     Sub,
@@ -144,7 +143,7 @@ def _log_of(x: Symbol, depth: int = 2) -> Symbol | None:
         return _log_of_one_more(promoted(y, x.dtype))
     if exponents := _exponents(x):
         return reduce(_log_add_exp, [promoted(u, x.dtype) for u in exponents])
-    if (u := _inside(argument(x, Neg), Expm1)) is not None:
+    if (u := _inside(patterns.negated(x), Expm1)) is not None:
         return _log_one_less_exp(u)
     if (u := _inside(x, Expm1)) is not None:
         return u + _log_one_less_exp(-u)
@@ -167,7 +166,7 @@ def _log_of_multiple(x: Symbol, depth: int) -> Symbol | None:
 
 
 def _log_of_one_more(y: Symbol) -> Symbol:
-    if (p := argument(y, Neg)) is not None:
+    if (p := patterns.negated(y)) is not None:
         return _log_of_complement(p)
     exponents = _exponents(y)
     return (
@@ -220,7 +219,7 @@ def _sigmoid(y: Symbol) -> Symbol | None:
         return None
     if numerator is power:
         return pt.sigmoid(u)
-    negated = argument(u, Neg)
+    negated = patterns.negated(u)
     p = pt.sigmoid(-u if negated is None else negated)
     return p if numerator is None else numerator * p
 

@@ -84,13 +84,15 @@ class _Mapped(Transformed):
                 )
         if not stacks:
             raise ValueError("expected an array to map over among the positional arguments")
-        first, *others = stacks.values()
-        message = "expected the mapped axes to have one length, got shapes {0} and {1} with those axes first"
-        for x in others:
-            first = checks.require(
-                first, checks.equal(checks.lengths(first)[:1], checks.lengths(x)[:1]), message, x
-            )
-        return stacks | {next(iter(stacks)): first}
+        lengths = [checks.length(x, 0) for x in stacks.values()]
+        fits = checks.equal(lengths[1:], lengths[:-1])
+        shown = " and ".join(f"{{{i + 1}}}" for i in range(len(stacks)))
+        message = (
+            f"expected the mapped axes to have one length, got shapes {shown} with those first"
+        )
+        return {
+            path: checks.require(x, fits, message, *stacks.values()) for path, x in stacks.items()
+        }
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         stacks, trace = self._stacks(inputs), tracing.current()

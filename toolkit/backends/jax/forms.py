@@ -12,7 +12,7 @@ from jax.experimental import io_callback
 from pytensor.graph import Apply
 from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
-from pytensor.scalar.basic import Add, Mul, Switch
+from pytensor.scalar.basic import Add, Mul, Sub, Switch, TrueDiv
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import ProdWithoutZeros
@@ -107,7 +107,12 @@ def _elementwise(staging: Staging, node: Apply, *inputs: Any) -> Sequence[Any]:
     if fold or is_float(result):  # JAX would promote to a narrower dtype than NumPy
         first = int(is_made_by(result, Switch))
         inputs = (*inputs[:first], *(typed(x, result) for x in inputs[first:]))
-    operands = map(jnp.asarray, inputs)
+    # XLA would regroup the terms of a sum to bring its constants together.
+    hides = is_float(result) and isinstance(node.op.scalar_op, Add | Sub | Mul | TrueDiv)
+    operands = [
+        lax.optimization_barrier(jnp.asarray(x)) if hides and is_known(x) else jnp.asarray(x)
+        for x in inputs
+    ]
     outputs = reduce(fold, operands) if fold else internals.jax_conversion(node)(*operands)
     return outputs if isinstance(outputs, list | tuple) else [outputs]
 
