@@ -1,16 +1,21 @@
-"""Two things that PyTensor does otherwise while we trace or run the passes, in that thread alone.
+"""What PyTensor does otherwise while we trace and compile. All is put back afterwards.
 
-``grad_scale`` and ``grad_clip`` put their settings into the graph: equal ops are taken for the
-same, by PyTensor itself in a scan's body, and theirs are all equal. And the known lengths of a new
-array are looked for nearby: PyTensor rewrites all of the graph behind them, for each array.
+- ``grad_scale`` and ``grad_clip`` put their settings into the graph. Their own ops are all equal,
+  and PyTensor itself takes equal ops for the same in a scan's body.
+- The known lengths of a new array are looked for nearby. PyTensor rewrites all of the graph behind
+  them, for each array, which makes tracing quadratic.
+- New symbols record no Python stack, which takes a third of the time. They have their origins.
 """
 
-from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import Callable
+import Iterator
+import pytensor
 import pytensor.tensor as pt
+import Sequence
 from pytensor.gradient import GradClip, GradScale
 
 from toolkit.graph import internals
@@ -48,6 +53,7 @@ def adjusted() -> Iterator[None]:
     with ExitStack() as stack:
         if not _is_on.get():
             stack.callback(_is_on.reset, _is_on.set(True))
+            stack.enter_context(pytensor.config.change_flags(traceback__limit=0))
             for op in (GradScale, GradClip):
                 stack.enter_context(_replacing(op, "make_node", with_settings_as_inputs))
             for module in internals.SHAPE_INFERRING_MODULES:

@@ -211,7 +211,8 @@ class FunctionCache:
             if binding:
                 self._hits += 1
             else:
-                binding = self._add(key, root, purpose, build, leaves)
+                with adjusted():
+                    binding = self._add(key, root, purpose, build, leaves)
             self._last = key, binding
             return binding.run(leaves)
 
@@ -252,7 +253,7 @@ class FunctionCache:
             self._warn_if_repeated(key)
             executable = _executables.get(fingerprint)
             if not executable:
-                with adjusted(), located(name, None):
+                with located(name, None):
                     program = graph.program()
                 executable = _executables[fingerprint] = backend.compile(program, options)
                 _recent.append(executable)
