@@ -8,11 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from toolkit import init
+from toolkit.functional._checks import Sizes as Sizes
 from toolkit.graph.tree import to_array
 from toolkit.modules.module import Module
 from toolkit.state.variables import Parameter
-
-Sizes: TypeAlias = int | Sequence[int]
 
 # An initialiser, a number or an array; None for the layer's default.
 Init: TypeAlias = init.Initializer | ArrayLike | None

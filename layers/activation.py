@@ -1,41 +1,32 @@
 """Activations. The elementwise ones fuse with the elementwise operations around them."""
 
-from math import pi, sqrt
-from typing import ClassVar
-
-import pytensor.tensor as pt
-
+from toolkit.functional import activations
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.modules.module import Module
-from toolkit.ops import checks, softmax
-from toolkit.ops.base import KernelOp
-from toolkit.ops.relu import relu
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import floating, on_axis
 
 
 class ReLU(Module):
     """``max(x, 0)``. The gradient at 0 is 0, and NaN stays NaN."""
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return relu(x)
+        return activations.relu(x)
 
 
 class Tanh(Module):
     """The hyperbolic tangent."""
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return pt.tanh(*floating(x))
+        return activations.tanh(x)
 
 
 class Sigmoid(Module):
     """``1 / (1 + exp(-x))``."""
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return pt.sigmoid(*floating(x))
+        return activations.sigmoid(x)
 
 
 class LeakyReLU(Module):
@@ -46,8 +37,7 @@ class LeakyReLU(Module):
         self.negative_slope = arguments.number(self, "negative_slope", negative_slope)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return pt.switch(x > 0, x, self.negative_slope * x)
+        return activations.leaky_relu(x, self.negative_slope)
 
     def extra_repr(self) -> str:
         return f"negative_slope={self.negative_slope}"
@@ -62,12 +52,7 @@ class PReLU(Module):
         self.weight = Parameter(initial_value(self, (num_parameters,), init, 0.25))
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x, slope), count = floating(x, self.weight), self.num_parameters
-        if count > 1:
-            x = checks.require_length(
-                x, 1, count, f"expected {count} channels on axis 1, got shape {{0}}"
-            )
-        return pt.switch(x > 0, x, (on_axis(slope, 1, x.ndim) if count > 1 else slope[0]) * x)
+        return activations.prelu(x, self.weight)
 
     def extra_repr(self) -> str:
         return str(self.num_parameters)
@@ -81,8 +66,7 @@ class ELU(Module):
         self.alpha = arguments.number(self, "alpha", alpha)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return pt.switch(x > 0, x, self.alpha * pt.expm1(pt.switch(x > 0, 0, x)))
+        return activations.elu(x, self.alpha)
 
     def extra_repr(self) -> str:
         return f"alpha={self.alpha}"
@@ -96,10 +80,7 @@ class GELU(Module):
         self.approximate = arguments.one_of(self, "approximate", approximate, ("none", "tanh"))
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        if self.approximate == "tanh":  # (1 + tanh(u)) / 2 is sigmoid(2 u)
-            return x * pt.sigmoid(sqrt(8 / pi) * (x + 0.044715 * x * x * x))
-        return 0.5 * x * pt.erfc(-sqrt(0.5) * x)
+        return activations.gelu(x, self.approximate)
 
     def extra_repr(self) -> str:
         return "approximate='tanh'" * (self.approximate == "tanh")
@@ -109,8 +90,7 @@ class SiLU(Module):
     """``x * sigmoid(x)``."""
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return x * pt.sigmoid(x)
+        return activations.silu(x)
 
 
 class Softplus(Module):
@@ -122,8 +102,7 @@ class Softplus(Module):
         self.threshold = arguments.number(self, "threshold", threshold)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return pt.switch(self.beta * x > self.threshold, x, pt.softplus(self.beta * x) / self.beta)
+        return activations.softplus(x, self.beta, self.threshold)
 
     def extra_repr(self) -> str:
         return f"beta={self.beta}, threshold={self.threshold}"
@@ -138,30 +117,16 @@ class Hardtanh(Module):
         self.max_val = arguments.number(self, "max_val", max_val, min_val)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        return pt.switch(
-            x <= self.min_val, self.min_val, pt.switch(x >= self.max_val, self.max_val, x)
-        )
+        return activations.hardtanh(x, self.min_val, self.max_val)
 
     def extra_repr(self) -> str:
         return f"{self.min_val}, {self.max_val}"
 
 
 class _AlongAxis(Module):
-    op: ClassVar[KernelOp]
-
     def __init__(self, dim: int = -1) -> None:
         super().__init__()
         self.dim = arguments.integer(self, "dim", dim)
-
-    def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        x = checks.require(
-            x,
-            -x.ndim <= self.dim < x.ndim,
-            f"expected an input with an axis {self.dim}, got shape {{0}}",
-        )
-        return pt.moveaxis(self.op(pt.moveaxis(x, self.dim, -1)), -1, self.dim)
 
     def extra_repr(self) -> str:
         return f"dim={self.dim}"
@@ -170,10 +135,12 @@ class _AlongAxis(Module):
 class Softmax(_AlongAxis):
     """``exp(x) / sum(exp(x))`` along the axis `dim`."""
 
-    op = softmax.Softmax()
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return activations.softmax(x, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
     """The logarithm of `Softmax`, computed stably."""
 
-    op = softmax.LogSoftmax()
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return activations.log_softmax(x, self.dim)

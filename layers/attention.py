@@ -2,19 +2,18 @@
 
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import init
+from toolkit.functional import dropping
+from toolkit.functional.attention import attention_weights, masked, scaled_scores
 from toolkit.graph.nodes import Symbol, is_float, zeros
 from toolkit.layers._common import Init, initial_value, require_module
 from toolkit.layers._sequences import require_batch_first, require_sequences
-from toolkit.layers.dropout import drop
 from toolkit.layers.linear import Linear
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
-from toolkit.ops.softmax import Softmax
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating, tensor
@@ -29,14 +28,6 @@ def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
         )
     message = f"expected {name} of shape ({axes}), here {{1}}, got {{0}}"
     return checks.require_same_shape(mask, zeros(shape, "bool"), message)[0]
-
-
-def _masked(scores: Symbol, mask: Symbol) -> Symbol:
-    return (
-        scores + mask
-        if is_float(mask)
-        else pt.switch(mask, np.array(-np.inf, scores.dtype), scores)
-    )
 
 
 class MultiheadAttention(Module):
@@ -145,9 +136,7 @@ class MultiheadAttention(Module):
             Dense()(*floating(*operands)) for operands in zip(inputs, weights, biases, strict=True)
         ]
 
-    def _apply_masks(
-        self, scores: Symbol, key_padding_mask: Any, attn_mask: Any, is_causal: bool
-    ) -> Symbol:
+    def _apply_masks(self, scores: Symbol, key_padding_mask: Any, attn_mask: Any) -> Symbol:
         batch, heads, queries, keys = shape = checks.lengths(scores)
         if attn_mask is not None:
             forms = {
@@ -159,7 +148,7 @@ class MultiheadAttention(Module):
                 attn_mask,
                 *forms.get(tensor(attn_mask).ndim, (shape[2:], "queries, keys")),
             )
-            scores = _masked(scores, mask.reshape(shape) if mask.ndim == 3 else mask)
+            scores = masked(scores, mask.reshape(shape) if mask.ndim == 3 else mask)
         if key_padding_mask is not None:
             mask = _checked_mask("key_padding_mask", key_padding_mask, [batch, keys], "batch, keys")
             if is_float(mask):
@@ -168,9 +157,7 @@ class MultiheadAttention(Module):
                     "{value}; pass booleans, with True for padding"
                 )
                 mask = checks.require(mask, mask <= 0, message)
-            scores = _masked(scores, mask[:, None, None])
-        if is_causal:
-            scores = _masked(scores, pt.arange(queries)[:, None] < pt.arange(keys))
+            scores = masked(scores, mask[:, None, None])
         return scores
 
     def symb_forward(
@@ -192,9 +179,9 @@ class MultiheadAttention(Module):
         )
         if self.rotary is not None:
             q, k = self.rotary(q), self.rotary(k)
-        scores = (q @ k.mT) * np.array(head_size**-0.5, q.dtype)
-        scores = self._apply_masks(scores, key_padding_mask, attn_mask, is_causal)
-        weights = drop(self, Softmax(may_be_empty=True)(scores), self.dropout)
+        scores = self._apply_masks(scaled_scores(q, k), key_padding_mask, attn_mask)
+        weights = attention_weights(scores, is_causal)
+        weights = dropping.dropout(weights, self.dropout, self.training_mode)
         mixed = (weights @ v).swapaxes(1, 2)
         output = self.out_proj(mixed.reshape((*checks.lengths(mixed)[:2], self.embed_dim)))
         if not need_weights:

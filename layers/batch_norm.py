@@ -1,13 +1,18 @@
 """Batch normalisation, and its statistics."""
 
 from math import prod
-from typing import Any
 from weakref import WeakSet
 
 import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import tracing
+from toolkit.functional.normalization import (
+    batch_norm,
+    batch_operands,
+    require_spread,
+    standardised,
+)
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.modules import gradient_pooling
@@ -15,7 +20,6 @@ from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import floating
 from toolkit.tracing.trace import Purpose, Trace
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
@@ -76,53 +80,20 @@ class BatchNorm(Module):
         )
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        size = self.num_features
-        x, weight, bias = floating(
-            x,
-            np.ones(size, "float32") if self.weight is None else self.weight,
-            np.zeros(size, "float32") if self.bias is None else self.bias,
-        )
-        message = f"expected a batch with {size} features on axis {self.axis}, got shape {{0}}"
-        x = checks.require_length(x, self.axis, size, message, x.ndim > 1)
-        x = pt.moveaxis(x, self.axis, -1)
         trace = tracing.current()
         if trace and trace.purpose is Purpose.GRADIENTS and not tracing.is_inside_scan():
             trace.update(self._pooled[0], 0)
+        if self.training_mode and trace and trace.purpose is Purpose.STATISTICS:
+            return self._pool(trace, x)
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        y = batch_norm(x, *state, self.training_mode, self.momentum, self.eps, axis=self.axis)
         if not self.training_mode:
             self._warn_if_unset(trace)
-            y = self._standardise(x, self.running_mean, self.running_var, weight, bias)
-        elif trace and trace.purpose is Purpose.STATISTICS:
-            y = self._pool(trace, x, weight, bias)
-        else:
-            y = self._train(trace, x, weight, bias)
-        return pt.moveaxis(y, -1, self.axis)
-
-    def _standardise(
-        self, x: Symbol, mean: Symbol, variance: Symbol, weight: Symbol, bias: Symbol
-    ) -> Symbol:
-        return (x - mean) * (weight / pt.sqrt(variance + np.array(self.eps, variance.dtype))) + bias
-
-    def _require_spread(self, y: Symbol, count: Any, x: Symbol) -> Symbol:
-        message = (
-            "expected more than one value per feature in train mode, got shape {1}; use a "
-            "larger batch, or call eval()"
-        )
-        return checks.require(y, count > 1, message, pt.moveaxis(x, -1, self.axis))
-
-    def _train(self, trace: Trace | None, x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
-        count = prod(checks.lengths(x)[:-1])
-        y, mean, variance = norm.BatchNorm(self.eps)(
-            self._require_spread(x, count, x), weight, bias
-        )
-        if trace and trace.purpose is Purpose.GRADIENTS:
-            unbiased = variance * (count / (count - 1))
-            for running, new in ((self.running_mean, mean), (self.running_var, unbiased)):
-                old = trace.latest(running)
-                trace.update(running, old + np.array(self.momentum, old.dtype) * (new - old))
         return y
 
-    def _pool(self, trace: Trace, x: Symbol, weight: Symbol, bias: Symbol) -> Symbol:
+    def _pool(self, trace: Trace, x: Symbol) -> Symbol:
         """Merges a batch into the pooled statistics, by the update of Chan, Golub and LeVeque."""
+        x, weight, bias = batch_operands(x, self.num_features, self.axis, self.weight, self.bias)
         count = prod(checks.lengths(x)[:-1])
         seen, old_mean, old_squares = map(trace.latest, self._pooled)
         old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
@@ -131,7 +102,7 @@ class BatchNorm(Module):
         _, mean, variance = norm.BatchNorm(self.eps)(x, weight, bias)
         count, mean, variance = gradient_pooling.current.moments(count, mean, variance)
         total = seen + count
-        mean = self._require_spread(mean, total, x)
+        mean = require_spread(mean, total, pt.moveaxis(x, -1, self.axis))
         shift = mean - old_mean
         pooled_mean = old_mean + shift * count / total
         squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total
@@ -144,7 +115,7 @@ class BatchNorm(Module):
         has_spread = pt.gt(count, 1)
         mean = pt.switch(has_spread, mean, pooled_mean.astype(mean.dtype))
         variance = pt.switch(has_spread, variance, (squares / total).astype(variance.dtype))
-        return self._standardise(x, mean, variance, weight, bias)
+        return pt.moveaxis(standardised(x, mean, variance, weight, bias, self.eps), -1, self.axis)
 
     def _warn_if_unset(self, trace: Trace | None) -> None:
         mean, variance = self.running_mean, self.running_var

@@ -2,15 +2,12 @@
 
 from typing import ClassVar
 
+from toolkit.functional.convolution import checked_op, conv, conv_transpose
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, weight_and_bias
 from toolkit.modules.module import Module
-from toolkit.ops import checks
-from toolkit.ops.conv import Conv, ConvTranspose
-from toolkit.ops.window import PADDINGS, Sweep, Window, checked_window
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import floating, on_axis
 
 
 class _Convolution(Module):
@@ -39,24 +36,6 @@ class _Convolution(Module):
         self.stride = arguments.per_axis(self, "stride", stride, self.axes)
         self.dilation = arguments.per_axis(self, "dilation", dilation, self.axes)
         self.padding = padding
-        self._window()
-
-    def _named_padding(self, name: str, sweep: Sweep) -> tuple[int, int]:
-        if name == "same" and sweep.stride > 1:
-            raise ValueError(
-                f"{type(self).__name__}: padding='same' needs stride 1, got {self.stride}; give "
-                "the padding as a number"
-            )
-        return PADDINGS[arguments.one_of(self, "padding", name, PADDINGS)](sweep.extent - 1)
-
-    def _window(self) -> Window:
-        settings = self.kernel_size, self.stride, self.padding, self.dilation
-        return checked_window(self, *settings, self._named_padding)
-
-    def _checked(self, x: Symbol, window: Window) -> Symbol:
-        shape = f"(batch, {self.in_channels}{', _' * self.axes})"
-        message = f"expected input of shape {shape}, with the channels second, got {{0}}"
-        return checks.require_length(window.ranked(x), 1, self.in_channels, message)
 
     def extra_repr(self) -> str:
         text = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
@@ -87,14 +66,15 @@ class _Conv(_Convolution):
         super().__init__(
             (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
         )
+        checked_op(self, self.axes, stride, padding, dilation, groups)
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight, self.bias = weight_and_bias(
             self, shape, out_channels if bias else None, weight_init, bias_init
         )
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x, weight, *bias), window = floating(x, self.weight, self.bias), self._window()
-        return Conv(window, self.groups)(window.checked(self._checked(x, window)), weight, *bias)
+        settings = self.stride, self.padding, self.dilation, self.groups
+        return conv(self.axes, x, self.weight, self.bias, *settings)
 
 
 class _ConvTranspose(_Convolution):
@@ -119,35 +99,15 @@ class _ConvTranspose(_Convolution):
         super().__init__(
             (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
         )
+        checked_op(self, self.axes, stride, padding, dilation, groups, output_padding)
         shape = (in_channels, out_channels // groups, *self.kernel_size)
         self.weight, self.bias = weight_and_bias(
             self, shape, out_channels if bias else None, weight_init, bias_init
         )
 
-    def _named_padding(self, name: str, sweep: Sweep) -> tuple[int, int]:
-        if name not in ("same", "causal"):
-            return super()._named_padding(name, sweep)
-        surplus = sweep.extent - sweep.stride  # over stride outputs for each input
-        before = max(0, surplus // 2) if name == "same" else 0
-        return before, surplus - before
-
-    def _window(self) -> Window:
-        extras = arguments.per_axis(self, "output_padding", self.output_padding, self.axes, 0)
-        pairs = list(zip(super()._window().sweeps, extras, strict=True))
-        if any(extra >= max(sweep.stride, sweep.dilation) for sweep, extra in pairs):
-            raise ValueError(
-                f"{type(self).__name__}: expected output_padding below stride or dilation, got "
-                f"{extras}"
-            )
-        return Window(tuple(sweep._replace(after=sweep.after - extra) for sweep, extra in pairs))
-
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x, weight, *bias), window = floating(x, self.weight, self.bias), self._window()
-        x, op = self._checked(x, window), ConvTranspose(Conv(window, self.groups))
-        (shape,) = op.shapes(checks.lengths(x), checks.lengths(weight))
-        has_room = checks.all_of([n > 0 for n in (*checks.lengths(x)[2:], *shape[2:])])
-        x = checks.require(x, has_room, "the padding leaves no output for input of shape {0}")
-        return sum((on_axis(b, 1, x.ndim) for b in bias), start=op(x, weight))
+        settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        return conv_transpose(self.axes, x, self.weight, self.bias, *settings)
 
 
 class Conv1d(_Conv):

@@ -2,27 +2,10 @@
 
 from typing import ClassVar
 
-import numpy as np
-
-from toolkit import tracing
-from toolkit.graph.nodes import Symbol, zeros
+from toolkit.functional.dropping import channel_dropout, dropout
+from toolkit.graph.nodes import Symbol
 from toolkit.modules.module import Module
-from toolkit.ops import checks
 from toolkit.support import arguments
-from toolkit.tracing import stream
-from toolkit.tracing.operands import floating
-from toolkit.tracing.trace import Purpose
-
-
-def drop(owner: Module, x: Symbol, p: float, shared_axes: int = 0) -> Symbol:
-    """Dropout in the mode of `owner`, with one draw for all along the last `shared_axes`."""
-    p = arguments.number(owner, "p", p, 0, 1)
-    if not p or not owner.training_mode or tracing.purpose() is Purpose.STATISTICS:
-        return x
-    (x,) = floating(x)
-    shape = checks.lengths(x)[: x.ndim - shared_axes] + [1] * shared_axes
-    is_kept = stream.uniform_like(zeros(shape, x.dtype)) >= np.array(p, x.dtype)
-    return x * (is_kept * np.array(1 / (1 - p) if p < 1 else 0, x.dtype))
 
 
 class Dropout(Module):
@@ -33,7 +16,7 @@ class Dropout(Module):
         self.p = arguments.number(self, "p", p, 0, 1)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return drop(self, x, self.p)
+        return dropout(x, self.p, self.training_mode)
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
@@ -43,9 +26,7 @@ class _ChannelDropout(Dropout):
     axes: ClassVar[int]
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        message = f"expected input of shape (batch, channels{', _' * self.axes}), got {{0}}"
-        return drop(self, checks.require(x, x.ndim == self.axes + 2, message), self.p, self.axes)
+        return channel_dropout(self.axes, x, self.p, self.training_mode)
 
 
 class Dropout1d(_ChannelDropout):

@@ -4,24 +4,16 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
 
 from toolkit import init
+from toolkit.functional.dense import embedding
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
 from toolkit.modules.module import Module
 from toolkit.ops import checks
-from toolkit.ops.take import Take
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import double, floating, tensor
-
-
-def look_up(table: Symbol, x: Any) -> Symbol:
-    count, size = checks.lengths(table)
-    message = "expected whole indices from 0 to {1.last}, got {value}"
-    indices = checks.require_indices(tensor(x), count, message)
-    return Take(0)(table, indices.ravel()).reshape((*checks.lengths(indices), size))
 
 
 class Embedding(Module):
@@ -59,10 +51,7 @@ class Embedding(Module):
         self.weight = Parameter(weight)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        rows = look_up(self.weight, x)
-        if self.padding_idx is None:
-            return rows
-        return pt.switch(pt.eq(x, self.padding_idx)[..., None], disconnected_grad(rows), rows)
+        return embedding(x, self.weight, self.padding_idx)
 
     def extra_repr(self) -> str:
         padding = f", padding_idx={self.padding_idx}" * (self.padding_idx is not None)

@@ -1,12 +1,10 @@
 """Fully connected layers."""
 
+from toolkit.functional.dense import linear
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, weight_and_bias
 from toolkit.modules.module import Module
-from toolkit.ops.checks import require_length
-from toolkit.ops.dense import Dense
 from toolkit.support import arguments
-from toolkit.tracing.operands import floating
 
 
 class Linear(Module):
@@ -41,10 +39,7 @@ class Linear(Module):
         )
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        x, weight, *bias = floating(x, self.weight, self.bias)
-        size = weight.type.shape[1] or self.in_features
-        x = require_length(x, -1, size, f"expected input of shape (..., {size}), got {{0}}")
-        return Dense()(x, weight, *bias)
+        return linear(x, self.weight, self.bias)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)

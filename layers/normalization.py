@@ -1,20 +1,17 @@
 """Normalisations that treat each sample by itself, alike in train and eval mode."""
 
 from collections.abc import Sequence
-from math import prod
-from typing import Any
 
 import numpy as np
 
-from toolkit import tracing
+from toolkit.functional.normalization import group_norm, layer_norm, rms_norm
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, Sizes, initial_value
 from toolkit.modules.module import Module
 from toolkit.ops import checks
-from toolkit.ops.norm import Standardize
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import floating, on_axis
+from toolkit.tracing.operands import floating
 
 
 class _Norm(Module):
@@ -24,31 +21,12 @@ class _Norm(Module):
         self.weight = Parameter(initial_value(self, shape, weight_init, 1)) if weight else None
         self.bias = Parameter(initial_value(self, shape, bias_init, 0)) if weight and bias else None
 
-    def _apply(
-        self, op: Standardize, x: Symbol, rows: Sequence[Any], channel_axis: int | None = None
-    ) -> Symbol:
-        """Standardises the last axis of `x` reshaped to `rows`, then scales and shifts."""
-        y = op(x.reshape(rows))[0].reshape(checks.lengths(x))
-        weight, bias = (
-            p if p is None or channel_axis is None else on_axis(p, channel_axis, x.ndim)
-            for p in (self.weight, self.bias)
-        )
-        y = y if weight is None else y * weight
-        return y if bias is None else y + bias
-
 
 class _TrailingNorm(_Norm):
     def __init__(self, normalized_shape: Sizes) -> None:
         super().__init__()
         rank = max(1, np.size(normalized_shape))
         self.normalized_shape = arguments.per_axis(self, "normalized_shape", normalized_shape, rank)
-
-    def _normalise(self, op: Standardize, x: Symbol) -> Symbol:
-        shape = self.normalized_shape
-        message = f"expected input of shape (..., {', '.join(map(str, shape))}), got {{0}}"
-        for axis, size in enumerate(shape, -len(shape)):
-            x = checks.require_length(x, axis, size, message)
-        return self._apply(op, x, (*checks.lengths(x)[: -len(shape)], prod(shape)))
 
     def extra_repr(self) -> str:
         return str(self.normalized_shape)
@@ -78,7 +56,7 @@ class LayerNorm(_TrailingNorm):
         self._add_affine(self.normalized_shape, elementwise_affine, bias, weight_init, bias_init)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return self._normalise(Standardize(self.eps), *floating(x))
+        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
 
 
 class RMSNorm(_TrailingNorm):
@@ -100,12 +78,7 @@ class RMSNorm(_TrailingNorm):
         self._add_affine(self.normalized_shape, elementwise_affine, False, weight_init, None)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        trace = tracing.current()
-        (x,) = floating(x)
-        eps = (
-            float(np.finfo(trace.dtype if trace else x.dtype).eps) if self.eps is None else self.eps
-        )
-        return self._normalise(Standardize(eps, centre=False), x)
+        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
 
 
 class GroupNorm(_Norm):
@@ -133,15 +106,9 @@ class GroupNorm(_Norm):
         self._add_affine((num_channels,), affine, True, weight_init, bias_init)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        channels, groups = self.num_channels, self.num_groups
-        message = f"expected input of shape (batch, {channels}, ...), got {{0}}"
-        x = checks.require_length(floating(x)[0], 1, channels, message)
-        batch, _, *spatial = checks.lengths(x)
-        size = channels // groups * prod(spatial)
-        x = checks.require(
-            x, size > 1, "expected more than one value to normalise over, got shape {0}"
-        )
-        return self._apply(Standardize(self.eps), x, (batch, groups, size), channel_axis=1)
+        message = f"expected input of shape (batch, {self.num_channels}, ...), got {{0}}"
+        x = checks.require_length(floating(x)[0], 1, self.num_channels, message)
+        return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
     def extra_repr(self) -> str:
         return f"{self.num_groups}, {self.num_channels}, eps={self.eps}"

@@ -4,13 +4,11 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
-import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol, broadcast
+from toolkit.functional.padding import pad
+from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.modules.module import Module
-from toolkit.ops import checks
-from toolkit.ops.take import Take
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 
@@ -19,53 +17,22 @@ class _Pad(Module):
     """`padding` is one number, or (before, after) for each axis, starting from the last."""
 
     axes: ClassVar[int]
+    mode: ClassVar[str]
+    value = 0.0
 
     def __init__(self, padding: Sizes) -> None:
         super().__init__()
         self.padding: Sequence[int] = arguments.per_axis(self, "padding", padding, 2 * self.axes, 0)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        x = checks.require(
-            x, x.ndim >= self.axes, f"expected input of rank {self.axes} or more, got shape {{0}}"
-        )
-        for i, pair in enumerate(zip(self.padding[::2], self.padding[1::2], strict=True)):
-            if any(pair):
-                x = self._pad(x, x.ndim - 1 - i, *pair)
-        return x
-
-    def _pad(self, x: Symbol, axis: int, before: int, after: int) -> Symbol:
-        length, least = checks.length(x, axis), self._shortest(max(before, after))
-        message = (
-            f"expected a length of at least {least} on axis {axis} for this padding, got shape "
-            f"{{0}}"
-        )
-        x = checks.require(x, length >= least, message)
-        return Take(axis)(
-            x, self._source(pt.arange(-before, length + after, dtype="int64"), length)
-        )
-
-    def _shortest(self, padding: int) -> int:
-        return 1
-
-    def _source(self, position: Symbol, length: Symbol) -> Symbol:
-        """The element that each position, inside or outside the axis, copies."""
-        raise NotImplementedError
+        return pad(floating(x)[0], self.padding, self.mode, self.value)
 
     def extra_repr(self) -> str:
         return str(self.padding)
 
 
 class _ZeroPad(_Pad):
-    value = 0.0
-
-    def _pad(self, x: Symbol, axis: int, before: int, after: int) -> Symbol:
-        shape, value = checks.lengths(x), np.array(self.value, x.dtype)
-        first, last = (
-            broadcast(pt.constant(value, dtype=x.dtype), [*shape[:axis], n, *shape[axis + 1 :]])
-            for n in (before, after)
-        )
-        return pt.concatenate([first, x, last], axis)
+    mode = "constant"
 
 
 class _ConstantPad(_ZeroPad):
@@ -75,21 +42,15 @@ class _ConstantPad(_ZeroPad):
 
 
 class _ReflectionPad(_Pad):
-    def _shortest(self, padding: int) -> int:
-        return padding + 1
-
-    def _source(self, position: Symbol, length: Symbol) -> Symbol:
-        return length - 1 - abs(length - 1 - abs(position))
+    mode = "reflect"
 
 
 class _ReplicationPad(_Pad):
-    def _source(self, position: Symbol, length: Symbol) -> Symbol:
-        return pt.clip(position, 0, length - 1)
+    mode = "replicate"
 
 
 class _CircularPad(_Pad):
-    def _source(self, position: Symbol, length: Symbol) -> Symbol:
-        return position % length
+    mode = "circular"
 
 
 class ZeroPad1d(_ZeroPad):

@@ -1,16 +1,13 @@
 """Pooling layers."""
 
-from collections.abc import Sequence
 from math import prod
-from typing import Any, ClassVar
+from typing import ClassVar
 
+from toolkit.functional import pooling
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Sizes
 from toolkit.modules.module import Module
 from toolkit.ops import checks
-from toolkit.ops.pool import AveragePool, MaxPool
-from toolkit.ops.window import AdaptiveSweep, Sweep, Window
-from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 
 
@@ -29,21 +26,7 @@ class _Pool(Module):
         self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
         self.stride = kernel_size if stride is None else stride
         self.ceil_mode = bool(ceil_mode)
-        self._window()
-
-    def _window(self) -> Window:
-        sizes, strides, dilations = (
-            arguments.per_axis(self, name, getattr(self, name), self.axes)
-            for name in ("kernel_size", "stride", "dilation")
-        )
-        pads = arguments.per_axis(self, "padding", self.padding, self.axes, 0)
-        if any(2 * pad > size for pad, size in zip(pads, sizes, strict=True)):
-            raise ValueError(
-                f"{type(self).__name__}: expected padding of at most half of kernel_size "
-                f"{sizes}, got {pads}"
-            )
-        axes = zip(sizes, strides, pads, pads, dilations, strict=True)
-        return Window(tuple(Sweep(*axis, self.ceil_mode) for axis in axes))
+        pooling.sliding_window(self, self.axes, kernel_size, stride, padding, dilation, ceil_mode)
 
     def extra_repr(self) -> str:
         text = f"kernel_size={self.kernel_size}, stride={self.stride}, padding={self.padding}"
@@ -67,8 +50,8 @@ class _MaxPool(_Pool):
         super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        window = self._window()
-        return MaxPool(window)(window.checked(*floating(x)), return_list=True)[0]
+        settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
+        return pooling.max_pool(self.axes, x, *settings)
 
 
 class _AvgPool(_Pool):
@@ -84,42 +67,37 @@ class _AvgPool(_Pool):
         self.count_include_pad = bool(count_include_pad)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        window = self._window()
-        return AveragePool(window, self.count_include_pad)(window.checked(*floating(x)))
+        settings = self.kernel_size, self.stride, self.padding, self.ceil_mode
+        return pooling.avg_pool(self.axes, x, *settings, self.count_include_pad)
 
 
 class _AdaptivePool(Module):
     axes: ClassVar[int]
-    op: ClassVar[type[MaxPool | AveragePool]]
 
-    def __init__(self, output_size: int | Sequence[int | None] | None) -> None:
+    def __init__(self, output_size: pooling.OutputSizes) -> None:
         super().__init__()
         self.output_size = output_size
-        self._window()
-
-    def _window(self) -> Window:
-        given: Any = self.output_size
-        sizes = given if isinstance(given, tuple | list) else [given] * self.axes
-        arguments.per_axis(self, "output_size", [1 if n is None else n for n in sizes], self.axes)
-        return Window(tuple(AdaptiveSweep(None if n is None else int(n)) for n in sizes))
-
-    def symb_forward(self, x: Symbol) -> Symbol:
-        window = self._window()
-        return self.op(window)(window.checked(*floating(x)), return_list=True)[0]
+        pooling.adaptive_window(self, self.axes, output_size)
 
     def extra_repr(self) -> str:
         return str(self.output_size)
 
 
-class _GlobalPool(Module):
-    op: ClassVar[type[MaxPool | AveragePool]]
-
+class _AdaptiveMaxPool(_AdaptivePool):
     def symb_forward(self, x: Symbol) -> Symbol:
-        (x,) = floating(x)
-        message = "expected input of shape (batch, channels, ...) with values to pool, got {0}"
-        batch, channels, *spatial = checks.lengths(checks.require(x, x.ndim > 2, message))
-        x = checks.require(x, prod(spatial) > 0, message).reshape((batch, channels, prod(spatial)))
-        return self.op(Window((AdaptiveSweep(1),)))(x, return_list=True)[0].squeeze(2)
+        return pooling.adaptive_max_pool(self.axes, x, self.output_size)
+
+
+class _AdaptiveAvgPool(_AdaptivePool):
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return pooling.adaptive_avg_pool(self.axes, x, self.output_size)
+
+
+def _with_one_spatial_axis(x: Symbol) -> Symbol:
+    (x,) = floating(x)
+    message = "expected input of shape (batch, channels, ...) with values to pool, got {0}"
+    batch, channels, *spatial = checks.lengths(checks.require(x, x.ndim > 2, message))
+    return checks.require(x, prod(spatial) > 0, message).reshape((batch, channels, prod(spatial)))
 
 
 class MaxPool2d(_MaxPool):
@@ -175,49 +153,51 @@ class AvgPool3d(_AvgPool):
     axes = 3
 
 
-class AdaptiveMaxPool1d(_AdaptivePool):
+class AdaptiveMaxPool1d(_AdaptiveMaxPool):
     """`AdaptiveMaxPool2d` for ``(batch, channels, length)``."""
 
-    axes, op = 1, MaxPool
+    axes = 1
 
 
-class AdaptiveMaxPool2d(_AdaptivePool):
+class AdaptiveMaxPool2d(_AdaptiveMaxPool):
     """The maximum of evenly spread windows, `output_size` along each axis; None keeps a length."""
 
-    axes, op = 2, MaxPool
+    axes = 2
 
 
-class AdaptiveMaxPool3d(_AdaptivePool):
+class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     """`AdaptiveMaxPool2d` for ``(batch, channels, depth, height, width)``."""
 
-    axes, op = 3, MaxPool
+    axes = 3
 
 
-class GlobalMaxPool(_GlobalPool):
+class GlobalMaxPool(Module):
     """The maximum of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
 
-    op = MaxPool
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return pooling.adaptive_max_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)
 
 
-class AdaptiveAvgPool1d(_AdaptivePool):
+class AdaptiveAvgPool1d(_AdaptiveAvgPool):
     """`AdaptiveAvgPool2d` for ``(batch, channels, length)``."""
 
-    axes, op = 1, AveragePool
+    axes = 1
 
 
-class AdaptiveAvgPool2d(_AdaptivePool):
+class AdaptiveAvgPool2d(_AdaptiveAvgPool):
     """The mean of evenly spread windows, `output_size` along each axis; None keeps a length."""
 
-    axes, op = 2, AveragePool
+    axes = 2
 
 
-class AdaptiveAvgPool3d(_AdaptivePool):
+class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     """`AdaptiveAvgPool2d` for ``(batch, channels, depth, height, width)``."""
 
-    axes, op = 3, AveragePool
+    axes = 3
 
 
-class GlobalAvgPool(_GlobalPool):
+class GlobalAvgPool(Module):
     """The mean of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
 
-    op = AveragePool
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return pooling.adaptive_avg_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)

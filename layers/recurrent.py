@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.functional import dropping
 from toolkit.graph.nodes import Symbol, zeros
 from toolkit.layers._common import Init, initial_value, within
 from toolkit.layers._sequences import (
@@ -14,7 +15,6 @@ from toolkit.layers._sequences import (
     require_batch_first,
     require_sequences,
 )
-from toolkit.layers.dropout import drop
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
@@ -183,7 +183,8 @@ class _Stack(_Gated):
         last_h: list[Symbol] = []
         last_c: list[Symbol] = []
         for layer in range(self.num_layers):
-            x, outputs = drop(self, x, self.dropout if layer else 0), list[Symbol]()
+            x = dropping.dropout(x, self.dropout if layer else 0, self.training_mode)
+            outputs: list[Symbol] = []
             for suffix in self._suffixes(layer):
                 operands = self._operands(suffix, x, first_h[len(last_h)], first_c[len(last_c)])
                 y, h, c, *_ = Recurrence(self._kind, suffix.endswith("reverse"))(*operands, ends)

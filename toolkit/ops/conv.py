@@ -18,7 +18,7 @@ from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.checks import lengths
-from toolkit.ops.window import Sweep, Window
+from toolkit.ops.window import PADDINGS, Sweep, Window
 
 
 @dataclass(frozen=True)
@@ -159,6 +159,60 @@ class ConvTranspose(KernelOp):
             *self.conv.forward(plan, dout, weight),
             self.conv.weight_gradient(plan, dout, x, weight.shape),
         ]
+
+
+@dataclass(frozen=True)
+class AnySizeConv(KernelOp):
+    """A `Conv` or, with `output_padding`, a `ConvTranspose`, of whatever size its weight has.
+
+    It stands for them where that size is not known while tracing.
+    """
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: tuple[int, ...] | str  # for both sides of each axis, or a key of PADDINGS
+    groups: int
+    output_padding: tuple[int, ...] | None = None
+
+    def _pads(self, axis: int, sweep: Sweep) -> tuple[int, int]:
+        if not isinstance(self.padding, str):
+            return self.padding[axis], self.padding[axis]
+        if self.output_padding is None or self.padding not in ("same", "causal"):
+            return PADDINGS[self.padding](sweep.extent - 1)
+        surplus = sweep.extent - sweep.stride  # over stride outputs for each input
+        before = surplus // 2 * (surplus > 0) if self.padding == "same" else 0
+        return before, surplus - before
+
+    def window(self, weight: Lengths) -> Window:
+        sweeps = []
+        for axis, size in enumerate(weight[2:]):
+            sweep = Sweep(size, self.strides[axis], dilation=self.dilations[axis])
+            before, after = self._pads(axis, sweep)
+            extra = self.output_padding[axis] if self.output_padding else 0
+            sweeps.append(sweep._replace(before=before, after=after - extra))
+        return Window(tuple(sweeps))
+
+    def sized(self, weight: Lengths) -> KernelOp:
+        """The op for a weight of these lengths. Only with integers may it be part of a graph."""
+        conv = Conv(self.window(weight), self.groups)
+        return conv if self.output_padding is None else ConvTranspose(conv)
+
+    def definition(self, *inputs: Symbol) -> list[Symbol]:
+        return self.sized(lengths(inputs[1])).definition(*inputs)
+
+    def shapes(self, *shapes: Lengths) -> list[Lengths]:
+        return self.sized(shapes[1]).shapes(*shapes)
+
+    def tangent(self, inputs: Sequence[Symbol], tangents: dict[int, Symbol]) -> Symbol:
+        return _bilinear_tangent(self, inputs, tangents)
+
+    def forward(self, plan: Plan, *inputs: Array) -> list[Array]:
+        return self.sized(inputs[1].shape).forward(plan, *inputs)
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        return self.sized(inputs[1].shape).backward(plan, inputs, outputs, dout)
 
 
 def _bilinear_tangent(

@@ -66,6 +66,11 @@ class Trace:
         kind = label(module)
         return f"{label(self.root)}.{path} ({kind})" if path else kind
 
+    @property
+    def origin(self) -> str:
+        """The name of the module that is running."""
+        return self.name_of(self._stack[-1] if self._stack else self.root)
+
     def name_like(self, copies: dict[int, Any]) -> None:
         """Gives copies of modules the paths of their originals, whose ids are the keys."""
         for original, twin in copies.items():
@@ -130,8 +135,7 @@ class Trace:
 
     def _attribute(self, nest: Any) -> None:
         """Notes the running module as the origin of all new nodes behind the symbols in `nest`."""
-        name = self.name_of(self._stack[-1] if self._stack else self.root)
-        attribute(filter(is_symbol, tree.leaves_by_path(nest).values()), name)
+        attribute(filter(is_symbol, tree.leaves_by_path(nest).values()), self.origin)
 
     def run(
         self,

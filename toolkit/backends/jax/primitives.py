@@ -11,7 +11,7 @@ from pytensor.graph import Apply
 
 from toolkit.backends.jax.staging import FORMS, Staging
 from toolkit.ops.base import Gradient, KernelOp
-from toolkit.ops.conv import Conv, ConvTranspose
+from toolkit.ops.conv import AnySizeConv, Conv, ConvTranspose
 from toolkit.ops.dense import Dense
 from toolkit.ops.norm import BatchNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
@@ -91,6 +91,13 @@ def _conv(op: Conv, x: Any, weight: Any, *bias: Any) -> list[Any]:
 def _conv_transpose(op: ConvTranspose, x: Any, weight: Any) -> list[Any]:
     like = jax.ShapeDtypeStruct(op.shapes(x.shape, weight.shape)[0], x.dtype)
     return list(jax.linear_transpose(lambda y: _conv.function(op.conv, y, weight)[0], like)(x))
+
+
+@FORMS.register(AnySizeConv)
+@Primitive
+def _any_size_conv(op: AnySizeConv, *inputs: Any) -> Sequence[Any]:
+    form = _conv if op.output_padding is None else _conv_transpose
+    return form.function(op.sized(inputs[1].shape), *inputs)
 
 
 def _reduce(op: Any, x: Any, start: float, combine: Any, pads: Any = None) -> Any:

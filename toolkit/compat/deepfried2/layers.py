@@ -12,9 +12,9 @@ from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.states import Assignments, Saved, entries
 from toolkit.compiler.stability import stable_log
+from toolkit.functional.dense import embedding
+from toolkit.functional.dropping import dropout
 from toolkit.graph.nodes import Symbol
-from toolkit.layers.dropout import drop
-from toolkit.layers.embedding import look_up
 from toolkit.modules import gradient_pooling
 from toolkit.ops import checks, norm
 from toolkit.state.variables import Buffer
@@ -56,7 +56,7 @@ class Embedding(Module):
         self.W = self._addparam((ntok, ndim), init, fan=(ntok, ndim), name=f"Wemb_{ntok}x{ndim}")
 
     def symb_forward(self, symb_input: Symbol) -> Symbol:
-        return look_up(self.W, symb_input)
+        return embedding(symb_input, self.W)
 
 
 class BatchNormalization(Module):
@@ -140,7 +140,7 @@ class Dropout(Module):
         self.p = arguments.number(self, "p", p, 0, 1)
 
     def symb_forward(self, symb_input: Symbol) -> Symbol:
-        return drop(self, symb_input, self.p)
+        return dropout(symb_input, self.p, self.training_mode)
 
 
 class ReLU(Module):

@@ -1,0 +1,236 @@
+"""Normalisation over a batch, over groups of channels, or over each sample's last axes."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+
+from toolkit import tracing
+from toolkit.functional._checks import Length, items_of, per_axis, require_length, require_shape
+from toolkit.graph.nodes import Symbol, broadcast, is_shared, is_symbol, zeros
+from toolkit.ops import checks
+from toolkit.ops.norm import BatchNorm, Standardize
+from toolkit.support import arguments
+from toolkit.tracing.operands import floating, on_axis, tensor
+from toolkit.tracing.trace import Purpose
+
+
+def batch_operands(
+    x: Symbol, size: Length, axis: int, weight: Symbol | None, bias: Symbol | None
+) -> list[Symbol]:
+    """`x` with its `size` features last, the weight and the bias, all checked."""
+
+    def filled(value: float) -> Any:
+        if is_symbol(size):
+            return broadcast(pt.constant(value, dtype="float32"), [size])
+        return np.full(size, value, "float32")
+
+    x, scale, shift = floating(
+        x, filled(1) if weight is None else weight, filled(0) if bias is None else bias
+    )
+    message = f"expected a batch with {{size}} features on axis {axis}, got shape {{0}}"
+    return [
+        pt.moveaxis(require_length(x, axis, size, message, x.ndim > 1), axis, -1),
+        scale if weight is None else require_shape(scale, "weight", [size]),
+        shift if bias is None else require_shape(shift, "bias", [size]),
+    ]
+
+
+def standardised(
+    x: Symbol, mean: Symbol, variance: Symbol, weight: Symbol, bias: Symbol, eps: float
+) -> Symbol:
+    return (x - mean) * (weight / pt.sqrt(variance + np.array(eps, variance.dtype))) + bias
+
+
+def require_spread(y: Symbol, count: Any, batch: Symbol) -> Symbol:
+    message = (
+        "expected more than one value per feature in train mode, got shape {1}; use a larger "
+        "batch, or call eval()"
+    )
+    return checks.require(y, count > 1, message, batch)
+
+
+def batch_norm(
+    input: Symbol,
+    running_mean: Symbol | None,
+    running_var: Symbol | None,
+    weight: Symbol | None = None,
+    bias: Symbol | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    axis: int = 1,
+) -> Symbol:
+    """Standardises each feature on `axis` over all other axes, then scales and shifts it.
+
+    If `training`, it uses the batch's statistics. The running ones are then None, or buffers into
+    which gradient calls fold the batch's, with the weight `momentum`.
+    """
+    eps, axis = arguments.number(None, "eps", eps, 0), arguments.integer(None, "axis", axis)
+    momentum = arguments.number(None, "momentum", momentum, 0, 1)
+    running = [tensor(r) for r in (running_mean, running_var) if r is not None]
+    if len(running) == 1 or not (running or training):
+        raise ValueError("expected running_mean and running_var, or neither and training=True")
+    if training and not all(map(is_shared, running)):
+        raise TypeError(
+            "with training=True, expected running_mean and running_var to be tk.Buffers, which "
+            "can be updated, or None"
+        )
+    if running:
+        message = "expected running_mean of shape (features,), got {0}"
+        (size,) = checks.lengths(checks.require(running[0], running[0].ndim == 1, message))
+    else:
+        x, message = tensor(input), f"expected a batch with an axis {axis}, got shape {{0}}"
+        size = checks.length(checks.require(x, -x.ndim <= axis < x.ndim, message), axis)
+    x, weight, bias = batch_operands(input, size, axis, weight, bias)
+    if training:
+        y = _by_batch(x, weight, bias, running, momentum, eps, axis)
+    else:
+        mean, variance = floating(running[0], require_shape(running[1], "running_var", [size]))
+        y = standardised(x, mean, variance, weight, bias, eps)
+    return pt.moveaxis(y, -1, axis)
+
+
+def _by_batch(
+    x: Symbol,
+    weight: Symbol,
+    bias: Symbol,
+    running: Sequence[Symbol],
+    momentum: float,
+    eps: float,
+    axis: int,
+) -> Symbol:
+    count, trace = prod(checks.lengths(x)[:-1]), tracing.current()
+    y, mean, variance = BatchNorm(eps)(
+        require_spread(x, count, pt.moveaxis(x, -1, axis)), weight, bias
+    )
+    if running and trace and trace.purpose is Purpose.GRADIENTS:
+        news = {"running_mean": mean, "running_var": variance * (count / (count - 1))}
+        for stored, (name, new) in zip(running, news.items(), strict=True):
+            old = require_shape(trace.latest(stored), name, checks.lengths(x)[-1:])
+            trace.update(stored, old + np.array(momentum, old.dtype) * (new - old))
+    return y
+
+
+def _standardise(
+    op: Standardize,
+    x: Symbol,
+    rows: Sequence[Length],
+    shape: Sequence[Length],
+    weight: Symbol | None,
+    bias: Symbol | None,
+    channel_axis: int | None = None,
+) -> Symbol:
+    """Standardises the last axis of `x` reshaped to `rows`. The weight and bias have `shape`."""
+
+    def placed(name: str, value: Symbol) -> Symbol:
+        value = require_shape(floating(value)[0], name, shape)
+        return value if channel_axis is None else on_axis(value, channel_axis, x.ndim)
+
+    y = op(x.reshape(rows))[0].reshape(checks.lengths(x))
+    y = y if weight is None else y * placed("weight", weight)
+    return y if bias is None else y + placed("bias", bias)
+
+
+def _over_last_axes(
+    op: Standardize, x: Symbol, normalized_shape: Any, weight: Symbol | None, bias: Symbol | None
+) -> Symbol:
+    given = items_of(normalized_shape)
+    rank = max(1, len(given)) if isinstance(given, tuple | list) else 1
+    shape = per_axis(None, "normalized_shape", given, rank)
+    if any(map(is_symbol, shape)):
+        message = "expected input whose shape ends in {1}, got {0}"
+        fits = checks.equal(checks.lengths(x)[-rank:], shape)
+        x = checks.require(x, fits, message, zeros(shape, "bool"))
+    else:
+        message = f"expected input of shape (..., {', '.join(map(str, shape))}), got {{0}}"
+        for axis, size in enumerate(shape, -rank):
+            x = checks.require_length(x, axis, size, message)
+    return _standardise(op, x, (*checks.lengths(x)[:-rank], prod(shape)), shape, weight, bias)
+
+
+def layer_norm(
+    input: Symbol,
+    normalized_shape: Length | Sequence[Length],
+    weight: Symbol | None = None,
+    bias: Symbol | None = None,
+    eps: float = 1e-5,
+) -> Symbol:
+    """Standardises the last axes, which have `normalized_shape`, then scales and shifts them."""
+    op = Standardize(arguments.number(None, "eps", eps, 0))
+    return _over_last_axes(op, floating(input)[0], normalized_shape, weight, bias)
+
+
+def rms_norm(
+    input: Symbol,
+    normalized_shape: Length | Sequence[Length],
+    weight: Symbol | None = None,
+    eps: float | None = None,
+) -> Symbol:
+    """Divides the last axes by their root mean square, then scales them.
+
+    `eps` is added to the mean square, and defaults to the dtype's machine epsilon.
+    """
+    (x,), trace = floating(input), tracing.current()
+    eps = float(np.finfo(trace.dtype if trace else x.dtype).eps) if eps is None else eps
+    op = Standardize(arguments.number(None, "eps", eps, 0), centre=False)
+    return _over_last_axes(op, x, normalized_shape, weight, None)
+
+
+def _with_channels(x: Symbol) -> Symbol:
+    (x,) = floating(x)
+    return checks.require(x, x.ndim > 1, "expected input of shape (batch, channels, ...), got {0}")
+
+
+def _over_groups(
+    x: Symbol, groups: Length, width: Length, weight: Symbol | None, bias: Symbol | None, eps: float
+) -> Symbol:
+    """Each group has `width` channels."""
+    op = Standardize(arguments.number(None, "eps", eps, 0))
+    batch, channels, *spatial = checks.lengths(x)
+    size = width * prod(spatial)
+    x = checks.require(x, size > 1, "expected more than one value to normalise over, got shape {0}")
+    return _standardise(op, x, (batch, groups, size), [channels], weight, bias, channel_axis=1)
+
+
+def group_norm(
+    input: Symbol,
+    num_groups: int,
+    weight: Symbol | None = None,
+    bias: Symbol | None = None,
+    eps: float = 1e-5,
+) -> Symbol:
+    """Standardises each group of channels of ``(batch, channels, ...)``; scales each channel."""
+    x, groups = _with_channels(input), arguments.whole(None, "num_groups", num_groups)
+    channels = checks.length(x, 1)
+    message = f"expected num_groups to divide the channels, got {groups} for shape {{0}}"
+    x = checks.require(x, checks.equal([channels % groups], [0]), message)
+    return _over_groups(x, groups, channels // groups, weight, bias, eps)
+
+
+def instance_norm(
+    input: Symbol,
+    running_mean: Symbol | None = None,
+    running_var: Symbol | None = None,
+    weight: Symbol | None = None,
+    bias: Symbol | None = None,
+    use_input_stats: bool = True,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+) -> Symbol:
+    """`group_norm` with a group for each channel.
+
+    Unless `use_input_stats`, it uses the running statistics. It never updates them.
+    """
+    has_running = [r is not None for r in (running_mean, running_var)]
+    if not use_input_stats:
+        if not all(has_running):
+            raise ValueError("with use_input_stats=False, expected running_mean and running_var")
+        return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
+    if any(has_running):
+        raise ValueError("running statistics are not updated; pass None, or use_input_stats=False")
+    x = _with_channels(input)
+    return _over_groups(x, checks.length(x, 1), 1, weight, bias, eps)
