@@ -126,6 +126,24 @@ def test_users_own_layers(function, check):
     check(Apply(function, normal(4, 4)), normal(3, 4), normal(6, 4))
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])
+def test_remainders_and_floor_division(dtype, check):
+    values = [0.5, 0.1, 0.3, 1, 3, 7, 1e9] + [1e-30, np.inf] * (dtype != "int64")
+    values = np.array([0, *values, *np.negative(values)]).astype(dtype)
+    x, y = np.meshgrid(values, values[values != 0] if dtype == "int64" else values)
+    model = Apply(lambda x, y: (x % y, x // y))
+    session = check(model.astype(dtype) if dtype != "int64" else model, (x, y))
+    feeds = {given.name: value for given, value in zip(session.get_inputs(), (x, y), strict=True)}
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(session.run(None, feeds), np.divmod(x, y)[::-1])
+
+
+def test_a_remainder_by_a_constant(check):
+    model, x = Apply(lambda x: (x % 0.1, x // 0.1, x % -0.1)), np.float32([0.5, -0.5, 1, 0.25])
+    check(model, x)
+    assert model.forward(x)[0][0] == pytest.approx(0.1)
+
+
 def test_a_deepfried2_model(check):
     model = df.Sequential(df.SpatialConvolution(2, 3, 3, mode="conv"), df.BatchNormalization(3))
     model.accumulate_statistics(normal(5, 2, 4, 4))

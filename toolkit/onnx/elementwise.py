@@ -40,6 +40,27 @@ def _near_zero(f: Callable[..., str], x: str, terms: tuple[float, float], elsewh
     return f("Where", f("Less", f("Abs", x), SMALL), series, elsewhere)
 
 
+def _truncated_remainder(f: Callable[..., str], a: str, b: str) -> tuple[str, str]:
+    """C's ``fmod``, which is exact, and where its sign is the opposite of the divisor's."""
+    rest = f("Mod", a, b, fmod=1)
+    return rest, f("Less", f("Mul", f("Sign", rest), f("Sign", b)), 0.0)
+
+
+def _remainder(f: Callable[..., str], a: str, b: str) -> str:
+    rest, is_opposite = _truncated_remainder(f, a, b)
+    return f("Where", is_opposite, f("Add", rest, b), rest)
+
+
+def _floor_quotient(f: Callable[..., str], a: str, b: str) -> str:
+    """From the remainder, since ``a / b`` may round up to a whole number, as ``0.5 / 0.1`` does."""
+    rest, is_opposite = _truncated_remainder(f, a, b)
+    near = f("Div", f("Sub", a, rest), b)
+    near = f("Where", is_opposite, f("Sub", near, 1.0), near)
+    below = f("Floor", near)
+    whole = f("Where", f("Greater", f("Sub", near, below), 0.5), f("Add", below, 1.0), below)
+    return f("Where", f("Equal", b, 0.0), f("Div", a, b), whole)
+
+
 # Each gets a function that adds a node, in which floats are constants, and then the operands.
 _FORMULAS: dict[str, Callable[..., str]] = {
     "NEQ": lambda f, a, b: f("Not", f("Equal", a, b)),
@@ -53,8 +74,8 @@ _FORMULAS: dict[str, Callable[..., str]] = {
     "Log10": lambda f, x: f("Div", f("Log", x), math.log(10)),
     "Erfc": lambda f, x: f("Sub", 1.0, f("Erf", x)),
     "Trunc": lambda f, x: f("Mul", f("Sign", x), f("Floor", f("Abs", x))),
-    "IntDiv": lambda f, a, b: f("Floor", f("Div", a, b)),
-    "Mod": lambda f, a, b: f("Sub", a, f("Mul", b, f("Floor", f("Div", a, b)))),
+    "IntDiv": _floor_quotient,
+    "Mod": _remainder,
     "Second": lambda f, like, x: f("Expand", f("Expand", x, f("Shape", like)), f("Shape", x)),
 }
 _WHOLE_FORMULAS: dict[str, Callable[..., str]] = {
@@ -80,8 +101,9 @@ def _elementwise(graph: Graph, node: Apply, *inputs: str) -> str:
     dtype = _working(upcast(*(x.dtype for x in node.inputs)) if name in PREDICATES else result)
     operands = graph.operands(node, inputs, dtype)
 
-    def add(op: str, *given: Any) -> str:
-        return graph(op, *(x if isinstance(x, str) else graph.constant(x, dtype) for x in given))
+    def add(op: str, *given: Any, **attributes: Any) -> str:
+        names = [x if isinstance(x, str) else graph.constant(x, dtype) for x in given]
+        return graph(op, *names, **attributes)
 
     formulas = _FORMULAS | _WHOLE_FORMULAS if dtype == "int64" else _FORMULAS
     if name == "Switch":
