@@ -20,6 +20,7 @@ from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
 from toolkit.state.members import Holder, label, named
+from toolkit.state.memory import Memory
 from toolkit.state.variables import State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
@@ -106,6 +107,9 @@ class Binding:
 
     def _bind(self) -> None:
         self._runner = self._executable.bind(self._graph.state, self._trace.options.threads)
+        written = {id(internals.storage_of(x)) for x in self._graph.updates}
+        pairs = zip(self._cells, self._runner.arrays, strict=False)  # no arrays on a device
+        self._written = Memory([array for cell, array in pairs if id(cell) in written])
 
     def is_current(self) -> bool:
         if not self.watch.is_current():
@@ -121,6 +125,8 @@ class Binding:
 
     def run(self, leaves: Sequence[np.ndarray]) -> Any:
         data = _conform(leaves, self._dtypes)
+        if self._written.owners:
+            data = self._written.kept_apart(data)
         function, before, after, _, _ = self._runner
         if self._graph.needs_generator:
             after = (stream.call_generator(), *after)
