@@ -15,6 +15,7 @@ from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.state.members import Holder, named
+from toolkit.state.settings import is_settings_object
 from toolkit.state.variables import Derived, Parameter, State
 from toolkit.support import arguments
 from toolkit.tracing import cache
@@ -48,11 +49,16 @@ def _is_object(value: Any) -> bool:
         isinstance(value, Holder)
         or (callable(value) and not is_symbol(value))
         or follows(value, Stepper)
+        or is_settings_object(value)
     )
 
 
 def _identity(obj: Any) -> Hashable:
-    return obj if isinstance(obj, Hashable) else id(obj)
+    try:
+        hash(obj)
+    except TypeError:
+        return id(obj)
+    return obj
 
 
 def _state_of(module: Any) -> list[Any]:
@@ -104,7 +110,9 @@ class Function:
         return type(self), (self._symbolic, self._dtype, self._label)
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:
-        if tracing.current() or tree.has_symbols(*inputs, *named.values()):
+        if trace := tracing.current():
+            trace.watch(self._symbolic)
+        if trace or tree.has_symbols(*inputs, *named.values()):
             return self._symbolic(*inputs, **named)
         nest, objects = _take_out((inputs, named))
         seen: dict[int, tuple[int, Any]] = {}
@@ -163,9 +171,9 @@ compiled = functools.cache(Function)  # one for each of our own symbolic functio
 def function(f: Callable[..., Any], *, dtype: DTypeLike | None = None) -> Function:
     """Compiles `f`, a function of symbols, on its first call with arrays.
 
-    Arguments and results may be nests of arrays, modules and optimizers. A module in the result is
-    a new one. On symbols, and inside another compiled function, it is just `f`. Floating arrays are
-    cast to the modules' dtype or, without any, to `dtype` (float32).
+    Arguments and results may be nests of arrays, modules, optimizers and settings objects. A module
+    in the result is a new one. On symbols, and inside another compiled function, it is just `f`.
+    Floating arrays are cast to the modules' dtype or, without any, to `dtype` (float32).
 
     Examples
     --------

@@ -1,12 +1,13 @@
 """Noticing when anything that a module holds has changed."""
 
-import dis
 from collections.abc import Iterable, Iterator
 from operator import is_
-from types import CodeType, FunctionType
-from typing import Any, NamedTuple
+from types import FunctionType
+from typing import Any
 
-from toolkit.state.members import Holder, is_plain, walk
+from toolkit.state.members import Holder, walk
+from toolkit.state.reading import content, global_names
+from toolkit.state.settings import Container, Search
 from toolkit.state.variables import Derived, Parameter, State
 
 
@@ -51,52 +52,25 @@ class _Reads:
 
     def __init__(self, function: FunctionType) -> None:
         self.cells = function.__closure__ or ()
-        self.names = list(_global_names(function.__code__))
+        self.names = global_names(function)
         self.values = self._look(function)
 
     def _look(self, function: FunctionType) -> list[Any]:
-        return [*map(function.__globals__.get, self.names), *map(_content, self.cells)]
+        return [*map(function.__globals__.get, self.names), *map(content, self.cells)]
 
     def __eq__(self, other: Any) -> bool:
         return all(map(is_, self.values, self._look(other)))
-
-
-def _global_names(code: CodeType) -> Iterator[str]:
-    yield from (step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL")
-    for inner in code.co_consts:
-        if isinstance(inner, CodeType):
-            yield from _global_names(inner)
-
-
-def _content(cell: Any) -> Any:
-    try:
-        return cell.cell_contents
-    except ValueError:  # not bound yet
-        return None
 
 
 def _snapshot(container: Any) -> Any:
     def keep(value: Any) -> Any:
         return value if _compares_safely(value) else _Same(value)
 
+    if isinstance(container, set):
+        return set(container)
     if isinstance(container, list):
         return [keep(value) for value in container]
     return {key: keep(value) for key, value in container.items()}
-
-
-def _class_settings(cls: type) -> Iterator[Any]:
-    """The namespaces of a user's classes that hold settings."""
-    for base in cls.__mro__:
-        settings = (value for key, value in vars(base).items() if not key.startswith("__"))
-        if not base.__module__.startswith("toolkit.") and any(map(is_plain, settings)):
-            yield vars(base)
-
-
-class Container(NamedTuple):
-    path: str
-    live: Any  # a list or a dict
-    # Whether it is a dict whose order counts. Users loop over theirs, but not over attributes.
-    is_ordered: bool
 
 
 def containers(root: Any) -> Iterator[Container]:
@@ -123,19 +97,14 @@ class Watch:
         for root in roots:
             if id(getattr(root, "__dict__", None)) not in found:
                 found.update((id(item.live), item) for item in containers(root))
-        self._paths = [item.path for item in found.values()]
-        self._live = [item.live for item in found.values()]
-        for cls in dict.fromkeys(type(root) for root in roots if isinstance(root, Holder)):
-            for namespace in _class_settings(cls):
-                self._paths.append(cls.__name__)
-                self._live.append(namespace)
+        search = Search(roots, found.values())
+        watched = search.found.values()
+        self._paths = [item.path for item in watched]
+        self._live = [item.live for item in watched]
         self._then = [_snapshot(container) for container in self._live]
-        ordered = [item.live for item in found.values() if item.is_ordered]
-        self._live += ordered
-        self._then += map(_Order, ordered)
-        functions = [root for root in roots if isinstance(root, FunctionType)]
-        self._live += functions
-        self._then += map(_Reads, functions)
+        ordered = [item.live for item in watched if item.is_ordered]
+        self._live += [*ordered, *search.functions]
+        self._then += [*map(_Order, ordered), *map(_Reads, search.functions)]
 
     def is_current(self) -> bool:
         try:
