@@ -44,6 +44,7 @@ def test_the_manual_mentions_every_public_name():
         name
         for package in (
             *PACKAGES,
+            tk.functional,
             tk.random,
             tk.init,
             tk.optim.schedules,

@@ -59,9 +59,9 @@ class _TensorFunction:
             }
             if trace or tree.has_symbols(*operands.values(), *settings.values()):
                 symbols = _as_symbols(operands)
-                attribute(symbols.values(), trace and trace.origin)
+                attribute(symbols.values(), trace.origin if trace else None)
                 result = self.symbolic(**symbols, **settings)
-                attribute([result], trace and where)
+                attribute([result], where if trace else None)
                 return result
             arrays = {name: _as_array(name, value) for name, value in operands.items()}
         return self._run(arrays, settings)

@@ -31,7 +31,7 @@ def _norm(x: Symbol, p: float, axes: Sequence[int]) -> Symbol:
 def normalize(input: Symbol, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) -> Symbol:
     """Divides by the `p`-norm along `dim`, or by `eps` if that is larger. `p` may be infinite."""
     (x,) = floating(input)
-    axes = [require_axis(x, axis) for axis in (dim if isinstance(dim, tuple | list) else [dim])]
+    axes = [require_axis(x, axis) for axis in (dim if isinstance(dim, Sequence) else [dim])]
     norm = _norm(x, p if p == np.inf else arguments.number(None, "p", p, 1e-9), axes)
     least = number(x, "eps", eps, 0)
     return x / pt.switch(norm < least, least, norm)
