@@ -4,7 +4,7 @@ import numpy as np
 import pytensor
 import pytest
 from numpy.lib.stride_tricks import as_strided
-from support import Apply, assert_close, assert_same, inner_product, normal
+from support import Apply, assert_close, assert_same, normal
 
 import toolkit as tk
 
@@ -17,19 +17,18 @@ VIEWS = [
 ]
 
 
-class Exchange(tk.Module):
-    """Whichever update is written first, the other reads the input after it."""
+class Square(tk.Module):
+    """A product in place would overwrite what it has yet to read."""
 
     def __init__(self, make):
-        self.a, self.b = make(normal(3, 3)), make(normal(3, 3, seed=1))
+        self.total, self.last = make(normal(9, 9)), tk.Buffer(np.zeros((9, 9)))
 
-    def symb_forward(self, x, y):
-        self.seen = x, y
+    def symb_forward(self, x):
+        self.seen = x
         return x
 
     def get_stat_updates(self):
-        x, y = self.seen
-        return [(self.a, self.a + y.T @ x), (self.b, self.b + x.T @ y)]
+        return [(self.total, self.seen @ self.seen), (self.last, self.seen)]
 
 
 def over_foreign_memory(array):
@@ -37,34 +36,27 @@ def over_foreign_memory(array):
 
 
 @pytest.mark.parametrize("make", [tk.Buffer, pytensor.shared, over_foreign_memory])
-def test_buffers(make, backend):
-    model = Exchange(make)
+def test_a_buffer(make, backend):
     for view in VIEWS:
-        a, b = normal(3, 3), normal(3, 3, seed=1)
-        model.a.get_value(borrow=True)[...], model.b.get_value(borrow=True)[...] = a, b
-        model.accumulate_statistics(
-            (view(model.a.get_value(borrow=True)), view(model.b.get_value(borrow=True)))
-        )
-        assert_close(model.a.get_value(), a + b.T @ a)
-        assert_close(model.b.get_value(), b + a.T @ b)
+        model, before = Square(make), normal(9, 9)
+        model.accumulate_statistics(view(model.total.get_value(borrow=True)))
+        assert_close(model.total.get_value(), before @ before)
+        assert_same(model.last.get_value(), before)
 
 
-def test_gradients(backend):
-    model, old = Apply(lambda x, v, w: x.T * v + x.T * w, np.ones((3, 3)), np.ones((3, 3))), []
-    for i, weight in enumerate(model.weights):
-        weight.grad.set_value(normal(3, 3, seed=i))
-        old.append(weight.grad.get_value())
-    x, dout = (weight.grad.get_value(borrow=True) for weight in model.weights)
-    model.accumulate_gradients(x, dout, inner_product)
-    for weight, before in zip(model.weights, old, strict=True):
-        assert_close(weight.grad.get_value(), before + old[0].T * old[1])
+def test_a_part_of_a_gradient(backend):
+    model, before = Apply(lambda x, weight: (x, weight), np.ones((3, 9))), normal(3, 9)
+    grad = model.weights[0].grad
+    grad.set_value(before)
+    row = grad.get_value(borrow=True)[1]
+    _, (x, _) = model.accumulate_gradients(row, None, lambda y, _: y[1].sum(), return_output=True)
+    assert_same(x, before[1])
+    assert_close(grad.get_value(), before + 1)
 
 
-def test_parameters_and_a_part_of_one(backend):
-    def stepped(borrow):
-        model = Apply(lambda x, v, w: x[::-1] * v[1:] + x[::-1] * w[1:], normal(9), normal(9) + 1)
-        x, dout = (weight.get_value(borrow=borrow)[1:] for weight in model.weights)
-        tk.TrainStep(model, inner_product, tk.optim.SGD(0.5))(x, dout)
-        return model.state_dict()
-
-    assert_same(stepped(borrow=True), stepped(borrow=False))
+def test_a_parameter(backend):
+    before = normal(9)
+    model = Apply(lambda x, v, w: v.sum() + (x * w).sum(), before, np.zeros((2, 9)))
+    x = model.weights[0].get_value(borrow=True)
+    tk.TrainStep(model, lambda y, _: y, tk.optim.SGD(0.5))(x, None)
+    assert_close(model.state_dict(), {"weights.0": before - 0.5, "weights.1": [-0.5 * before] * 2})
