@@ -24,7 +24,7 @@ class Case(NamedTuple):
 
 
 def _normal(rng, shape, dtype):
-    return rng.standard_normal(shape).round(3) + 0.0004
+    return (rng.standard_normal(shape).round(3) + 0.0004).round(4)  # short to print, and never 0
 
 
 def _ties(rng, shape, dtype):
@@ -46,12 +46,19 @@ def _far(rng, shape, dtype):
     return _sprinkled(rng, _normal(rng, shape, dtype), far, 0.2)
 
 
-def _not_finite(rng, shape, dtype):
-    return _sprinkled(rng, rng.choice(ROUND, shape), [np.nan, np.inf, -np.inf], 0.08)
+def _nan(rng, shape, dtype):
+    return _sprinkled(rng, rng.choice(ROUND, shape), [np.nan], 0.02)
+
+
+def _infinite(rng, shape, dtype):
+    return _sprinkled(rng, rng.choice(ROUND, shape), [np.inf, -np.inf], 0.05)
 
 
 def _sprinkled(rng, values, others, rate):
-    return np.where(rng.random(values.shape) < rate, rng.choice(others, values.shape), values)
+    """Replaces a share of the values, and at least one in a matrix."""
+    lots = rng.random(values.shape)
+    is_drawn = lots <= max(rate, lots.min() * (values.ndim > 1))
+    return np.where(is_drawn, rng.choice(others, values.shape), values)
 
 
 def draw_cases(rng, dtype, unit_axis, longest):
@@ -69,18 +76,21 @@ def draw_cases(rng, dtype, unit_axis, longest):
     def one_axis(length):
         return {str(rng.choice([letter for letter in "nmk" if letter != unit_axis])): length}
 
-    bad = case("bad indices", _normal)
-    for key in INDICES:
-        lengths = rng.choice(bad.arrays["t"].shape)
-        wrong = rng.choice([lengths, -lengths - 1, 10**9, -(10**9)])
-        bad.arrays[key][rng.integers(len(bad.arrays[key]))] = wrong
+    def with_bad_indices(name, limit):
+        arrays = case(name, _normal, n=3, m=3, k=3).arrays
+        for key in INDICES:
+            arrays[key][rng.integers(len(arrays[key]))] = rng.choice([limit, -limit - 1])
+        return Case(name, arrays)
+
     return [
         case("ordinary", _normal, **dict(zip("nmk", rng.permutation([4, 5, 7]), strict=True))),
         case("long", _normal, **{"n": 3, "m": 4, "k": 5} | one_axis(rng.integers(8, longest + 1))),
         case("ties", _ties),
         case("from 0 to 1", _unit),
         case("far out", _far),
-        case("not finite", _not_finite),
+        case("NaN", _nan),
+        case("infinite", _infinite),
         case("empty", _normal, **one_axis(0)),
-        bad,
+        with_bad_indices("indices just outside", 3),
+        with_bad_indices("indices far outside", 10**9),
     ]

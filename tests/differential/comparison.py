@@ -59,8 +59,9 @@ def expected(program, case):
             found = tape.gradients(cost, [arrays[name] for name in program.wrt])
             parts.append(_flat(reference, found, program.dtype))
     parts = [part.bounds for part in parts]
-    if len(parts) == len(PARTS):  # no convention reaches past a gradient that is not finite
-        parts[-1] = parts[-1].vague_where(not np.isfinite(parts[-2].magnitude).all())
+    if len(parts) == len(PARTS):  # at far-out values, even PyTorch's are spoilt by cancellation
+        is_finite = np.isfinite(parts[-2].magnitude).all()
+        parts[-1] = parts[-1].vague_where(case.name == "far out" or not is_finite)
     return parts
 
 
@@ -180,7 +181,7 @@ def _verdict(run, case, want, dtype):
 def expectations(program):
     """Each case, with its bounds or with the reason why it has none."""
     for case in program.cases:
-        if case.name != "bad indices" or any(map(program.mentions, INDICES)):
+        if not case.name.startswith("indices") or any(map(program.mentions, INDICES)):
             try:
                 yield case, expected(program, case)
             except (RefusedError, UndecidedError) as reason:

@@ -1,6 +1,7 @@
 """Works through seeds in child processes, so that a crash or a hang costs only its own seed."""
 
 import faulthandler
+import gc
 import multiprocessing
 import time
 import traceback
@@ -20,6 +21,8 @@ class Lost(NamedTuple):
 
 def _serve(work, connection):
     faulthandler.enable()
+    gc.freeze()  # graphs are many small objects, and each collection would visit the imported ones
+    gc.set_threshold(50_000)
     connection.send(None)  # the imports are done
     while True:
         seed = connection.recv()
@@ -43,10 +46,12 @@ class _Child:
         self.seed, self.deadline, self.count = seed, time.monotonic() + limit, self.count + 1
         self.connection.send(seed)
 
+    def is_done(self):
+        return self.connection.poll() or time.monotonic() > self.deadline
+
     def result(self):
-        """What came of its seed, or None while that may still come."""
         if not self.connection.poll():
-            return Lost("hang", "no result in time") if time.monotonic() > self.deadline else None
+            return Lost("hang", "no result in time")
         try:
             return self.connection.recv()
         except (EOFError, ConnectionError):
@@ -68,14 +73,14 @@ def in_children(work, seeds, jobs=1, limit=120):
                 busy.append(idle.pop() if idle else _Child(work))
                 busy[-1].begin(waiting.popleft(), limit)
             wait([child.connection for child in busy], timeout=0.2)
-            for child in list(busy):
-                if (result := child.result()) is not None:
-                    busy.remove(child)
-                    if isinstance(result, Lost) or child.count == BATCH:
-                        child.end()
-                    else:
-                        idle.append(child)
-                    yield child.seed, result
+            for child in [child for child in busy if child.is_done()]:
+                result = child.result()
+                busy.remove(child)
+                if isinstance(result, Lost) or child.count == BATCH:
+                    child.end()
+                else:
+                    idle.append(child)
+                yield child.seed, result
     finally:
         for child in busy + idle:
             child.end()

@@ -44,6 +44,11 @@ def function(f):
     return f
 
 
+def _expect(fits):
+    if not fits:
+        raise ValueError("the shapes do not suit the operation")
+
+
 def _is_special(x):
     return ~np.isfinite(x.bounds.magnitude)
 
@@ -120,6 +125,7 @@ def reshape(x, shape):
 
 @function
 def flatten(x, ndim=1):
+    _expect(ndim <= x.ndim)
     return reshape(x, (*x.shape[: ndim - 1], math.prod(x.shape[ndim - 1 :])))
 
 
@@ -153,6 +159,7 @@ def pad(x, widths, mode="constant", constant_values=0):
         raise UndecidedError
     if mode in ("edge", "wrap", "reflect", "symmetric"):
         return rearranged(lambda a: np.pad(a, widths, mode), x)
+    _expect(len(widths) == x.ndim)
     *_, (before, after) = widths  # the other modes are used on the last axis alone
     if mode == "linear_ramp":
         left = x[..., :1] * tape.inexact(lift(np.arange(before) / before))
@@ -180,6 +187,7 @@ def triu(x, k=0):
 
 @function
 def diag(x):
+    _expect(x.ndim in (1, 2))
     return x.diagonal() if x.ndim == 2 else _masked(x, np.eye(*x.shape, dtype=bool))
 
 
@@ -237,8 +245,9 @@ def set_(view, values):
     places = Array(places, kind=INTEGER).decided()
 
     def written(old, new):
-        old.flat[places.ravel()] = new.ravel()
-        return old
+        result = np.array(old)
+        result.flat[places.ravel()] = new.ravel()
+        return result
 
     is_repeated = np.bincount(places.ravel(), minlength=x.size)[places] > 1
     return rearranged(written, x, doubt(broadcast_to(lift(values), view.shape), is_repeated))
@@ -251,6 +260,7 @@ def take(x, indices, axis):
 
 @function
 def take_along_axis(x, indices, axis):
+    _expect(x.ndim == indices.ndim)
     key = list(np.indices(x.shape, sparse=True))
     key[axis] = indices
     return x[tuple(key)]
@@ -441,8 +451,7 @@ def einsum(subscripts, *operands):
     output, lengths = output.replace("...", batch), {}
     for x, term in zip(operands, terms, strict=True):
         for letter, length in zip(term, x.shape, strict=True):
-            if lengths.setdefault(letter, length) != length:
-                raise ValueError(f"the lengths of {letter} differ")
+            _expect(lengths.setdefault(letter, length) == length)
     summed = [letter for letter in lengths if letter not in output]
     letters = [*output, *summed]
     grid = np.indices([lengths[letter] for letter in letters], sparse=True)

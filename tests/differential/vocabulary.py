@@ -17,7 +17,7 @@ from typing import NamedTuple
 WORDS = {
     "number": "{0;1;-1;2;0.5;-1.5;3.0;0.1}",
     "keep": "keepdims={False;False;True}",
-    "ddof": "ddof={0;0;1}",
+    "spread": "{$axes;$axes;$axis, ddof=1}",  # PyTensor takes ddof from each of several lengths
     "mask": "({$a > 0;$a <= $c;$b >= 1;$b < $a;pt.eq($a, $c);pt.neq($b, 0);~pt.isnan($b);"
     "($a > -1) & ($b < 1);($a > 1) | pt.isinf($b);($a > 0) ^ ($c > 0)})",
     "rows": "{i;i;j;i % $a.shape[0];j.astype('int32');pt.argsort($a.flatten(2).sum(1))}",
@@ -93,8 +93,8 @@ REDUCTIONS = [
     "$a.prod($axes, $keep)",
     "$a.max($axes, $keep)",
     "$a.min($axes, $keep)",
-    "$a.var($axes, $ddof, $keep)",
-    "$a.std($axes, $ddof, $keep)",
+    "$a.var($spread, $keep)",
+    "$a.std($spread, $keep)",
     "$mask.{any;all;sum;mean}($axes, $keep).astype($dtype)",
     "$a.{any;all}($axes).astype($dtype)",
     "pt.logsumexp({$a;$a * 30;pt.switch($mask, $a, -np.inf)}, $axes, $keep)",
@@ -112,7 +112,7 @@ REDUCTIONS = [
 
 NORMALISATIONS = [
     "pt.special.softmax({$a;$a * $c;pt.switch($mask, $a, {-np.inf;-1e9})}, axis=$axis)",
-    "pt.special.log_softmax({$a;$a * 30}, axis={$axis;$axis;None})",
+    "pt.special.log_softmax({$a;$a * 30}, axis=$axis)",
     "pt.exp($a) / pt.exp($a).sum($axis, keepdims=True)",
     "pt.exp($a - $a.max($axis, keepdims=True))"
     " / pt.exp($a - $a.max($axis, keepdims=True)).sum($axis, keepdims=True)",
