@@ -1,23 +1,68 @@
-"""Has PyTensor link a graph, with its Numba, C or Python backend."""
+"""Has PyTensor link a graph, with its Numba, C or Python backend, to compute it as written.
+
+No terms are regrouped or cancelled. No elementwise ops are fused either, so a C compiler never sees
+a product and a sum together. Numba itself warns of each op that it runs in Python.
+"""
 
 import pickletools
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache, partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from filelock import FileLock
-from pytensor.compile.mode import Mode
-from pytensor.graph import Constant
+from pytensor.graph import Apply, Constant
+from pytensor.raise_op import CheckAndRaise
+from pytensor.scan.op import Scan
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, rebuild
+from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, reapply, rebuild
 from toolkit.kernels import build
-from toolkit.ops.base import interpretable
+from toolkit.ops.base import inline_definition
+from toolkit.support import arguments
 
 # Larger constants become arguments: Numba would embed them, or else give up its disk cache.
 LARGEST_EMBEDDED_BYTES = 4096
+
+
+@cache
+def warn_once(message: str) -> None:
+    arguments.warn(message)
+
+
+def _with_checked_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
+    """Numba follows arrays of indices, and masks, without looking at the lengths that they index."""
+    checked, x = list(inputs), inputs[0]
+    first, axis = 1 + hasattr(node.op, "set_instead_of_inc"), 0
+    for entry in internals.indices_in_place(node.op, range(first, node.nin)):
+        if isinstance(entry, slice):
+            axis += 1
+            continue
+        index = inputs[entry]
+        if index.dtype == "bool":
+            fits = [pt.eq(index.shape[i], x.shape[axis + i]) for i in range(index.ndim)]
+            axis += index.ndim
+        else:
+            wide, length = index.astype("int64"), x.shape[axis]
+            fits = [(wide >= -length).all(), (wide < length).all()]
+            axis += 1
+        checked[entry] = CheckAndRaise(IndexError, "an index is out of range")(index, *fits)
+    return reapply(node, checked)
+
+
+def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+    """With its first argument given, a rule that leaves no op to compile a graph in its own way."""
+    rule = partial(_linkable, linker)
+    if inner := inline_definition(node, inputs) or internals.inline_inner_graph(node, inputs):
+        return rebuild(inner, rule, {x: x for x in inputs})
+    if isinstance(node.op, Scan):
+        return internals.linked_scan(node, inputs, linker, rule)
+    is_advanced = isinstance(node.op, (*internals.ADVANCED_READS, *internals.ADVANCED_WRITES))
+    return _with_checked_indices(node, inputs) if is_advanced and linker == "numba" else None
 
 
 def link(
@@ -30,26 +75,29 @@ def link(
         if isinstance(x, Constant) and is_tensor(x) and x.data.nbytes > LARGEST_EMBEDDED_BYTES
     ]
     given = {x: x.type() for x in large}
-    mode = {
-        "numba": Mode("numba", "fast_run"),
-        "c": Mode("cvm", "fast_run").excluding("BlasOpt"),  # the kernels do the products
-        "python": Mode("py", "fast_compile"),
-    }[linker]
+    results = rebuild(rebuild(outputs, partial(_linkable, linker)), given=given)
 
     def make() -> Any:
-        results = rebuild(interpretable(outputs) if linker == "python" else outputs, given=given)
         return pytensor.function(
-            [*inputs, *given.values()], results, mode, on_unused_input="ignore", trust_input=True
+            [*inputs, *given.values()],
+            results,
+            internals.plain_mode(linker),
+            on_unused_input="ignore",
+            trust_input=True,
         )
 
     with internals.without_blas_advice():
         function = _compile_with_numba(make) if linker == "numba" else make()
+    for node in internals.run_in_python(function) if linker == "c" else ():
+        warn_once(f"{node.op} has neither a kernel nor C code, so it runs in Python")
     return function, [np.ascontiguousarray(x.data) for x in large]
 
 
 def _compile_with_numba(make: Callable[[], Any]) -> Callable[..., Any]:
+    import_module("pytensor.link.numba.dispatch")  # whose helpers keep the flags they are made with
+    exactly = pytensor.config.change_flags(numba__fastmath=False)  # part of its cache's keys
     # Two processes writing one entry of Numba's cache can pair an index with the other's code.
-    with FileLock(build.writable_directory() / "numba.lock"):
+    with FileLock(build.writable_directory() / "numba.lock"), exactly:
         try:
             return internals.numba_entry_point(make())
         except Exception as error:

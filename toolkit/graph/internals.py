@@ -13,16 +13,17 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import optdb
+from pytensor.compile.mode import Mode, optdb
 from pytensor.graph import Apply
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan
 from pytensor.tensor import subtensor
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.graph.nodes import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import Rule, Symbol, is_tensor, reapply, rebuild, typed_like
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -66,7 +67,9 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
     """A function that runs one node in Python."""
     inputs = [x.type() for x in node.inputs]
     # A node of its own, because preparing one writes on it.
-    own = (interpret_scans(node, inputs) or reapply(node, inputs))[0].owner
+    is_scan = isinstance(node.op, Scan)
+    op = _plain_scan(node.op, "python", interpret_scans) if is_scan else node.op
+    own = op.make_node(*inputs) if is_scan else reapply(node, inputs)[0].owner
     own.op.prepare_node(own, None, None, "py")
 
     def evaluate(*values: Any) -> list[Any]:
@@ -210,13 +213,41 @@ def is_plain_scan(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
     return all(map(is_known, lengths)) and all(map(is_tensor, node.inputs))
 
 
+def plain_mode(linker: str) -> Mode:
+    """A mode that computes what is written: it has only the rewrites that its linker needs."""
+    wanted = ["merge", "local_useless_unbatched_blockwise", "inline_ofg_expansion"]
+    optional = ["scan_reduce_trace_no_prealloc", "local_uint_constant_indices"]  # tagged "numba"
+    optional += ["ifelse_simplify", "fuse_indexed_into_elemwise"]
+    chosen = {"python": VMLinker(use_cloop=False, c_thunks=False), "c": "cvm"}.get(linker, linker)
+    return Mode(chosen, RewriteDatabaseQuery(wanted, exclude=optional))
+
+
+def _plain_scan(op: Any, linker: str, rule: Rule) -> Scan:
+    arguments, results = inner_graph(op)
+    return Scan(
+        arguments, rebuild(results, rule), op.info, plain_mode(linker), allow_gc=op.allow_gc
+    )
+
+
+def linked_scan(node: Apply, inputs: list[Symbol], linker: str, rule: Rule) -> list[Symbol]:
+    """A scan in `plain_mode`, with `rule` applied to its body. Left alone, it has its own mode."""
+    op = _plain_scan(node.op, linker, rule)
+    return list(map(typed_like, op.make_node(*inputs).outputs, node.outputs))
+
+
 def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
-    """A rule for `rebuild`. Left alone, a scan compiles its body to C whatever the outer mode."""
-    if not isinstance(node.op, Scan):
-        return None
-    op = copy.copy(node.op)
-    op.mode = "FAST_COMPILE"
-    return list(Apply(op, inputs, [y.type() for y in node.outputs]).outputs)
+    """A rule for `rebuild` that has scans run in Python."""
+    is_scan = isinstance(node.op, Scan)
+    return linked_scan(node, inputs, "python", interpret_scans) if is_scan else None
+
+
+def run_in_python(function: Any) -> Iterator[Apply]:
+    """The nodes of a function on the C backend that have no C code, in its scans too."""
+    for node, thunk in zip(function.vm.nodes, function.vm.thunks, strict=True):
+        if isinstance(node.op, Scan):
+            yield from run_in_python(node.op.fn)
+        elif not hasattr(thunk, "cthunk") and not is_ifelse(node.op):
+            yield node
 
 
 def index_arrays(node: Apply) -> list[tuple[int, int]]:

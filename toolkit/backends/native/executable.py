@@ -1,25 +1,18 @@
 """The Numba and C backends: the kernels, and PyTensor for whatever has none."""
 
 from collections.abc import Sequence
-from functools import cache
 from importlib import import_module
 
 import pytensor
 
 from toolkit.backends.base import Executable, Runner, arrays_of
 from toolkit.backends.definitions import DefinitionExecutable
-from toolkit.backends.linking import link
+from toolkit.backends.linking import link, warn_once
 from toolkit.backends.native.schedule import Schedule
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol, leaves_of
 from toolkit.kernels import runtime
-from toolkit.support import arguments
-
-
-@cache
-def _warn_once(message: str) -> None:
-    arguments.warn(message)
 
 
 class KernelExecutable:
@@ -48,7 +41,7 @@ class KernelExecutable:
 
 def compile(program: Program, options: Options) -> Executable:  # noqa: A001
     if problem := runtime.build_problem():
-        _warn_once(
+        warn_once(
             "toolkit runs without its kernels, so it compiles and steps much more slowly: "
             f"{problem}. To get the speed you need a C compiler: install one (`apt install "
             "build-essential`, `xcode-select --install`, `conda install cxx-compiler`) or name it "
@@ -57,7 +50,7 @@ def compile(program: Program, options: Options) -> Executable:  # noqa: A001
         return DefinitionExecutable(program, "numba")
     linker = options.backend
     if linker == "c" and not pytensor.config.cxx:
-        _warn_once(
+        warn_once(
             "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
             "install g++"
         )
