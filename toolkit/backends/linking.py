@@ -15,12 +15,14 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from filelock import FileLock
+from pytensor.compile.ops import view_op
 from pytensor.graph import Apply, Constant
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_tensor, leaves_of, reapply, rebuild
+from toolkit.graph.nodes import Symbol, is_made_by, is_tensor, leaves_of, reapply, rebuild
 from toolkit.kernels import build
 from toolkit.ops.base import inline_definition
 from toolkit.support import arguments
@@ -61,6 +63,8 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
         return rebuild(inner, rule, {x: x for x in inputs})
     if isinstance(node.op, Scan):
         return internals.linked_scan(node, inputs, linker, rule)
+    if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
+        return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
     is_advanced = isinstance(node.op, (*internals.ADVANCED_READS, *internals.ADVANCED_WRITES))
     return _with_checked_indices(node, inputs) if is_advanced and linker == "numba" else None
 
