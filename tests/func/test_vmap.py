@@ -146,5 +146,5 @@ def test_bad_axes_are_refused(in_axes, inputs, message):
 @pytest.mark.parametrize("backend", ["numba", "python"])
 def test_items_of_different_shapes_are_refused(backend):
     tk.set_backend(backend)
-    with pytest.raises(ValueError):
+    with pytest.raises(ValueError, match="shape"):
         tk.vmap(lambda x: x[x > 0].sum())([[1.0, 2.0], [1.0, -1.0]])

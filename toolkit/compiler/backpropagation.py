@@ -74,7 +74,7 @@ def _scatters_into_zeros(term: Symbol) -> bool:
 
 
 def total(terms: Sequence[Symbol]) -> Symbol:
-    """Their sum. The gradients of picked parts are added where they belong, with no zeros around."""
+    """Their sum. The gradients of picked parts are added in place, with no zeros around."""
     result, *others = sorted(terms, key=_scatters_into_zeros)
     for term in others:
         if _scatters_into_zeros(term):

@@ -108,9 +108,8 @@ def loop_pullback(
     last_owed = []
     for (each, _), own in zip(states, owed, strict=True):
         first = _zeros_like(each.history, 1)
-        terms = [
-            own[i : i + 1] + found.get(each.reads.get(-i), []) for i in range(1, each.past + 1)
-        ]
+        by_tap = {tap: found.get(x, []) for tap, x in each.reads.items()}
+        terms = [own[i : i + 1] + by_tap.get(-i, []) for i in range(1, each.past + 1)]
         news = [total(own_terms) if own_terms else first for own_terms in terms]
         last_owed.append(
             [backward.carry(first, old, new) for old, new in zip(own, news, strict=True)]

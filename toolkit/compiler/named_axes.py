@@ -1,6 +1,7 @@
 """Lowers ``pytensor.xtensor`` to plain arrays, one node at a time."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant
@@ -21,7 +22,7 @@ def without_names(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol] | None:
     def is_named(x: Symbol) -> bool:
         return isinstance(x.type, XTensorType)
 
-    def plain(x: Symbol) -> Symbol:
+    def plain(x: Any) -> Symbol:
         if x.owner and isinstance(x.owner.op, XTensorFromTensor):
             return x.owner.inputs[0]
         return pt.constant(x.data, dtype=x.dtype) if isinstance(x, Constant) else x.values
@@ -41,7 +42,7 @@ def without_names(node: Apply, inputs: Sequence[Symbol]) -> list[Symbol] | None:
         if is_named(x):
             return XTensorFromTensor(x.type.dims)(stand_in(plain(x)))
         if x.owner and not is_tensor(x):  # a slice
-            return reapply(x.owner, list(map(stand_in, x.owner.inputs)))[x.index]
+            return reapply(x.owner, list(map(stand_in, x.owner.inputs)))[0]
         arrays[root := x.type()] = x
         return root
 

@@ -123,9 +123,10 @@ class _Narrowing:
             self.wide.update(grad for x, grad in pairs if x in self.wide)
             return node.op.make_node(*inputs).outputs
         exact = list(map(self._exactly, node.inputs, inputs))
-        is_exact = isinstance(node.op, _ARITHMETIC) and all(x is not None for x in exact)
+        known = [x for x in exact if x is not None]
+        is_exact = isinstance(node.op, _ARITHMETIC) and len(known) == node.nin
         if is_exact:
-            self._exact.update(zip(node.outputs, reapply(node, exact), strict=True))
+            self._exact.update(zip(node.outputs, reapply(node, known), strict=True))
         if not any(map(_is_double, (*node.inputs, *node.outputs))):
             return None
         if (node.inputs and self._widens_on_purpose(node)) or not self.wide.isdisjoint(node.inputs):

@@ -181,7 +181,7 @@ def _copy(node: Apply, x: Symbol) -> list[Symbol] | None:
 
 @FORMS.register(SortOp)
 def _sort(node: Apply, x: Symbol, *settings: Symbol) -> list[Symbol] | None:
-    axis = static_value(*settings) if settings else node.op.axis
+    axis = static_value(settings[0]) if settings else node.op.axis
     if axis is None:
         return None
     return [pt.take_along_axis(x, pt.argsort(x, int(axis), kind="stable"), int(axis))]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from math import prod
 
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
+from pytensor.graph import Apply
 from pytensor.scalar.basic import (
     Add,
     Cast,
@@ -18,7 +19,7 @@ from pytensor.scalar.basic import (
     TrueDiv,
 )
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.elemwise import CAReduce, DimShuffle
 from pytensor.tensor.math import Max, Sum
 from pytensor.tensor.shape import Reshape, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
@@ -95,7 +96,7 @@ def base_of(x: Symbol, exponent: float) -> Symbol | None:
 
 def beneath(x: Symbol) -> tuple[Symbol, Callable[[Symbol], Symbol]]:
     """What `x` picks or rearranges, and a function that does the same to a like array."""
-    chain = []
+    chain: list[Apply] = []
     while len(chain) < LONGEST_CHAIN and x.owner and isinstance(x.owner.op, REARRANGING):
         chain.append(x.owner)
         x = x.owner.inputs[0]
@@ -126,7 +127,7 @@ def _counts(divisor: Symbol, x: Symbol, axes: Axes) -> bool:
     return len(measured) == len(axes) and set(measured) == {(x, axis) for axis in axes}
 
 
-def reduction(y: Symbol, kind: type, is_mean: bool = False) -> tuple[Symbol, Axes] | None:
+def reduction(y: Symbol, kind: type[CAReduce], is_mean: bool = False) -> tuple[Symbol, Axes] | None:
     """`x` and `axes`, if `y` reduces `x` over `axes` and keeps those with a length of 1."""
     orders, divisors = [], []
     for _ in range(LONGEST_CHAIN):

@@ -241,7 +241,7 @@ def _log_softmax(y: Symbol) -> Symbol | None:
     u, total = y.owner.inputs
     kept = (*range(u.ndim - 1), "x")
     is_kept = is_made_by(total, DimShuffle) and total.owner.op.new_order == kept
-    if not is_kept or argument(total.owner.inputs[0], LogSumExp) is not u:
+    if not is_kept or u not in operands(total.owner.inputs[0], LogSumExp):
         return None
     return LogSoftmax()(patterns.unshifted(u, (u.ndim - 1,)))
 

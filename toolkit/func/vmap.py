@@ -51,9 +51,7 @@ class _Mapped(Transformed):
         self.in_axes = in_axes
         self._axes = {path: axis for path, axis, own in tree.walk(in_axes) if own is None}
         if not all(map(_is_axis, self._axes.values())):
-            raise TypeError(
-                f"vmap: expected in_axes to be an int, or ints and None for the arguments, got {in_axes!r}"
-            )
+            raise TypeError(f"vmap: expected in_axes to hold ints and None, got {in_axes!r}")
 
     def _axis_of(self, path: tree.Path) -> int | None:
         for count in range(len(path) + 1):
@@ -78,7 +76,10 @@ class _Mapped(Transformed):
             )
             if is_array and (axis := self._axis_of(path)) is not None:
                 x, name = _array(leaf), module_trees.name_of(path)
-                message = f"expected argument {name} to have an axis {axis} to map over, got shape {{0}}; its in_axes may be None"
+                message = (
+                    f"expected argument {name} to have an axis {axis} to map over, got shape "
+                    "{0}; give it None in in_axes to pass it whole"
+                )
                 stacks[path] = pt.moveaxis(
                     checks.require(x, -x.ndim <= axis < x.ndim, message), axis, 0
                 )
@@ -137,7 +138,8 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, *, dtype: DTypeLike | None = N
 
     Examples
     --------
-    >>> vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
+    >>> weigh = vmap(lambda row, w: (row * w).sum(), in_axes=(0, None))
+    >>> weigh([[1.0, 2.0], [3.0, 4.0]], [1.0, 10.0])
     array([21., 43.], dtype=float32)
     """
     return Function(_Mapped(f, in_axes), dtype)

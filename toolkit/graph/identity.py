@@ -1,7 +1,7 @@
 """When two ops are sure to do the same. Equality of ops does not always tell."""
 
 from collections.abc import Hashable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
@@ -62,7 +62,8 @@ def op_key(op: Any) -> Hashable:
     if isinstance(op, HasInnerGraph) or settings is None or hasattr(op, "__slots__"):
         return object()
     inner = _wrapped(op)
-    return (type(op), _frozen(settings)) if inner is None else (type(op), op_key(inner))
+    key = cast(Hashable, type(op)), _frozen(settings) if inner is None else op_key(inner)
+    return key
 
 
 def symbol_key(x: Symbol) -> Hashable:

@@ -71,7 +71,7 @@ def static_value(x: Symbol, depth: int = DEPTH) -> Any:
     if isinstance(node.op, DimShuffle) and np.size(values[0]) == 1:  # as every literal is wrapped
         return np.reshape(values[0], shape)
     try:
-        return internals.evaluator(node)(*values)[x.index]
+        return internals.evaluator(node)(*values)[node.outputs.index(x)]
     except (ValueError, IndexError, NotImplementedError):
         return None
 

@@ -7,15 +7,13 @@
 - New symbols record no Python stack, which takes a third of the time. They have their origins.
 """
 
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any
 
-import Callable
-import Iterator
 import pytensor
 import pytensor.tensor as pt
-import Sequence
 from pytensor.gradient import GradClip, GradScale
 
 from toolkit.graph import internals

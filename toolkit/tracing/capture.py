@@ -72,7 +72,9 @@ class TracedGraph:
     def _prepare_in_place(self) -> None:
         unique: dict[int, Symbol] = {}
         shared = filter(is_shared, leaves_of([*self.updates, *self.roots]))
-        given = {x: unique.setdefault(id(internals.storage_of(x)), x) for x in shared}
+        given: dict[Symbol, Symbol] = {
+            x: unique.setdefault(id(internals.storage_of(x)), x) for x in shared
+        }
         wide = [x for x in unique.values() if is_wide(x)]
         roots = prepare(rebuild(self.roots, given=given), self.dtype, wide)
         self.updates = dict(zip(self.updates, roots[len(self.outputs) :], strict=True))
