@@ -132,7 +132,7 @@ def test_remainders_and_floor_division(dtype, check):
     values = np.array([0, *values, *np.negative(values)]).astype(dtype)
     x, y = np.meshgrid(values, values[values != 0] if dtype == "int64" else values)
     model = Apply(lambda x, y: (x % y, x // y))
-    session = check(model.astype(dtype) if dtype != "int64" else model, (x, y))
+    session = check(model.astype(dtype) if dtype != "int64" else model, (x, y), backend="numba")
     feeds = {given.name: value for given, value in zip(session.get_inputs(), (x, y), strict=True)}
     with np.errstate(all="ignore"):
         np.testing.assert_array_equal(session.run(None, feeds), np.divmod(x, y)[::-1])
@@ -140,7 +140,7 @@ def test_remainders_and_floor_division(dtype, check):
 
 def test_a_remainder_by_a_constant(check):
     model, x = Apply(lambda x: (x % 0.1, x // 0.1, x % -0.1)), np.float32([0.5, -0.5, 1, 0.25])
-    check(model, x)
+    check(model, x, backend="numba")
     assert model.forward(x)[0][0] == pytest.approx(0.1)
 
 

@@ -62,8 +62,7 @@ def op_key(op: Any) -> Hashable:
     if isinstance(op, HasInnerGraph) or settings is None or hasattr(op, "__slots__"):
         return object()
     inner = _wrapped(op)
-    key = cast(Hashable, type(op)), _frozen(settings) if inner is None else op_key(inner)
-    return key
+    return cast(Hashable, type(op)), _frozen(settings) if inner is None else op_key(inner)
 
 
 def symbol_key(x: Symbol) -> Hashable:

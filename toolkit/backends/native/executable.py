@@ -9,6 +9,7 @@ from toolkit.backends.base import Executable, Runner, arrays_of
 from toolkit.backends.definitions import DefinitionExecutable
 from toolkit.backends.linking import link, warn_once
 from toolkit.backends.native.schedule import Schedule
+from toolkit.backends.packing import MOST_OUTPUTS, Packing
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol, leaves_of
@@ -19,8 +20,10 @@ class KernelExecutable:
     """Runs on the kernels, which also write the updates."""
 
     def __init__(self, program: Program, linker: str, meter: runtime.Meter | None) -> None:
+        self._packing = Packing(program.outputs) if len(program.outputs) > MOST_OUTPUTS else None
+        outputs = self._packing.outputs if self._packing else program.outputs
         self._schedule = schedule = Schedule(
-            program.data, program.state, program.outputs, program.updates, meter
+            program.data, program.state, outputs, program.updates, meter
         )
         read = set(leaves_of(schedule.results))
         self._exposed = [i for i, x in enumerate(program.state) if x in read]
@@ -36,7 +39,9 @@ class KernelExecutable:
         state = arrays_of(variables)
         frame = self._schedule.bind(state, threads)
         after = (*(state[i] for i in self._exposed), *self._constants)
-        return Runner(self._function, (frame.address,), after, frame.abandon, state)
+        linked, packing = self._function, self._packing
+        function = (lambda *inputs: packing.unpack(linked(*inputs))) if packing else linked
+        return Runner(function, (frame.address,), after, frame.abandon, state)
 
 
 def compile(program: Program, options: Options) -> Executable:  # noqa: A001
