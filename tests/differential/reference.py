@@ -10,6 +10,7 @@ import math
 import operator
 import string
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -112,7 +113,7 @@ def _moving(name):
 
 
 ravel, moveaxis, broadcast_to = map(_moving, ("ravel", "moveaxis", "broadcast_to"))
-for _name in "swapaxes expand_dims squeeze tile repeat roll flip diagonal transpose".split():
+for _name in ["swapaxes", "expand_dims", "squeeze", "tile", "repeat", "roll", "flip", "diagonal", "transpose"]:
     _moving(_name)
 
 
@@ -126,7 +127,7 @@ def reshape(x, shape):
 @function
 def flatten(x, ndim=1):
     _expect(ndim <= x.ndim)
-    return reshape(x, (*x.shape[: ndim - 1], math.prod(x.shape[ndim - 1 :])))
+    return reshape(x, (*x.shape[: ndim - 1], -1)) if ndim > 1 else ravel(x)
 
 
 @function
@@ -177,12 +178,12 @@ def _masked(x, keep):
 
 @function
 def tril(x, k=0):
-    return _masked(tape.tied(x * 1, x), np.tri(*x.shape[-2:], k, dtype=bool))
+    return _masked(x, np.tri(*x.shape[-2:], k, dtype=bool))
 
 
 @function
 def triu(x, k=0):
-    return _masked(tape.tied(x * 1, x), ~np.tri(*x.shape[-2:], k - 1, dtype=bool))
+    return _masked(x, ~np.tri(*x.shape[-2:], k - 1, dtype=bool))
 
 
 @function
@@ -282,9 +283,9 @@ def _reduction(f):
         axes = np.lib.array_utils.normalize_axis_tuple(
             range(x.ndim) if axis is None else axis, x.ndim
         )
-        rows = flatten(
-            moveaxis(x, sorted(axes), range(-len(axes), 0))[..., None], x.ndim - len(axes) + 1
-        )
+        kept = [axis for axis in range(x.ndim) if axis not in axes]
+        shape = [x.shape[axis] for axis in kept] + [math.prod(x.shape[axis] for axis in axes)]
+        rows = rearranged(lambda a: a.transpose(kept + sorted(axes)).reshape(shape), x)
         result = f(rows, **named)
         return result.expand_dims(axes) if keepdims else result
 
@@ -323,6 +324,7 @@ def mean(x):
 def var(x, ddof=0):
     if x.shape[-1] <= ddof:
         raise UndecidedError
+    x = doubt(x, _is_special(x).any(axis=-1, keepdims=True))
     squares = tape.sum_rows((x - mean(x, -1, keepdims=True)) ** 2)
     return tape.inexact(squares / (x.shape[-1] - ddof))
 
@@ -377,6 +379,8 @@ def _running_products(x):
     limits = bounds.mode.limits
     x = blur(x, (least < float(limits.tiny) * 1e6) | (most > float(limits.max) / 1e6))
     x = doubt(x, _is_special(x).any(axis=-1, keepdims=True))
+    # A gradient may divide by each factor, and then a small one spoils second derivatives.
+    x = tape.with_gradient(x, lambda g: doubt(g, (size.high > 0) & (size.low < 0.05)))
     products, step = concatenate([np.ones((*x.shape[:-1], 1)), x], -1), 1
     while step < products.shape[-1]:
         later = products[..., step:] * products[..., :-step]
@@ -502,8 +506,8 @@ Array.dtype = property(lambda x: bounds.mode.limits.dtype.name)
 # Loops
 
 
-class Until(SimpleNamespace):
-    pass
+class Until(NamedTuple):
+    condition: Array
 
 
 def scan(step, sequences=(), outputs_info=(None,), non_sequences=(), n_steps=None, **named):
@@ -546,8 +550,7 @@ pt = SimpleNamespace(
     **FUNCTIONS,
     **{
         name: getattr(tape, name)
-        for name in "exp expm1 log log1p sigmoid softplus tanh erf erfc sin cos sinh cosh sqrt "
-        "arctan arcsin arccos arcsinh arctanh floor ceil trunc sign eq isnan switch".split()
+        for name in ["exp", "expm1", "log", "log1p", "sigmoid", "softplus", "tanh", "erf", "erfc", "sin", "cos", "sinh", "cosh", "sqrt", "arctan", "arcsin", "arccos", "arcsinh", "arctanh", "floor", "ceil", "trunc", "sign", "eq", "isnan", "switch"]
     },
     special=SimpleNamespace(softmax=softmax, log_softmax=log_softmax),
     linalg=SimpleNamespace(norm=norm),
@@ -575,7 +578,7 @@ NAMES = {
     "np": np,
     "pt": pt,
     "scan": scan,
-    "until": lambda condition: Until(condition=condition),
+    "until": Until,
     "disconnected_grad": detached,
     "grad_scale": lambda x, factor: tape.with_gradient(x, lambda g: g * detached(lift(factor))),
     "grad_clip": lambda x, low, high: tape.with_gradient(x, lambda g: clip(g, low, high)),

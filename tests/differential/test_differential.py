@@ -3,6 +3,7 @@
 `python -m tests.differential --help` explains how to run more seeds, or one again.
 """
 
+import math
 import signal
 import time
 from collections import Counter
@@ -12,10 +13,11 @@ import pytest
 from differential import comparison, report
 from differential.cases import draw_cases
 from differential.processes import Lost, in_children
-from differential.programs import Program, Statement
+from differential.programs import DEALT, Program, Statement
+from differential.vocabulary import ENTRIES
 
 SHARES = 2  # so that pytest's workers can divide the seeds
-SEEDS = range(80)
+SEEDS = range(math.ceil(len(ENTRIES) / DEALT))  # enough to deal out the whole vocabulary
 
 
 @pytest.mark.parametrize("share", range(SHARES))
@@ -37,7 +39,7 @@ def test_random_programs_agree_with_the_reference(share):
         ("pt.switch(x > 0, x, 0)", "pt.maximum(x, 0)", "wrong gradient"),  # at a tie alone
         ("v * disconnected_grad(v)", "v * v", "wrong gradient"),
         ("pt.switch(pt.isnan(x), 0, x)", "x", "wrong value"),
-        ("x + (y - y)", "tied(x, y)", "NaN as value"),
+        ("pt.sqrt(x)", "pt.sqrt(abs(x))", "NaN as value"),
         ("x[:60].ravel()[:30]", "x.ravel()", "wrong shape"),
         ("x[i % x.shape[0]]", "x[i]", "no error"),
     ],

@@ -9,13 +9,13 @@ from differential.tape import RefusedError
 
 # The reference's spelling, and PyTorch's if it takes more than `torch` for `pt`.
 TWINS = [
-    *(f"pt.{name}(x)" for name in "exp expm1 exp2 log log1p log2 log10 sigmoid tanh".split()),
-    *(f"pt.{name}(x)" for name in "erf erfc sin cos tan sinh cosh sqrt abs reciprocal".split()),
-    *(f"pt.{name}(x)" for name in "arctan arcsin arccos arcsinh arctanh".split()),
-    *(f"pt.{name}(x) * y" for name in "floor ceil trunc round sign".split()),
-    *(f"pt.{name}(x, y)" for name in "maximum minimum logaddexp".split()),
+    *(f"pt.{name}(x)" for name in ["exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sigmoid", "tanh"]),
+    *(f"pt.{name}(x)" for name in ["erf", "erfc", "sin", "cos", "tan", "sinh", "cosh", "sqrt", "abs", "reciprocal"]),
+    *(f"pt.{name}(x)" for name in ["arctan", "arcsin", "arccos", "arcsinh", "arctanh"]),
+    *(f"pt.{name}(x) * y" for name in ["floor", "ceil", "trunc", "round", "sign"]),
+    *(f"pt.{name}(x, y)" for name in ["maximum", "minimum", "logaddexp"]),
     *(f"x**{power}" for power in (0, 1, 2, 3, 5, -1, -2)),
-    *(f"x.{name}(1)" for name in "sum mean prod logsumexp cumsum cumprod softmax".split()),
+    *(f"x.{name}(1)" for name in ["sum", "mean", "prod", "logsumexp", "cumsum", "cumprod", "softmax"]),
     "x.log_softmax(0)",
     "x * y - v / y",
     "abs(x) ** y + abs(v) ** 0.5",
@@ -49,7 +49,7 @@ TWINS = [
         "pt.pad(t, [(0, 0), (0, 0), (1, 1)], 'reflect')",
         "pt.nn.functional.pad(t, (1, 1), 'reflect')",
     ),
-    ("scan(lambda r, h: r * h, [x], [v])", "x.cumprod(0) * v"),
+    ("scan(lambda r, h: r + h, [x], [v])", "x.cumsum(0) + v"),
 ]
 
 
@@ -78,6 +78,7 @@ def test_ranges_hold_the_results_of_pytorch(torch, twins):
                 continue
             got = with_torch(torch, theirs, program, case)
             for name, noise, own, part in zip(PARTS[1:], NOISE[1:], got, want[1:], strict=True):
-                assert is_allowed(own, part, dtype, noise).all(), (dtype, case.name, name)
+                wrong = ~is_allowed(own, part, dtype, noise)
+                assert not wrong.any(), (dtype, case.name, name, own[wrong], part.low[wrong])
             if case.name == "ordinary":
                 assert all(is_narrow(part).mean() > 0.7 for part in want[:3])
