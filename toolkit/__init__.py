@@ -16,6 +16,7 @@ from toolkit.func.function import function
 from toolkit.func.grad import functional_call, grad, value_and_grad
 from toolkit.func.loops import minimize
 from toolkit.func.module_trees import tree_map
+from toolkit.func.vmap import hessian, jacobian, vmap
 from toolkit.inspection.profile import profile
 from toolkit.inspection.summary import summary
 from toolkit.modules.loss import Loss
@@ -49,7 +50,9 @@ __all__ = [
     "get_backend",
     "get_num_threads",
     "grad",
+    "hessian",
     "init",
+    "jacobian",
     "layers",
     "load",
     "losses",
@@ -66,4 +69,5 @@ __all__ = [
     "summary",
     "tree_map",
     "value_and_grad",
+    "vmap",
 ]

@@ -12,9 +12,9 @@ from pytensor.compile.ops import view_op
 from pytensor.graph import Apply
 
 from toolkit import tracing
-from toolkit.compiler.differentiation import differentiate, gradients
 from toolkit.compiler.narrowing import narrow
-from toolkit.compiler.options import Options
+from toolkit.compiler.placeholder import gradients
+from toolkit.compiler.program import expand_at_once
 from toolkit.func import module_trees
 from toolkit.func.function import Function
 from toolkit.graph import internals, tree
@@ -58,13 +58,17 @@ class Varied:
         for path, root in self._roots.items():
             Apply(view_op, [self._values[path]], [root])
 
-    def gradient(self, cost: Symbol) -> Any:
-        """After the block, the gradient of a scalar. Frozen parameters get zeros."""
+    def gradient(self, cost: Symbol, dout: Symbol | None = None) -> Any:
+        """After the block, the gradient of a scalar, or of an array with the cotangent `dout`.
+
+        Frozen parameters get zeros.
+        """
         free = {k: x for k, x in self._roots.items() if getattr(self._values[k], "trainable", True)}
-        grads = gradients(cost, pt.constant(1, dtype=cost.dtype), list(free.values()))
+        dout = pt.constant(1, dtype=cost.dtype) if dout is None else dout
+        grads = gradients(cost, dout, list(free.values()))
         trace = tracing.current()
         if not trace or tracing.is_inside_scan():  # no later pass would find them
-            grads, _ = differentiate(grads, trace.options if trace else Options())
+            grads, _ = expand_at_once(grads, free.values())
         found = dict(zip(free, grads, strict=True))
         values = {k: found[k] if k in found else pt.zeros_like(x) for k, x in self._roots.items()}
         return module_trees.replaced(self.nest, values, keep_modules=False)
@@ -94,18 +98,23 @@ def _as_cost(value: Any, dout: Any) -> Symbol:
     return pt.add(pt.zeros((), "float32"), *terms)
 
 
-class _Differentiated:
-    """The symbolic function behind `value_and_grad` and `grad`."""
+class Transformed:
+    """A symbolic function that is made from another one, and has its name and its arguments."""
 
-    def __init__(
-        self, f: Callable[..., Any], wrt: Sequence[int | str], has_aux: bool, with_value: bool
-    ) -> None:
+    def __init__(self, f: Callable[..., Any], verb: str) -> None:
         if not callable(f):
-            raise TypeError(f"expected a function to differentiate, got {f!r}")
-        self.f, self.has_aux, self.with_value = f, has_aux, with_value
+            raise TypeError(f"expected a function to {verb}, got {f!r}")
+        self.f = f
         self.__name__ = getattr(f, "__name__", None) or getattr(f, "_label", type(f).__name__)
         target = f.symb_forward if isinstance(f, Module) else getattr(f, "_symbolic", f)
         self.__signature__ = inspect.signature(target)
+
+
+class WithRespectTo(Transformed):
+    """A derivative for some of a function's arguments."""
+
+    def __init__(self, f: Callable[..., Any], wrt: Sequence[int | str]) -> None:
+        super().__init__(f, "differentiate")
         self.wrt = [self._resolve(which) for which in wrt or [0]]
 
     def _resolve(self, which: int | str) -> tuple[int | None, str | None]:
@@ -126,7 +135,10 @@ class _Differentiated:
             f"{self.__name__}{self.__signature__} has no argument {which!r} to differentiate for"
         )
 
-    def __call__(self, *inputs: Any, dout: Any = None, **named: Any) -> Any:
+    def _run(
+        self, inputs: Sequence[Any], named: dict[str, Any]
+    ) -> tuple[Any, list[Varied], list[Symbol]]:
+        """The function's result, the arguments to differentiate for, and the added losses."""
         given: dict[Any, Any] = dict(enumerate(inputs)) | named
         keys = [position if position in given else name for position, name in self.wrt]
         if missing := [key for key in keys if given.get(key) is None]:
@@ -139,13 +151,27 @@ class _Differentiated:
             result = self.f(
                 *(given[i] for i in range(len(inputs))), **{name: given[name] for name in named}
             )
+        return result, [varied[key] for key in keys], extra_losses
+
+
+class _Differentiated(WithRespectTo):
+    """The symbolic function behind `value_and_grad` and `grad`."""
+
+    def __init__(
+        self, f: Callable[..., Any], wrt: Sequence[int | str], has_aux: bool, with_value: bool
+    ) -> None:
+        super().__init__(f, wrt)
+        self.has_aux, self.with_value = has_aux, with_value
+
+    def __call__(self, *inputs: Any, dout: Any = None, **named: Any) -> Any:
+        result, varied, extra_losses = self._run(inputs, named)
         if self.has_aux and not (isinstance(result, tuple) and len(result) == 2):
             raise TypeError(
                 "with has_aux=True, expected the function to return a pair (value, extras)"
             )
         value, *aux = result if self.has_aux else (result,)
         cost = pt.add(_as_cost(value, dout), *(term.mean() for term in extra_losses))
-        grads = [varied[key].gradient(cost) for key in keys]
+        grads = [each.gradient(cost) for each in varied]
         if not self.with_value:
             bare = grads[0] if len(grads) == 1 else tuple(grads)
             return (bare, *aux) if aux else bare

@@ -6,23 +6,27 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
-from pytensor.compile.mode import optdb
+from pytensor.compile.mode import Mode
 from pytensor.graph import Apply
+from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from pytensor.scan.op import Scan
-from pytensor.tensor import subtensor
+from pytensor.link.vm import VMLinker
+from pytensor.scan.op import Scan, ScanInfo
+from pytensor.tensor import special, subtensor
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.graph.nodes import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import Rule, Symbol, is_tensor, reapply, rebuild, typed_like
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -32,6 +36,15 @@ ADVANCED_READS, ADVANCED_WRITES = (
     [getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor)]
     for name in ("AdvancedSubtensor", "AdvancedIncSubtensor")
 )
+
+# PyTensor 3.0 has no ops for these, and spells them with exp and log.
+LOG_SUM_EXP, LOG_ADD_EXP = (
+    [getattr(special, name)] if hasattr(special, name) else []
+    for name in ("LogSumExp", "LogAddExp")
+)
+
+# Its module differs between the versions.
+IfElse: Any = type(pytensor.ifelse(pt.bscalar(), pt.scalar(), pt.scalar()).owner.op)
 
 # How many inputs of a Join come before its arrays: in PyTensor 3.0, the axis does.
 JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
@@ -66,7 +79,9 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
     """A function that runs one node in Python."""
     inputs = [x.type() for x in node.inputs]
     # A node of its own, because preparing one writes on it.
-    own = (interpret_scans(node, inputs) or reapply(node, inputs))[0].owner
+    is_scan = isinstance(node.op, Scan)
+    op = _plain_scan(node.op, "python", interpret_scans) if is_scan else node.op
+    own = op.make_node(*inputs) if is_scan else reapply(node, inputs)[0].owner
     own.op.prepare_node(own, None, None, "py")
 
     def evaluate(*values: Any) -> list[Any]:
@@ -110,12 +125,6 @@ def indices_in_place(op: Any, indices: Sequence[Any]) -> tuple[Any, ...]:
 def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]]:
     """The axis of a Join or Split: an input in PyTensor 3.0, an attribute in later versions."""
     return (op.axis, arguments) if hasattr(op, "axis") else (int(arguments[0]), arguments[1:])
-
-
-def stabilizer() -> Any:
-    """The rewrites that make formulas such as ``log(sigmoid(x))`` safe. Kernel ops stay whole."""
-    excluded = ["toolkit_definitions", "cxx_only", "BlasOpt", "scan", "inplace"]
-    return optdb.query(RewriteDatabaseQuery(["fast_run"], exclude=excluded, position_cutoff=1.6))
 
 
 def register_numba(op_class: type, bind: Callable[..., tuple[Any, str]]) -> None:
@@ -210,13 +219,41 @@ def is_plain_scan(node: Apply, is_known: Callable[[Symbol], bool]) -> bool:
     return all(map(is_known, lengths)) and all(map(is_tensor, node.inputs))
 
 
+def plain_mode(linker: str) -> Mode:
+    """A mode that computes what is written: it has only the rewrites that its linker needs."""
+    wanted = ["merge", "local_useless_unbatched_blockwise", "inline_ofg_expansion"]
+    optional = ["scan_reduce_trace_no_prealloc", "local_uint_constant_indices"]  # tagged "numba"
+    optional += ["ifelse_simplify", "fuse_indexed_into_elemwise"]
+    chosen = {"python": VMLinker(use_cloop=False, c_thunks=False), "c": "cvm"}.get(linker, linker)
+    return Mode(chosen, RewriteDatabaseQuery(wanted, exclude=optional))
+
+
+def _plain_scan(op: Any, linker: str, rule: Rule) -> Scan:
+    arguments, results = inner_graph(op)
+    return Scan(
+        arguments, rebuild(results, rule), op.info, plain_mode(linker), allow_gc=op.allow_gc
+    )
+
+
+def linked_scan(node: Apply, inputs: list[Symbol], linker: str, rule: Rule) -> list[Symbol]:
+    """A scan in `plain_mode`, with `rule` applied to its body. Left alone, it has its own mode."""
+    op = _plain_scan(node.op, linker, rule)
+    return list(map(typed_like, op.make_node(*inputs).outputs, node.outputs))
+
+
 def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
-    """A rule for `rebuild`. Left alone, a scan compiles its body to C whatever the outer mode."""
-    if not isinstance(node.op, Scan):
-        return None
-    op = copy.copy(node.op)
-    op.mode = "FAST_COMPILE"
-    return list(Apply(op, inputs, [y.type() for y in node.outputs]).outputs)
+    """A rule for `rebuild` that has scans run in Python."""
+    is_scan = isinstance(node.op, Scan)
+    return linked_scan(node, inputs, "python", interpret_scans) if is_scan else None
+
+
+def run_in_python(function: Any) -> Iterator[Apply]:
+    """The nodes of a function on the C backend that have no C code, in its scans too."""
+    for node, thunk in zip(function.vm.nodes, function.vm.thunks, strict=True):
+        if isinstance(node.op, Scan):
+            yield from run_in_python(node.op.fn)
+        elif not hasattr(thunk, "cthunk") and not is_ifelse(node.op):
+            yield node
 
 
 def index_arrays(node: Apply) -> list[tuple[int, int]]:
@@ -240,3 +277,32 @@ def without_blas_advice() -> Iterator[None]:
         warnings.filterwarnings("ignore", "PyTensor could not link to a BLAS")
         warnings.filterwarnings("ignore", ".*is faster on contiguous arrays")
         yield
+
+
+def scan_op(inputs: list[Symbol], outputs: list[Symbol], truncation: int, **info: Any) -> Scan:
+    """A scan over arrays alone. `info` has the other fields of PyTensor's ScanInfo."""
+    layout = ScanInfo(n_untraced_sit_sot=0, **info)
+    return Scan(inputs, outputs, layout, truncate_gradient=truncation, allow_gc=False)
+
+
+def is_ifelse(op: Any) -> bool:
+    return isinstance(op, IfElse)
+
+
+def ifelse(condition: Symbol, yes: Sequence[Symbol], no: Sequence[Symbol]) -> list[Symbol]:
+    return list(IfElse(len(yes)).make_node(condition, *yes, *no).outputs)
+
+
+def lower_named_axes(inputs: list[Symbol], outputs: list[Symbol]) -> list[Symbol]:
+    """A graph from arrays to arrays, without the ops of ``pytensor.xtensor`` between them."""
+    from pytensor.xtensor.rewriting.utils import lower_xtensor_db
+
+    graph = FunctionGraph(inputs, outputs, copy_inputs=False, copy_orphans=False)
+    lower_xtensor_db.query(RewriteDatabaseQuery(["fast_run"])).rewrite(graph)
+    return list(graph.outputs)
+
+
+# The modules that call `infer_static_shape`, which rewrites all of the graph behind a length.
+SHAPE_INFERRING_MODULES = [
+    import_module(f"pytensor.tensor.{name}") for name in ("basic", "reshape", "random.op")
+]

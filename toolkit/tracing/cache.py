@@ -20,10 +20,12 @@ from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
 from toolkit.state.members import Holder, label, named
+from toolkit.state.memory import Memory
 from toolkit.state.variables import State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
 from toolkit.tracing import stream
+from toolkit.tracing.adjustments import adjusted
 from toolkit.tracing.capture import TracedGraph
 from toolkit.tracing.trace import Purpose, Trace, active, located
 
@@ -106,6 +108,9 @@ class Binding:
 
     def _bind(self) -> None:
         self._runner = self._executable.bind(self._graph.state, self._trace.options.threads)
+        written = {id(internals.storage_of(x)) for x in self._graph.updates}
+        pairs = zip(self._cells, self._runner.arrays, strict=False)  # no arrays on a device
+        self._written = Memory([array for cell, array in pairs if id(cell) in written])
 
     def is_current(self) -> bool:
         if not self.watch.is_current():
@@ -121,6 +126,8 @@ class Binding:
 
     def run(self, leaves: Sequence[np.ndarray]) -> Any:
         data = _conform(leaves, self._dtypes)
+        if self._written.owners:
+            data = self._written.kept_apart(data)
         function, before, after, _, _ = self._runner
         if self._graph.needs_generator:
             after = (stream.call_generator(), *after)
@@ -166,7 +173,7 @@ def traced_on(
         symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
     data = _conform(leaves, [x.dtype for x in symbols])
     trace = Trace(root, purpose, options, dtype, dict(zip(symbols, data, strict=True)))
-    with active(trace), located(name, trace):
+    with LOCK, adjusted(), active(trace), located(name, trace):
         yield trace
 
 
@@ -210,7 +217,8 @@ class FunctionCache:
             if binding:
                 self._hits += 1
             else:
-                binding = self._add(key, root, purpose, build, leaves)
+                with adjusted():
+                    binding = self._add(key, root, purpose, build, leaves)
             self._last = key, binding
             return binding.run(leaves)
 

@@ -16,6 +16,10 @@ typedef double real;
 typedef int64_t whole;
 #endif
 
+#ifdef ITEM
+typedef ITEM item; /* in kernels that are built for any dtype */
+#endif
+
 #define INLINE static inline __attribute__((always_inline))
 
 /* Before a loop of a short, constant length, so that the arrays it indexes become registers. */
@@ -24,6 +28,9 @@ typedef int64_t whole;
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+
+/* Before a loop of a short, constant length: once unrolled, it would not be vectorised. */
+#define VECTORISED _Pragma("GCC unroll 1")
 
 /* Before a loop: its iterations are independent, though an output may replace an input. */
 #ifdef __clang__
