@@ -118,7 +118,9 @@ class Author:
     def statement(self, entry, scope, depth=0):
         """A statement and the scope after it. If the entry does not fit, another is taken."""
         name = f"z{next(self.numbers)}"
-        for attempt in itertools.count(1):
+        attempt = 0
+        while True:
+            attempt += 1
             try:
                 statement = self._attempt(name, entry, scope, depth, is_eager=attempt < 6)
                 return statement, scope.after(name, statement.reference)

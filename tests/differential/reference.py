@@ -113,8 +113,9 @@ def _moving(name):
 
 
 ravel, moveaxis, broadcast_to = map(_moving, ("ravel", "moveaxis", "broadcast_to"))
-for _name in ["swapaxes", "expand_dims", "squeeze", "tile", "repeat", "roll", "flip", "diagonal", "transpose"]:
-    _moving(_name)
+swapaxes, transpose, diagonal = map(_moving, ("swapaxes", "transpose", "diagonal"))
+expand_dims, squeeze = map(_moving, ("expand_dims", "squeeze"))
+tile, repeat, roll, flip = map(_moving, ("tile", "repeat", "roll", "flip"))
 
 
 @function
@@ -546,12 +547,14 @@ def vectorize(f, signature):
     return lambda *arrays: scan(f, arrays)
 
 
+ELEMENTWISE = (
+    "exp expm1 log log1p sigmoid softplus tanh erf erfc sin cos sinh cosh sqrt "
+    "arctan arcsin arccos arcsinh arctanh floor ceil trunc sign eq isnan switch"
+)
+
 pt = SimpleNamespace(
     **FUNCTIONS,
-    **{
-        name: getattr(tape, name)
-        for name in ["exp", "expm1", "log", "log1p", "sigmoid", "softplus", "tanh", "erf", "erfc", "sin", "cos", "sinh", "cosh", "sqrt", "arctan", "arcsin", "arccos", "arcsinh", "arctanh", "floor", "ceil", "trunc", "sign", "eq", "isnan", "switch"]
-    },
+    **{name: getattr(tape, name) for name in ELEMENTWISE.split()},
     special=SimpleNamespace(softmax=softmax, log_softmax=log_softmax),
     linalg=SimpleNamespace(norm=norm),
     abs=abs,

@@ -9,13 +9,17 @@ from differential.tape import RefusedError
 
 # The reference's spelling, and PyTorch's if it takes more than `torch` for `pt`.
 TWINS = [
-    *(f"pt.{name}(x)" for name in ["exp", "expm1", "exp2", "log", "log1p", "log2", "log10", "sigmoid", "tanh"]),
-    *(f"pt.{name}(x)" for name in ["erf", "erfc", "sin", "cos", "tan", "sinh", "cosh", "sqrt", "abs", "reciprocal"]),
+    *(f"pt.{name}(x)" for name in ["exp", "expm1", "exp2", "log", "log1p", "log2", "log10"]),
+    *(f"pt.{name}(x)" for name in ["sigmoid", "tanh", "erf", "erfc", "sqrt", "abs", "reciprocal"]),
+    *(f"pt.{name}(x)" for name in ["sin", "cos", "tan", "sinh", "cosh"]),
     *(f"pt.{name}(x)" for name in ["arctan", "arcsin", "arccos", "arcsinh", "arctanh"]),
     *(f"pt.{name}(x) * y" for name in ["floor", "ceil", "trunc", "round", "sign"]),
     *(f"pt.{name}(x, y)" for name in ["maximum", "minimum", "logaddexp"]),
     *(f"x**{power}" for power in (0, 1, 2, 3, 5, -1, -2)),
-    *(f"x.{name}(1)" for name in ["sum", "mean", "prod", "logsumexp", "cumsum", "cumprod", "softmax"]),
+    *(
+        f"x.{name}(1)"
+        for name in ["sum", "mean", "prod", "logsumexp", "cumsum", "cumprod", "softmax"]
+    ),
     "x.log_softmax(0)",
     "x * y - v / y",
     "abs(x) ** y + abs(v) ** 0.5",

@@ -207,7 +207,8 @@ SHAPES = [
     "pt.concatenate([$a, {$b;$b, $a;$b * 2}], axis=$axis)",
     "pt.concatenate([$a[$slice], $b])",
     "pt.stack([$a, $b], axis=$axis)",
-    "pt.split($a, [$a.shape[$axis] // 2, ($a.shape[$axis] + 1) // 2], n_splits=2, axis=$axis)[{0;1}]",
+    "pt.split($a, [$a.shape[$axis] // 2, ($a.shape[$axis] + 1) // 2],"
+    " n_splits=2, axis=$axis)[{0;1}]",
     "pt.pad($a, $widths{;, constant_values=1.5})",
     "pt.pad($a, $widths, mode={'edge';'wrap'})",
     "pt.pad($a, $widths, mode={'reflect';'symmetric'})",
