@@ -37,7 +37,7 @@ def warn_once(message: str) -> None:
 
 
 def _with_checked_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
-    """Numba follows arrays of indices, and masks, without looking at the lengths that they index."""
+    """Numba follows masks and arrays of indices without looking at the lengths that they index."""
     checked, x = list(inputs), inputs[0]
     first, axis = 1 + hasattr(node.op, "set_instead_of_inc"), 0
     for entry in internals.indices_in_place(node.op, range(first, node.nin)):
