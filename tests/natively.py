@@ -7,15 +7,16 @@ import pytensor.tensor as pt
 
 from toolkit.backends.native.schedule import Schedule
 from toolkit.graph.nodes import nodes_of
-from toolkit.kernels import build, plan
+from toolkit.kernels import build
+from toolkit.kernels.array import ABSOLUTE
 
 
 def place_apart(self, kept):
     """Gives each array memory of its own, full of NaN, where AddressSanitizer sees its ends."""
-    for block in {array.block for step in self.steps for array in (*step.writes, *step.reads)}:
+    for block in {x.block for step in self.steps for x in (*step.writes, *step.reads)}:
         if block.slot is None:
             self.constants.append(np.full(block.nbytes, 0xFF, "uint8"))
-            block.slot, block.offset = plan.ABSOLUTE, self.constants[-1].ctypes.data
+            block.slot, block.offset = ABSOLUTE, self.constants[-1].ctypes.data
     return 0
 
 

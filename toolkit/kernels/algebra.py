@@ -7,17 +7,14 @@ from math import prod
 from typing import NamedTuple
 
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, dense_strides, layout, merge_axes
+from toolkit.kernels.array import Array, layout, merge_axes
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
 from toolkit.kernels.reduction import reduce
+from toolkit.kernels.sizes import below, call, varies
 
-# Costs in units of one streamed element, for dividing a contraction among threads.
-MULTIPLY_COST = 1 / 24
-PACK_COST = 1
-READ_COST = 1
-PARTIAL_SUM_COST = 2
+MULTIPLIES = 24  # that take as long as streaming one element
 
 
 def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
@@ -50,29 +47,6 @@ def packed(plan: Plan, b: Array) -> Array:
     plan.fill(last.take(*rows, slice(rest, None)), 0)
     plan.assign(last.take(*rows, slice(rest)), b.take(*rows, slice(whole * panel, None)))
     return out
-
-
-def _divide(tasks: int, sizes: tuple[int, int, int, int], dtype: str) -> tuple[int, int, int, int]:
-    """The parts of batch, m, k and n that leave the busiest of at most `tasks` the least work."""
-    batch, m, k, n = sizes
-    rows, columns, _ = tile_shape(dtype)
-
-    def cost(parts: tuple[int, int, int, int]) -> float:
-        grains = (1, rows, 1, columns)
-        batches, height, depth, width = (
-            min(size, -(-size // (part * grain)) * grain)
-            for size, part, grain in zip(sizes, parts, grains, strict=True)
-        )
-        own = batches * depth * (width * (height * MULTIPLY_COST + PACK_COST) + height * READ_COST)
-        return own + (batch * m * n * PARTIAL_SUM_COST if parts[2] > 1 else 0)
-
-    options = [
-        (batch_parts, tasks // (batch_parts * k_parts * n_parts), k_parts, n_parts)
-        for batch_parts in range(1, min(batch, tasks) + 1)
-        for k_parts in range(1, min(k, tasks // batch_parts) + 1)
-        for n_parts in range(1, min(-(-n // columns), tasks // (batch_parts * k_parts)) + 1)
-    ]
-    return min(options, key=cost)
 
 
 def contract(
@@ -121,14 +95,16 @@ def contract(
         _contract_lanes(plan, c, a, b, k_axes, bias)
         return
 
-    parts = _divide(plan.tasks(prod(sizes) * MULTIPLY_COST), sizes, c.dtype)
-    is_direct = parts[2] == 1 and merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
-    out = c if is_direct else plan.empty((parts[2], *c.shape), c.dtype)
-    out_strides = c.strides if is_direct else dense_strides(c.shape)
+    tasks, parts = plan.tasks(prod(sizes) // MULTIPLIES), [1, 1, 1, 1]
+    if varies(tasks) or tasks > 1:
+        divide = build.address(build.source_of("contract", c.dtype), "divide")
+        parts = call(divide, [tasks, *sizes], len(parts))
+    is_direct = merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
+    out = c if is_direct else plan.empty(c.shape, c.dtype)
+    partial_sums = plan.empty([(parts[2] - 1) * c.size], c.dtype)
     args = {
         **dict(zip(("batch", "m", "k", "n"), sizes, strict=True)),
         **dict(zip(("batch_parts", "m_parts", "k_parts", "n_parts"), parts, strict=True)),
-        "k_part_stride": c.size,
         "has_bias": bias is not None,
         "a_batch": layout(a.shape, a.strides, batch),
         "a_m": layout(a.shape, a.strides, m),
@@ -136,14 +112,18 @@ def contract(
         "b_batch": layout(b.shape, b.strides, batch),
         "b_k": layout(b.shape, b.strides, b_k),
         "b_n": layout(b.shape, b.strides, b_n),
-        "c_batch": layout(c.shape, out_strides, batch),
-        "c_m": layout(c.shape, out_strides, m),
+        "c_batch": layout(c.shape, out.strides, batch),
+        "c_m": layout(c.shape, out.strides, m),
         "bias_batch": layout(c.shape, (bias or c).strides, batch),
     }
     reads = [a, b] if bias is None else [a, b, bias]
-    plan.call(kernel("contract", "contract", c.dtype), [out], reads, args, prod(parts))
+    writes = [out, partial_sums]
+    plan.call(kernel("contract", "contract", c.dtype), writes, reads, args, prod(parts))
+    if varies(parts[2]) or parts[2] > 1:
+        tasks = plan.tasks(parts[2] * c.size) * below(1, parts[2])
+        plan.call(kernel("contract", "add_parts", c.dtype), [out], [partial_sums], args, tasks)
     if not is_direct:
-        plan.assign(c, sum_over(plan, out, [0]))
+        plan.assign(c, out)
 
 
 def _contract_lanes(
@@ -153,7 +133,7 @@ def _contract_lanes(
     m, k = slice(1, a.ndim - k_axes), slice(a.ndim - k_axes, None)
     sizes = [a.shape[0], prod(a.shape[m]), prod(a.shape[k])]
     b = plan.dense(b.moveaxis(0, -1))
-    tasks = plan.tasks(prod(sizes) / 4, max(sizes[1:]))
+    tasks = plan.tasks(prod(sizes) // 4, max(sizes[1:]))
     k_parts = tasks if sizes[2] > sizes[1] else 1
     is_direct = k_parts == 1 and c.strides[0] == 1
     out = c if is_direct else plan.empty((k_parts, *c.shape[1:], sizes[0]), c.dtype)

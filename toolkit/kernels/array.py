@@ -7,10 +7,16 @@ from math import prod
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from toolkit.kernels.sizes import ceil_div, least, most, varies
 
 Shape = tuple[int, ...]
 
 MAX_RANK = 8  # as in common.h
+
+# Slots of the runtime's table of base addresses. The caller's arrays follow them.
+ARENA, ABSOLUTE, TAPE, FIRST_FREE_SLOT = range(4)
 
 
 @cache
@@ -25,7 +31,7 @@ class Block:
     nbytes: int
     slot: int | None = None
     offset: int = 0
-    owner: np.ndarray | None = None  # the value, if it is a constant
+    owner: np.ndarray | None = None  # the value, if known; one on the tape has objects for words
 
 
 def dense_strides(shape: Sequence[int]) -> Shape:
@@ -58,7 +64,7 @@ class Array(NamedTuple):
         """Whether the elements lie side by side, in C order."""
         expected = 1
         for length, stride in zip(reversed(self.shape), reversed(self.strides), strict=True):
-            if length > 1 and stride != expected:
+            if stride != expected and length > 1:
                 return 0 in self.shape
             expected *= length
         return True
@@ -69,12 +75,13 @@ class Array(NamedTuple):
         return self.is_dense and self.size * itemsize(self.dtype) == self.block.nbytes
 
     def known(self) -> np.ndarray | None:
-        """The values, if they do not depend on the call."""
+        """The values, if they depend on no more than shapes."""
         if self.block.owner is None or not self.size:
             return None if self.size else np.empty(self.shape, self.dtype)
         size = itemsize(self.dtype)
         strides = [stride * size for stride in self.strides]
-        return np.ndarray(self.shape, self.dtype, self.block.owner, self.start * size, strides)
+        first = self.block.owner.reshape(-1)[self.start * size // self.block.owner.itemsize :]
+        return as_strided(first, self.shape, strides)
 
     def view(self, shape: Sequence[int], strides: Sequence[int], skip: int = 0) -> "Array":
         return Array(self.block, self.dtype, tuple(shape), tuple(strides), self.start + skip)
@@ -99,7 +106,7 @@ class Array(NamedTuple):
     def broadcast_to(self, shape: Sequence[int]) -> "Array":
         strides = [0] * (len(shape) - self.ndim)
         for have, stride, want in zip(self.shape, self.strides, shape[len(strides) :], strict=True):
-            if want < 0 or have not in (1, want):
+            if want < 0 or have not in (want, 1):
                 raise ValueError(f"cannot broadcast shape {self.shape} to {tuple(shape)}")
             strides.append(stride if have == want else 0)
         return self.view(shape, strides)
@@ -108,18 +115,21 @@ class Array(NamedTuple):
         """Basic indexing, as in NumPy."""
         shape, strides, skip = [], [], 0
         for index, length, stride in zip(indices, self.shape, self.strides, strict=False):
-            chosen = range(length)[index]
-            if isinstance(chosen, range):
-                shape.append(len(chosen))
-                strides.append(stride * chosen.step)
-                chosen = chosen.start if chosen else 0
-            skip += chosen * stride
+            if isinstance(index, slice):
+                start, count, step = _sliced(index, length)
+                shape.append(count)
+                strides.append(stride * step)
+                skip += start * stride if count else 0
+            elif -length <= index < length:
+                skip += (index + length if index < 0 else index) * stride
+            else:
+                raise IndexError(f"index {index} is out of range for an axis of length {length}")
         rest = slice(len(indices), None)
         return self.view((*shape, *self.shape[rest]), (*strides, *self.strides[rest]), skip)
 
     def reshaped(self, shape: Sequence[int]) -> "Array | None":
         """The same elements in another shape, or None if that takes a copy."""
-        if prod(shape) != self.size or min(shape, default=0) < 0:
+        if prod(shape) != self.size or any(length < 0 for length in shape):
             raise ValueError(f"cannot reshape {self.shape} to {tuple(shape)}")
         if self.is_dense:
             return self.view(shape, dense_strides(shape))
@@ -147,8 +157,40 @@ class Array(NamedTuple):
                 low += (length - 1) * stride
             else:
                 high += (length - 1) * stride
-        if self.size and (low < 0 or (high + 1) * itemsize(self.dtype) > self.block.nbytes):
+        if (low < 0 or (high + 1) * itemsize(self.dtype) > self.block.nbytes) and self.size:
             raise ValueError(f"a view of shape {self.shape} reaches outside its array")
+
+
+def _sliced(index: slice, length: int) -> tuple[int, int, int]:
+    """The start, length and step of ``range(length)[index]``."""
+    if not any(map(varies, (length, index.start, index.stop))):
+        chosen = range(length)[index]
+        return chosen.start, len(chosen), chosen.step
+    step = range(0)[:: index.step].step
+    low, high = (0, length) if step > 0 else (-1, length - 1)
+
+    def bound(given: int | None, default: int) -> int:
+        if given is None:
+            return default
+        return most(given + length, low) if given < 0 else least(given, high)
+
+    if (index.start, index.stop, step) == (None, None, 1):
+        return 0, length, 1
+    start, stop = (low, high) if step > 0 else (high, low)
+    start, stop = bound(index.start, start), bound(index.stop, stop)
+    return start, most(0, ceil_div(stop - start, step)), step
+
+
+def broadcast_shapes(*shapes: Sequence[int]) -> Shape:
+    """As in NumPy."""
+    result = [1] * max(map(len, shapes))
+    for shape in shapes:
+        for axis, length in enumerate(shape, len(result) - len(shape)):
+            if result[axis] == 1:
+                result[axis] = length
+            elif length not in (result[axis], 1):
+                raise ValueError(f"shapes {list(shapes)} cannot be broadcast together")
+    return tuple(result)
 
 
 def external(
@@ -158,7 +200,7 @@ def external(
     strides = dense_strides(shape) if strides is None else strides
     reach = [(length - 1) * stride for length, stride in zip(shape, strides, strict=True)]
     start, span = (
-        (-sum(min(0, r) for r in reach), sum(map(abs, reach)) + 1) if prod(shape) else (0, 0)
+        (-sum(least(0, r) for r in reach), sum(map(abs, reach)) + 1) if prod(shape) else (0, 0)
     )
     block = Block(span * itemsize(dtype), slot, -start * itemsize(dtype))
     return Array(block, dtype, tuple(shape), tuple(strides), start)

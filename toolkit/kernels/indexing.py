@@ -5,10 +5,11 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels.array import Array, itemsize, layout
+from toolkit.kernels.array import Array, broadcast_shapes, itemsize, layout
 from toolkit.kernels.interface import Arguments, kernel
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.sizes import name
 
 ROW_COST = 4  # of finding a row, in streamed elements
 
@@ -26,7 +27,7 @@ class Selection:
     def __init__(self, plan: Plan, x: Array, indices: Sequence[slice | Array]) -> None:
         arrays = {axis: index for axis, index in enumerate(indices) if isinstance(index, Array)}
         x = x.take(*(index if isinstance(index, slice) else slice(None) for index in indices))
-        picked = np.broadcast_shapes(*(index.shape for index in arrays.values()))
+        picked = broadcast_shapes(*(index.shape for index in arrays.values()))
         self._plan, self._x = plan, x
         self._offsets = _locate(plan, x, arrays, picked)
         self._span = 1 + sum((x.shape[axis] - 1) * x.strides[axis] for axis in arrays)
@@ -92,7 +93,8 @@ def _locate(plan: Plan, x: Array, indices: dict[int, Array], shape: Sequence[int
     offsets = plan.empty((prod(shape),), "int64")
     reads, tail, may_fail = [], list[int](), False
     for axis, index in indices.items():
-        claim = (index, x.shape[axis])
+        numbers = (index.start, *index.shape, *index.strides, x.shape[axis])
+        claim = (index.block, *map(name, numbers))
         if offsets.size and claim not in plan.checked:
             plan.checked.add(claim)
             may_fail = True

@@ -86,7 +86,7 @@ class Loop:
             "gathers": len(gathers),
         }
         tail = steps + [word for words in gathers for word in words]
-        tasks = plan.tasks(size * (len(reads) + len(outputs)) / 4)
+        tasks = plan.tasks(size * (len(reads) + len(outputs)) // 4)
         plan.call(kernel("strided", "map"), outputs, reads, args, tasks, in_step=reads, tail=tail)
         back = [order.index(axis) for axis in range(len(shape))]
         return [out.transpose(*back) for out in outputs]

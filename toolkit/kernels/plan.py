@@ -1,19 +1,23 @@
-"""A plan: the kernel calls for one set of shapes, and the place of every array in memory."""
+"""A plan: kernel calls, and the place of every array in memory. Lengths in it may be sizes."""
 
-from bisect import insort
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 
-from toolkit.kernels.array import Array, Block, dense_strides, itemsize, layouts, merge_axes
+from toolkit.kernels import arena, sizes
+from toolkit.kernels.array import (
+    ABSOLUTE,
+    TAPE,
+    Array,
+    Block,
+    dense_strides,
+    itemsize,
+    layouts,
+    merge_axes,
+)
 from toolkit.kernels.interface import Arguments, Kernel, kernel
-
-# Slots of the runtime's table of base addresses. The caller's arrays follow them.
-ARENA, ABSOLUTE, FIRST_FREE_SLOT = range(3)
-
-ALIGNMENT = 64
 
 SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
 
@@ -46,9 +50,12 @@ class Plan:
         self.constants: list[np.ndarray] = []  # which must live as long as the code
         self.checked: set[Hashable] = set()  # what the steps that may fail have established
 
-    def tasks(self, elements: float, limit: int | None = None) -> int:
+    def tasks(self, elements: int, limit: int | None = None) -> int:
         """How many threads to give work that costs as much as streaming so many elements."""
-        return max(1, min(self.threads, int(elements // ELEMENTS_PER_TASK), limit or self.threads))
+        if self.threads == 1:
+            return 1
+        wanted = sizes.least(elements // ELEMENTS_PER_TASK, self.threads)
+        return sizes.most(1, wanted if limit is None else sizes.least(wanted, limit))
 
     def call(
         self,
@@ -64,7 +71,8 @@ class Plan:
         """Adds a kernel call. One that `may_fail` is never dropped, and precedes state writes.
 
         `in_step` are the reads of which element i is used only to write element i of the results.
-        `tail` is for a struct that ends in an array of open length.
+        `tail` is for a struct that ends in an array of open length. A call of no `tasks` does
+        nothing, so a size can choose between two calls.
         """
         for array in (*writes, *reads):
             array.check_bounds()
@@ -78,7 +86,7 @@ class Plan:
             self.steps.append(step)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
-        if min(shape, default=0) < 0:
+        if any(length < 0 for length in shape):
             raise ValueError(f"negative length in shape {tuple(shape)}")
         block = Block(prod(shape) * itemsize(dtype))
         return Array(block, dtype, tuple(shape), dense_strides(shape))
@@ -86,13 +94,19 @@ class Plan:
     def empty_like(self, array: Array) -> Array:
         """A new array whose axes lie in memory in the same order, unless `array` is broadcast."""
         pairs = zip(array.shape, array.strides, strict=True)
-        if any(length > 1 and not stride for length, stride in pairs):
+        if any(not stride and length > 1 for length, stride in pairs):
             return self.empty(array.shape, array.dtype)
         order = array.memory_order()
         stored = self.empty([array.shape[axis] for axis in order], array.dtype)
         return stored.transpose(*map(order.index, range(array.ndim)))
 
     def constant(self, value: object, dtype: str) -> Array:
+        """An array of these values. Sizes, which come in an array of objects, stay on the tape."""
+        if isinstance(value, np.ndarray) and value.dtype == object:
+            block = Block(8 * value.size, TAPE, 8 * sizes.side_by_side([*value.flat]), value)
+            apart = 8 // itemsize(dtype)  # a narrow integer is the first bytes of its word
+            strides = tuple(apart * stride for stride in dense_strides(value.shape))
+            return Array(block, dtype, value.shape, strides)
         data = np.asarray(value, dtype=dtype, order="C")
         self.constants.append(data)
         block = Block(data.nbytes, ABSOLUTE, data.ctypes.data, data)
@@ -196,39 +210,11 @@ class Plan:
         return left
 
     def _place(self, kept: Collection[Block]) -> int:
-        """Gives each new block the lowest stretch of the arena that is free while it lives."""
-        last_use: dict[Block, int] = {}
-        for now, step in enumerate(self.steps):
-            last_use.update((array.block, now) for array in (*step.writes, *step.reads))
-        last_use.update(dict.fromkeys(kept, len(self.steps)))
-        live = sorted((block for block in last_use if block.slot == ARENA), key=_offset)
-        top = max((block.offset + block.nbytes for block in live), default=0)
-        for now, step in enumerate(self.steps):
-            dying = [b for b in step.replaceable if b.slot == ARENA and last_use[b] == now]
-            for block in (array.block for array in (*step.writes, *step.reads)):
-                if block.slot is None:
-                    old = next((old for old in dying if old.nbytes == block.nbytes), None)
-                    if old:
-                        dying.remove(old)
-                    block.slot = ARENA
-                    block.offset = old.offset if old else _first_gap(live, block.nbytes)
-                    insort(live, block, key=_offset)
-                    top = max(top, block.offset + block.nbytes)
-            live = [block for block in live if last_use[block] > now]
-        return top
-
-
-def _offset(block: Block) -> int:
-    return block.offset
-
-
-def _first_gap(live: list[Block], nbytes: int) -> int:
-    start = 0
-    for block in live:
-        if block.offset - start >= nbytes:
-            break
-        start = max(start, -(-(block.offset + block.nbytes) // ALIGNMENT) * ALIGNMENT)
-    return start
+        uses = [
+            arena.Use([array.block for array in (*step.writes, *step.reads)], step.replaceable)
+            for step in self.steps
+        ]
+        return arena.place(uses, kept)
 
 
 def _encode(step: Step) -> list[int]:

@@ -10,6 +10,7 @@ from toolkit.kernels.build import C_TYPES
 from toolkit.kernels.interface import Kernel, kernel
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.sizes import below, least, varies
 
 # Up to this many results, threads combine parts of the terms and a second pass combines the parts.
 FEW_RESULTS = 256
@@ -82,13 +83,18 @@ def _reduce_run(
     shape = [1 if axis in run else x.shape[axis] for axis in order]
     function, tasks = _combining("reduce", way, x.dtype, total), plan.tasks(x.size)
     reads = [terms, plan.constant(_identity(way, total), total)]
-    if 1 < tasks < sizes["count"] and prod(shape) <= FEW_RESULTS and sizes["outer"] < 4 * tasks:
-        parts = plan.empty((tasks, prod(shape)), total)
-        plan.call(function, [parts], reads, sizes | {"split_count": 1, "to_float32": 0}, tasks)
-        function, reads = _combining("reduce", way, total, total), [parts, reads[1]]
-        sizes, tasks = {"outer": 1, "count": tasks, "inner": prod(shape)}, 1
     out = plan.empty(shape, "float32" if to_float32 else total)
-    plan.call(function, [out], reads, sizes | {"split_count": 0, "to_float32": to_float32}, tasks)
+    ending = {"split_count": 0, "to_float32": to_float32}
+    splits = below(1, tasks) * below(tasks, sizes["count"])
+    splits *= below(out.size, FEW_RESULTS + 1) * below(sizes["outer"], 4 * tasks)
+    if varies(splits) or splits:
+        parts = plan.empty((tasks * least(out.size, FEW_RESULTS),), total)
+        args = sizes | {"split_count": 1, "to_float32": 0}
+        plan.call(function, [parts], reads, args, tasks * splits)
+        args = {"outer": 1, "count": tasks, "inner": out.size} | ending
+        plan.call(_combining("reduce", way, total, total), [out], [parts, reads[1]], args, splits)
+    if varies(splits) or not splits:
+        plan.call(function, [out], reads, sizes | ending, tasks * (1 - splits))
     return out.transpose(*np.argsort(order))
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from toolkit.kernels.array import Array, external, itemsize
+from toolkit.kernels.array import FIRST_FREE_SLOT, TAPE, Array, Block, external, itemsize
 from toolkit.kernels.interface import kernel
-from toolkit.kernels.plan import FIRST_FREE_SLOT, Plan
+from toolkit.kernels.plan import Plan
 
 
 class Repeat:
@@ -45,5 +45,6 @@ class Repeat:
         args |= {"operands": len(self._operands), "steps": len(self.plan.steps)}
         may_fail = any(step.may_fail for step in self.plan.steps)
         function, tail = kernel("runtime", "repeat"), [*self._steps, *code]
-        self._outer.call(function, writes, self._operands, args, may_fail=may_fail, tail=tail)
+        reads = [Array(Block(0, TAPE), "int64", (0,), (1,)), *self._operands]
+        self._outer.call(function, writes, reads, args, may_fail=may_fail, tail=tail)
         self._outer.constants += self.plan.constants

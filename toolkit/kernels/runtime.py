@@ -1,7 +1,9 @@
 """The Python side of runtime.c: its structs, and the tree of plans that it searches."""
 
 import ctypes
+import itertools
 import os
+import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
 from ctypes import c_int64, c_void_p
@@ -13,10 +15,11 @@ import numpy as np
 
 from toolkit.kernels import build
 from toolkit.kernels.plan import Label
+from toolkit.kernels.sizes import Size, Tape
 
 MAX_THREADS = 256  # as in threads.h
 
-# Paths kept in a tree of plans: enough for batches of every length up to a few hundred.
+# Paths kept in a tree of plans. Most functions need a few, whatever their shapes.
 MAX_PLANS = 256
 
 State = TypeVar("State")
@@ -31,10 +34,11 @@ class Status(IntEnum):
 
 class _Plan(ctypes.Structure):
     _fields_ = (
-        *((name, c_void_p) for name in ("sibling", "child", "key", "shapes", "code", "clocks")),
-        *((name, c_int64) for name in ("steps", "first_slot", "imports", "exports")),
-        *((name, c_int64) for name in ("arena_bytes", "last")),
-        *((name, c_int64) for name in ("answers", "answers_slot", "answers_offset")),
+        *((name, c_void_p) for name in ("sibling", "child", "tape", "constants", "program")),
+        *((name, c_void_p) for name in ("holes", "clocks")),
+        *((name, c_int64) for name in ("number", "first", "program_at", "end", "instructions")),
+        *((name, c_int64) for name in ("hole_count", "shape_words", "steps", "first_slot")),
+        *((name, c_int64) for name in ("imports", "exports", "last", "answers", "answers_slot")),
     )
 
 
@@ -49,6 +53,8 @@ class _Frame(ctypes.Structure):
         *((name, c_int64) for name in ("arena_bytes", "status")),
         ("key", ctypes.POINTER(c_int64)),
         ("key_words", c_int64),
+        ("words", ctypes.POINTER(c_int64)),
+        ("room", c_int64),
     )
 
 
@@ -99,27 +105,43 @@ class Meter:
 
 
 class PlanNode(Generic[State]):
-    """A finished plan, in the tree of plans. `state` is what the next one is planned from."""
+    """A finished plan, in the tree of plans. `state` is what the next one is planned from.
+
+    `program` has the words of the struct of that name, among them sizes on `tape`.
+    """
+
+    _numbers = itertools.count(1)
 
     def __init__(
         self,
         state: State,
-        key: Sequence[int] = (),
-        shapes: Sequence[int] = (),
-        code: Sequence[int] = (),
+        tape: Tape | None = None,
+        program: Sequence[int] = (),
         owners: object = None,
         clocks: np.ndarray | None = None,
         **fields: int,
     ) -> None:
         self.state = state
-        self._owners = owners, clocks  # of the memory that the struct and the code point to
-        self._words = np.array([*key, *shapes, *code, 0], dtype=np.int64)
-        key_at = self._words.ctypes.data
-        shapes_at = key_at + 8 * len(key)
-        self.struct = _Plan(None, None, key_at, shapes_at, shapes_at + 8 * len(shapes), **fields)
-        self.struct.clocks = None if clocks is None else clocks.ctypes.data
+        self.struct = _Plan(number=next(self._numbers), **fields)
         self.address = ctypes.addressof(self.struct)
         self.ancestors: list[int] = []  # their addresses, from its parent up
+        self._owners = [owners, clocks]  # of the memory that the struct and the program point to
+        self.struct.clocks = None if clocks is None else clocks.ctypes.data
+        if tape:
+            self._load(tape, program)
+
+    def _load(self, tape: Tape, program: Sequence[int]) -> None:
+        struct, instructions = self.struct, tape.instructions()
+        struct.first, struct.program_at = tape.first, len(tape.values)
+        struct.end = struct.program_at + len(program)
+        words = enumerate(program, struct.program_at)
+        holes = [(at, word.index) for at, word in words if type(word) is Size]
+        struct.instructions, struct.hole_count = len(instructions) // 4, len(holes)
+        filled = [0 if type(word) is Size else word for word in program] if holes else program
+        parts = {"tape": instructions, "constants": [*tape.constants], "program": filled}
+        for field, part in (*parts.items(), ("holes", holes)):
+            self._owners.append(array := np.array(part, np.int64))
+            setattr(struct, field, array.ctypes.data)
 
 
 class PlanTree(Generic[State]):
@@ -155,13 +177,13 @@ class PlanTree(Generic[State]):
 class Frame(Generic[State]):
     """What a compiled function passes to the runtime: the plans, and where the state lies.
 
-    `make_plan(state, key)` is called for shapes, or answers, that have no plan yet.
+    `make_plan(state, key, tape)` is called for shapes, or answers, that no plan serves yet.
     """
 
     def __init__(
         self,
         root: PlanTree[State],
-        make_plan: Callable[[State, list[int]], PlanNode[State]],
+        make_plan: Callable[[State, list[int], Tape], PlanNode[State]],
         bases: Sequence[int],
         port_words: int,
     ) -> None:
@@ -181,11 +203,16 @@ class Frame(Generic[State]):
         def callback() -> None:  # no reference to self, so that frames need no cycle collector
             try:
                 parent = root.nodes[struct.current]
-                root.adopt(parent, make_plan(parent.state, struct.key[: struct.key_words]))
+                tape = Tape(struct.words[: parent.struct.end] if struct.words else ())
+                with tape.recording():
+                    child = make_plan(parent.state, struct.key[: struct.key_words], tape)
+                root.adopt(parent, child)
             except BaseException as error:
                 errors.append(error)
 
         self._struct.make_plan = _Callback(callback)
+        discard = build.load(build.source_of("runtime")).discard
+        weakref.finalize(self, discard, ctypes.byref(self._struct)).atexit = False
 
     def abandon(self) -> BaseException | None:
         """Cleans up after a failed call. If the runtime failed it, returns the reason."""

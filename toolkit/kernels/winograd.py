@@ -10,7 +10,7 @@ from math import prod
 import numpy as np
 
 from toolkit.kernels import build
-from toolkit.kernels.algebra import MULTIPLY_COST, contract, matmul, packed, tile_shape
+from toolkit.kernels.algebra import MULTIPLIES, contract, matmul, packed, tile_shape
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import Arguments, Kernel, kernel_in
 from toolkit.kernels.plan import Plan
@@ -87,7 +87,7 @@ class _Layout:
         # A chunk takes about as much room as the filters, which are read once for each chunk.
         balanced = self.inputs * self.outputs // (self.inputs + self.outputs)
         self.chunk = min(-(-balanced // FEWEST_SQUARES) * FEWEST_SQUARES, MOST_SQUARES)
-        work = self.points * prod(squares) * self.inputs * self.outputs * MULTIPLY_COST
+        work = self.points * prod(squares) * self.inputs * self.outputs // MULTIPLIES
         self.tasks = plan.tasks(work, -(-prod(squares) // self.chunk))
         # One cache line more, or the points of a square would share a few sets of the cache.
         strides = [self.chunk * channels + 16 for channels in (self.inputs, self.outputs)]
@@ -114,7 +114,7 @@ def convolve(
     plan: Plan, y: Array, x: Array, filters: Array, before: Sequence[int], *bias: Array
 ) -> None:
     """Correlates `x`, padded with so many zeros `before` and any number after, into a dense `y`."""
-    size = filters.shape[0]
+    size = int(filters.shape[0])
     assert y.is_dense
     if filters.shape[2:] != (x.shape[3], y.shape[3]) or any(b.shape != y.shape[3:] for b in bias):
         raise ValueError(f"cannot convolve shape {x.shape} with filters of shape {filters.shape}")
@@ -131,7 +131,7 @@ def convolve(
 
 def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequence[int]) -> None:
     """Writes the gradient of `convolve` for its filters."""
-    size = out.shape[0]
+    size = int(out.shape[0])
     layout = _Layout(plan, x, dy, size, before)
     sums = plan.empty((layout.tasks, layout.points, x.shape[3], layout.outputs), x.dtype)
     depths = plan.constant(np.arange(layout.chunk) * layout.inputs, "int64")

@@ -14,6 +14,7 @@ from pytensor.raise_op import CheckAndRaise
 from toolkit.graph.nodes import Symbol, is_made_by, is_symbol, zeros
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.sizes import varies
 from toolkit.ops.base import KernelOp, Lengths
 
 
@@ -63,10 +64,11 @@ class Require(KernelOp):
         return True
 
     def forward(self, plan: Plan, x: Array, condition: Array, *others: Array) -> list[Array]:
-        known = condition.block.owner
+        has_fixed_shape = not any(map(varies, (*condition.shape, condition.start)))
+        known = condition.known() if has_fixed_shape else None
         if known is None:
             plan.check(condition)
-        elif not np.all(known):
+        elif not all(known.flat):
             raise ValueError(_render(self.message, [shown.shape for shown in (x, *others)]))
         return [x]
 

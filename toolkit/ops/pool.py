@@ -36,7 +36,7 @@ class _Pool(KernelOp):
         sweeps = map(Sweep, self.window.taps(x.shape)) if is_adaptive else self.window.sweeps
         size, stride, padding, _, dilation, _ = zip(*[Sweep(1)] * extra, *sweeps, strict=True)
         outputs = self.window.output_lengths(x.shape)
-        if min(*outputs, *x.shape[2:]) < 1:
+        if any(length < 1 for length in (*outputs, *x.shape[2:])):
             raise ValueError(f"the window does not fit in shape {x.shape}")
         args = {
             "images": x.shape[0],

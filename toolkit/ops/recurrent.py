@@ -9,7 +9,7 @@ import pytensor
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, next_state, zeros
-from toolkit.kernels.algebra import MULTIPLY_COST, contract, packed, sum_over
+from toolkit.kernels.algebra import MULTIPLIES, contract, packed, sum_over
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
@@ -116,7 +116,7 @@ class Recurrence(KernelOp):
         assert ends.dtype == "int64"
         args = {"kind": kind.number, "gates": kind.gates, "saved": kind.saved}
         args |= {"batch": batch, "steps": steps, "hidden": hidden, "reverse": self.reverse}
-        tasks = plan.tasks(x.size * (2 + hidden * MULTIPLY_COST), batch)
+        tasks = plan.tasks(2 * x.size + x.size * hidden // MULTIPLIES, batch)
         # The kernels go on from what their states hold, so those count as read as well.
         reads = [*map(plan.dense, (*reads, ends)), *(array for array in writes if array.ndim == 2)]
         plan.call(kernel("recurrent", name, x.dtype), writes, reads, args, tasks)

@@ -14,7 +14,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from toolkit.graph import internals
 from toolkit.graph.tree import to_array
-from toolkit.kernels.plan import ALIGNMENT
+from toolkit.kernels.arena import ALIGNMENT
 
 
 def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:

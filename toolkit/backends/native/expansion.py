@@ -1,7 +1,7 @@
 """Rewrites that only the kernels want.
 
-Ops whose lengths depend on values are spelt so that no more than a length is decided, and the
-gradients of slices are added in place.
+Ops whose lengths depend on values are spelt so that no more than a length is decided, arrays that
+follow from lengths are made of ranges, and the gradients of slices are added in place.
 """
 
 from collections.abc import Sequence
@@ -11,23 +11,21 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant
+from pytensor.graph import Apply
 from pytensor.scalar.basic import Add
-from pytensor.tensor.basic import Alloc, ARange, Nonzero
+from pytensor.tensor.basic import Alloc, ARange, Eye, Nonzero
 from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.extra_ops import Repeat
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
-from toolkit.compiler.lowering import depends_on_shapes_alone, is_broadcast
+from toolkit.backends.native.knowledge import Knowledge
+from toolkit.compiler.lowering import is_broadcast
 from toolkit.graph import internals
 from toolkit.graph.nodes import (
     Symbol,
     is_constant,
     is_float,
     is_made_by,
-    is_tensor,
-    nodes_of,
     reapply,
     typed_like,
     zeros,
@@ -37,23 +35,6 @@ from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops import checks
 from toolkit.ops.base import KernelOp, Lengths
-
-
-class Knowledge:
-    """Tells which variables follow from shapes alone. It looks at each node once."""
-
-    def __init__(self) -> None:
-        self._found: dict[Symbol, bool] = {}
-
-    def __call__(self, x: Symbol) -> bool:
-        if x.owner is None:
-            return isinstance(x, Constant)
-        if x not in self._found:
-            for node in nodes_of([x], self._found):
-                is_shape = isinstance(node.op, Shape | Shape_i) and is_tensor(node.inputs[0])
-                is_known = is_shape or depends_on_shapes_alone(node, self)
-                self._found.update(dict.fromkeys(node.outputs, is_known))
-        return self._found[x]
 
 
 @dataclass(frozen=True)
@@ -113,6 +94,11 @@ def _arange(dtype: str, *bounds: Symbol) -> Symbol:
     length = checks.require(length, is_valid, "expected a finite range, and a step other than 0")
     first, second = start.astype(dtype), (start + step).astype(dtype)
     return first + (second - first) * _count_to(pt.maximum(length, 0).astype("int64")).astype(dtype)
+
+
+def _eye(dtype: str, rows: Symbol, columns: Symbol, diagonal: Symbol) -> Symbol:
+    ones = pt.eq(_count_to(rows)[:, None] + diagonal, _count_to(columns)).astype(dtype)
+    return checks.require(ones, (rows >= 0) & (columns >= 0), "negative length of an identity")
 
 
 def _slice_indices(entry: slice, length: Symbol) -> Symbol:
@@ -214,14 +200,19 @@ def _spelt_out(node: Apply, inputs: list[Symbol], is_known: Knowledge) -> Sequen
     ):
         result = _indexing(node, inputs, is_known)
         return None if result is None else [result]
-    if not isinstance(op, Nonzero | Repeat | ARange) or all(map(is_known, inputs)):
+    if not isinstance(op, Nonzero | Repeat | ARange | Eye) or all(
+        map(is_known.is_constant, inputs)
+    ):
         return None
     if isinstance(op, Nonzero):
         return _nonzero(inputs[0])
+    if isinstance(op, Eye):
+        return [_eye(op.dtype, *inputs)]
     if isinstance(op, Repeat):
-        return [_repeat(op, inputs[0], inputs[1], is_known(inputs[1]))]
-    start, stop, step = inputs
-    is_count = is_known(start) and is_known(step) and not is_float(stop)
+        x, counts = inputs
+        return None if all(map(is_known, inputs)) else [_repeat(op, x, counts, is_known(counts))]
+    start, _, step = inputs
+    is_count = is_known(start) and is_known(step) and not any(map(is_float, inputs))
     return None if is_count else [_arange(op.dtype, *inputs)]
 
 

@@ -42,10 +42,11 @@ class Fusion:
         shape = []
         for axis in range(self.outputs[0].ndim):
             pairs = zip(self.inputs, arrays, strict=True)
-            lengths = {array.shape[axis] for x, array in pairs if x.type.shape[axis] != 1}
-            if len(lengths) > 1:  # as in PyTensor: a surprise broadcast would get a wrong gradient
+            lengths = [array.shape[axis] for x, array in pairs if x.type.shape[axis] != 1]
+            # As in PyTensor: a surprise broadcast would get a wrong gradient.
+            if any(length != lengths[0] for length in lengths):
                 raise ValueError(f"shapes {[array.shape for array in arrays]} do not match")
-            shape.append(lengths.pop() if lengths else 1)
+            shape.append(lengths[0] if lengths else 1)
         return self.loop.launch(plan, tuple(shape), arrays)
 
     def prepend(self, node: Apply, is_used_outside: bool) -> None:

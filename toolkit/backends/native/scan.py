@@ -6,6 +6,7 @@ from typing import Any
 from pytensor.graph import Apply, Constant
 from pytensor.tensor.subtensor import Subtensor
 
+from toolkit.backends.native.lengths import whole
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
@@ -43,7 +44,7 @@ def lengths(node: Apply) -> list[int]:
 def launch(
     body: Body, only_last: list[bool], plan: Plan, node: Apply, count: Any, *arrays: Any
 ) -> list[Array]:
-    layout, steps = internals.scan_layout(node.op), int(count)
+    layout, steps = internals.scan_layout(node.op), whole(count)
     if steps < 0:
         raise ValueError(f"a scan cannot take {steps} steps")
     loop, given = Repeat(plan, steps), iter(arrays)
@@ -64,7 +65,7 @@ def launch(
         inputs += [views[tap] for tap in reads]
         targets += [views[tap] for tap in writes or [0]]
         outputs.append(history)
-    counts = [int(next(given)) for _ in range(layout.collected)]
+    counts = [whole(next(given)) for _ in range(layout.collected)]
     inputs += map(loop.whole, given)
 
     values = body(loop.plan, inputs)

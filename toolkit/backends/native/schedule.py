@@ -17,21 +17,23 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant
 
-from toolkit.backends.native import scan
-from toolkit.backends.native.expansion import Knowledge, expand
+from toolkit.backends.native import lengths, scan
+from toolkit.backends.native.expansion import expand
 from toolkit.backends.native.forms.table import ALL, NONE, Native, native_form
 from toolkit.backends.native.fusion import Fusion, fuse, is_fusible
+from toolkit.backends.native.knowledge import Knowledge
 from toolkit.backends.native.stage import FRAME_TYPE, Stage
 from toolkit.backends.native.tasks import Planner, Task
-from toolkit.compiler.lowering import depends_on_shapes_alone, lower
+from toolkit.compiler.lowering import lower
 from toolkit.graph import internals
 from toolkit.graph.branches import surely_computed
-from toolkit.graph.nodes import Symbol, is_tensor, nodes_of, origin_of, rebuild
+from toolkit.graph.nodes import Symbol, is_float, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, Block, external, itemsize
+from toolkit.kernels.array import ARENA, FIRST_FREE_SLOT, Array, Block, external, itemsize
 from toolkit.kernels.loops import cast
-from toolkit.kernels.plan import ARENA, FIRST_FREE_SLOT, Label, Plan
+from toolkit.kernels.plan import Label, Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode, PlanTree
+from toolkit.kernels.sizes import Tape
 
 
 @dataclass
@@ -40,6 +42,13 @@ class _Stage:
     imports: list[Symbol] = field(default_factory=list)
     exports: list[Symbol] = field(default_factory=list)
     first_slot: int = 0
+    key: list[int | None] | None = None  # what all keys so far have in common
+
+    def read_key(self, key: list[int], tape: Tape) -> list[int]:
+        """The key, with a size for each word that has ever changed."""
+        pairs = zip(self.key or key, key, strict=True)
+        self.key = [new if old == new else None for old, new in pairs]
+        return [tape.given(new, old is None) for old, new in zip(self.key, key, strict=True)]
 
 
 class _Progress(NamedTuple):
@@ -58,7 +67,7 @@ def _label(node: Apply, op: str | None = None) -> Label:
 
 
 def _evaluated(node: Apply) -> Native:
-    evaluate = internals.evaluator(node)
+    evaluate = lengths.evaluator(node)
     return Native(lambda plan, node, *values: evaluate(*values), ALL, NONE)
 
 
@@ -76,6 +85,7 @@ class Schedule:
         outputs: Sequence[Symbol],
         updates: Mapping[Symbol, Symbol],
         meter: Meter | None = None,
+        may_decide: bool = True,
     ) -> None:
         self._data, self._state, self._meter = set(data), state, meter
         self._is_known = Knowledge()
@@ -89,6 +99,7 @@ class Schedule:
             for x in node.inputs:
                 self._clients[x].append(node)
         self._classify(nodes, set(lowered))
+        self._compute_ahead(nodes, may_decide)
         if meter:
             meter.outside.update(dict.fromkeys(map(_label, filter(self._is_foreign, nodes))))
         self._stages = self._divide(nodes, lowered[: len(outputs)])
@@ -102,8 +113,6 @@ class Schedule:
         for node in nodes:
             if internals.is_ifelse(node.op) and all(map(is_tensor, node.inputs)):
                 self._choices.add(node)
-            elif depends_on_shapes_alone(node, self._is_known):
-                self._native[node] = _evaluated(node)
             elif native := native_form(node, self._is_known):
                 self._native[node] = native
             elif is_fusible(node):
@@ -111,6 +120,22 @@ class Schedule:
             elif body := self._scan_body(node):
                 only_last = scan.last_only(node, self._clients, results)
                 self._native[node] = Native(partial(scan.launch, body, only_last), scan.lengths)
+
+    def _compute_ahead(self, nodes: Sequence[Apply], may_decide: bool) -> None:
+        """Hands to the planner what is cheap for it, and what is known and cannot wait."""
+
+        def needs(node: Apply) -> Sequence[Symbol]:
+            if self._is_foreign(node):
+                return node.outputs
+            if node in self._choices:
+                return () if may_decide else node.inputs[:1]
+            positions = self._native[node].settings_of(node) if node in self._native else ()
+            settings = [node.inputs[i] for i in positions]
+            return [x for x in settings if not may_decide or is_float(x)]
+
+        for node in self._is_known.for_the_planner(nodes, needs) - self._choices:
+            self._fusible.discard(node)
+            self._native[node] = _evaluated(node)
 
     def _is_foreign(self, node: Apply) -> bool:
         return not (node in self._native or node in self._fusible or node in self._choices)
@@ -120,7 +145,7 @@ class Schedule:
         if not internals.is_plain_scan(node, lambda length: True):
             return None
         inputs, outputs = internals.inner_graph(node.op)
-        inner = Schedule(inputs, {}, outputs, {})
+        inner = Schedule(inputs, {}, outputs, {}, may_decide=False)
         stage, *others = inner._stages
         tasks = [*stage.tasks, *inner._on_demand.values()]
         settings = (task.inputs[i] for task in tasks for i in task.settings)
@@ -239,13 +264,14 @@ class Schedule:
         words = max(sum(1 + 2 * x.ndim for x in s.imports) + len(s.exports) for s in self._stages)
         return Frame(self._roots[threads], self._plan, bases, words)
 
-    def _plan(self, progress: _Progress, key: list[int]) -> PlanNode[_Progress]:
+    def _plan(self, progress: _Progress, key: list[int], tape: Tape) -> PlanNode[_Progress]:
         """The next plan, for the layouts of a stage's imports or for the outcome of a decision."""
         stage, plan = self._stages[progress.stage], Plan(progress.threads)
-        values, words = dict(progress.values), iter(key)
+        read = [tape.given(n, True) for n in key] if progress.asked else stage.read_key(key, tape)
+        values, words = dict(progress.values), iter(read)
         for x in progress.asked:
-            answer = np.fromiter(words, "int64", values[x].size)
-            values[x] = answer.astype(x.dtype).reshape(values[x].shape)
+            answer = lengths.known_array([*islice(words, values[x].size)], x.dtype)
+            values[x] = answer.reshape(values[x].shape)
         imports = [] if progress.asked else stage.imports
         for slot, x in enumerate(imports, stage.first_slot):
             shape, strides = [*islice(words, x.ndim)], islice(words, x.ndim)
@@ -268,22 +294,21 @@ class Schedule:
         after = _Progress(progress.stage + (not asked), progress.threads, {}, asked, pending)
         kept = set() if is_last else self._hand_on(values, after)
         code, arena_bytes = plan.finish(deliveries, kept | {answers.block} if asked else kept)
+        shapes = [length for y in exports for length in y.shape]
         return PlanNode(
             after,
-            key=key,
-            shapes=[length for y in exports for length in y.shape],
-            code=code,
+            answers=int(answers.size),
+            tape=tape,
+            program=[arena_bytes, answers.block.offset, *shapes, *code],
+            shape_words=len(shapes),
             owners=plan.constants,
             clocks=self._meter.clocks([step.label for step in plan.steps]) if self._meter else None,
             steps=len(plan.steps),
             first_slot=first_export - len(imports),
             imports=len(imports),
             exports=len(exports),
-            arena_bytes=arena_bytes,
             last=is_last,
-            answers=answers.size,
             answers_slot=answers.block.slot or ARENA,
-            answers_offset=answers.block.offset,
         )
 
     def _hand_on(self, values: Mapping[Symbol, Any], after: _Progress) -> set[Block]:

@@ -1,8 +1,8 @@
 """Plans a stage's nodes in order, as far as that is possible without looking at values.
 
 A task's settings are the inputs that its plan depends on, such as lengths. Most follow from shapes.
-One that does not is a decision: the plan ends by computing it, and the rest is planned for each
-value that it takes. The tasks in a branch of an ifelse are planned only when that is taken.
+One that does not is a decision: the plan ends by computing it, and the next plan takes the answer
+as a size. The tasks in a branch of an ifelse are planned only when that is taken.
 """
 
 from collections.abc import Callable, Mapping, Sequence

@@ -19,7 +19,6 @@ enum {
 typedef struct {
     i64 batch, m, k, n;
     i64 batch_parts, m_parts, k_parts, n_parts; /* their product is `tasks` */
-    i64 k_part_stride;                          /* each part of k sums into its own copy of c */
     i64 has_bias;
     layout a_batch, a_m, a_k, b_batch, b_k, b_n, c_batch, c_m, bias_batch;
 } contract_args;
@@ -242,7 +241,37 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
     }
 }
 
-/* arrays: c, a, b, bias if any. No size is zero, and k_parts is at most k. */
+/* What it costs to multiply, to pack, to read and to add up partial sums, for each element. */
+enum { MULTIPLY_COST = 1, PACK_COST = 24, READ_COST = 24, PARTIAL_SUM_COST = 48 };
+
+INLINE double largest_part(i64 size, i64 parts, i64 grain) {
+    return min(size, ceil_div(size, parts * grain) * grain);
+}
+
+/* A helper for tapes. Inputs: tasks, batch, m, k and n. Results: the parts of the last four that
+ * leave the busiest of at most so many tasks the least work. */
+int divide(i64 *words) {
+    const i64 tasks = words[0], batch = words[1], m = words[2], k = words[3], n = words[4];
+    double best = __builtin_inf();
+    for (i64 batch_parts = 1; batch_parts <= min(batch, tasks); batch_parts++)
+        for (i64 k_parts = 1; k_parts <= min(k, tasks / batch_parts); k_parts++) {
+            const i64 left = tasks / (batch_parts * k_parts);
+            for (i64 n_parts = 1; n_parts <= min(ceil_div(n, PANEL), left); n_parts++) {
+                const double height = largest_part(m, left / n_parts, TILE_ROWS);
+                const double width = largest_part(n, n_parts, PANEL);
+                double cost = width * (height * MULTIPLY_COST + PACK_COST) + height * READ_COST;
+                cost *= largest_part(batch, batch_parts, 1) * largest_part(k, k_parts, 1);
+                if (k_parts > 1) cost += (double)batch * m * n * PARTIAL_SUM_COST;
+                if (cost >= best) continue;
+                const i64 parts[] = {batch_parts, left / n_parts, k_parts, n_parts};
+                best = cost, memcpy(words + 5, parts, sizeof parts);
+            }
+        }
+    return 0;
+}
+
+/* arrays: c, partial sums, a, b, bias if any. No size is zero, and k_parts is at most k. The first
+ * part of k is summed into c, and the others into a dense [k_parts - 1][batch][m][n]. */
 KERNEL(contract, contract_args) {
     (void)tasks;
     range n = share(args->n, LANES, task % args->n_parts, args->n_parts);
@@ -253,14 +282,36 @@ KERNEL(contract, contract_args) {
     range k = share(args->k, 1, k_part, args->k_parts);
     range batch = share(args->batch, 1, task / args->k_parts, args->batch_parts);
     if (n.start == n.stop || m.start == m.stop) return 0;
-    for (i64 i = batch.start; i < batch.stop; i++) {
-        const real *bias = NULL;
-        if (args->has_bias && k_part == 0)
-            bias = (real *)arrays[3] + offset_at(&args->bias_batch, i);
+    real *c = arrays[0];
+    contract_args own;
+    if (k_part) {
+        own = *args, args = &own;
+        own.c_batch = (layout){1, {own.batch}, {own.m * own.n}};
+        own.c_m = (layout){1, {own.m}, {own.n}};
+        own.has_bias = 0;
+        c = (real *)arrays[1] + (k_part - 1) * own.batch * own.m * own.n;
+    }
+    for (i64 i = batch.start; i < batch.stop; i++)
         (has_few_rows(args) ? unpacked_product : product)(
-            (real *)arrays[0] + offset_at(&args->c_batch, i) + k_part * args->k_part_stride,
-            (real *)arrays[1] + offset_at(&args->a_batch, i),
-            (real *)arrays[2] + offset_at(&args->b_batch, i), bias, m, k, n, args);
+            c + offset_at(&args->c_batch, i), (real *)arrays[2] + offset_at(&args->a_batch, i),
+            (real *)arrays[3] + offset_at(&args->b_batch, i),
+            args->has_bias ? (real *)arrays[4] + offset_at(&args->bias_batch, i) : NULL, m, k, n,
+            args);
+    return 0;
+}
+
+/* arrays: c, partial sums */
+KERNEL(add_parts, contract_args) {
+    const i64 rows = args->batch * args->m, n = args->n;
+    range mine = share(rows, 1, task, tasks);
+    for (i64 row = mine.start; row < mine.stop; row++) {
+        real *c = (real *)arrays[0] + offset_at(&args->c_batch, row / args->m) +
+                  offset_at(&args->c_m, row % args->m);
+        for (i64 part = 0; part < args->k_parts - 1; part++) {
+            const real *terms = (real *)arrays[1] + (part * rows + row) * n;
+            for (i64 i = 0; i < n; i += LANES)
+                store_some(c + i, load_some(c + i, n - i) + load_some(terms + i, n - i), n - i);
+        }
     }
     return 0;
 }

@@ -1,25 +1,37 @@
-/* Runs plans: lists of kernel calls that Python laid out for one set of array shapes.
+/* Runs plans: lists of kernel calls that Python laid out, each for a family of array shapes.
  * runtime.py mirrors the structs; plan.py writes the steps. */
 #define _GNU_SOURCE
 #include <stdlib.h>
 #include <sys/mman.h>
 
+#include "arena.h"
+#include "tape.h"
 #include "threads.h"
 
-enum { ARENA, ABSOLUTE, FIRST_FREE_SLOT }; /* slots of a table of bases */
+enum { ARENA, ABSOLUTE, TAPE, FIRST_FREE_SLOT }; /* slots of a table of bases */
 enum { HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
 enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
 
+/* The part of a plan that holds sizes. */
+typedef struct {
+    i64 arena_bytes, answers_offset;
+    i64 words[]; /* the exports' shapes, then the steps */
+} program;
+
 /* The plans of one stage are siblings; those of the next stage, which build on it, its children.
- * A plan may also end within its stage, with `answers` to a decision. They are its children's key. */
+ * A plan may also end within its stage, with `answers` to a decision. They are its children's key.
+ * Other plans' key is the shapes and strides of their imports.
+ *
+ * Plans never change. A frame fits one to a key in its own words, from `first` to `end`: there lie
+ * the plan's number, the key, the sizes on its tape and, from `program_at`, its program. */
 typedef struct plan {
     struct plan *sibling, *child;
-    const i64 *key;    /* the shapes and strides of the imports, or the answers, it was made for */
-    const i64 *shapes; /* of the exports */
-    const i64 *code;   /* each step: kernel, tasks, operands, words, (base, offset)..., word... */
-    i64 *clocks;       /* if not NULL, each step adds its nanoseconds to its own */
-    i64 steps, first_slot, imports, exports, arena_bytes, last;
-    i64 answers, answers_slot, answers_offset; /* how many words, and where */
+    const instruction *tape;
+    const i64 *constants, *program;
+    const i64 *holes; /* pairs of a word of the program and the size that belongs there */
+    i64 *clocks;      /* if not NULL, each step adds its nanoseconds to its own */
+    i64 number, first, program_at, end, instructions, hole_count, shape_words;
+    i64 steps, first_slot, imports, exports, last, answers, answers_slot;
 } plan;
 
 typedef struct {
@@ -39,6 +51,7 @@ typedef struct frame {
     i64 status;
     const i64 *key; /* for make_plan */
     i64 key_words;
+    i64 *words, room; /* for the plans of the latest call, one after another */
 } frame;
 
 static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER; /* guards the pool and `spare` */
@@ -73,12 +86,42 @@ static void hand_back(arena *own) {
     *own = (arena){0};
 }
 
-static plan *find(plan *candidate, const i64 *key, i64 words) {
-    while (candidate && memcmp(candidate->key, key, words * sizeof *key))
-        candidate = candidate->sibling;
-    return candidate;
+/* Whether the plan serves the call's key. If so, it is ready in the call's words. */
+static int fit(frame *call, const plan *candidate) {
+    if (call->room <= candidate->end) {
+        i64 *grown = realloc(call->words, (candidate->end + 1) * sizeof *grown);
+        if (!grown) return 0;
+        call->words = grown, call->room = candidate->end + 1;
+    }
+    i64 *words = call->words;
+    words[candidate->first] = 0;
+    memcpy(words + candidate->first + 1, call->key, call->key_words * sizeof *words);
+    if (!replay(candidate->tape, candidate->instructions, candidate->constants, words)) return 0;
+    memcpy(words + candidate->program_at, candidate->program,
+           (candidate->end - candidate->program_at) * sizeof *words);
+    for (i64 i = 0; i < candidate->hole_count; i++)
+        words[candidate->holes[2 * i]] = words[candidate->holes[2 * i + 1]];
+    words[candidate->first] = candidate->number;
+    words[candidate->end] = 0; /* its child must be fitted anew */
+    return 1;
 }
 
+/* The child of the current plan that serves the call's key, or NULL. */
+static plan *find(frame *call) {
+    const i64 *fitted = call->words + call->current->end;
+    for (plan *next = call->current->child; next && call->words; next = next->sibling)
+        if (next->number == *fitted && !memcmp(fitted + 1, call->key, call->key_words * sizeof(i64)))
+            return next;
+    for (plan *next = call->current->child; next; next = next->sibling)
+        if (fit(call, next)) return next;
+    return NULL;
+}
+
+static const program *program_of(const frame *call) {
+    return (const program *)(call->words + call->current->program_at);
+}
+
+/* Each step: kernel, tasks, operands, words, (base, offset)..., word... */
 static int run_steps(const i64 *code, i64 steps, char *const *bases, i64 *clocks) {
     for (i64 step = 0; step < steps; step++) {
         kernel function = (kernel)code[0];
@@ -88,7 +131,7 @@ static int run_steps(const i64 *code, i64 steps, char *const *bases, i64 *clocks
         for (i64 i = 0; i < operands; i++, code += 2)
             arrays[i] = (void *)((intptr_t)bases[code[0]] + code[1]);
         if (clocks) clocks[step] -= nanoseconds();
-        int failed = run_tasks(function, arrays, code, tasks);
+        int failed = tasks && run_tasks(function, arrays, code, tasks);
         if (clocks) clocks[step] += nanoseconds();
         if (failed) return CHECK_FAILED;
         code += words;
@@ -97,7 +140,7 @@ static int run_steps(const i64 *code, i64 steps, char *const *bases, i64 *clocks
 }
 
 typedef struct {
-    i64 count, arena, operands, steps; /* the arena is arrays[arena], and the operands follow it */
+    i64 count, arena, operands, steps; /* arrays[arena] is followed by the tape and the operands */
     i64 words[];                       /* the bytes that each operand moves a turn, then the code */
 } repeat_args;
 
@@ -106,7 +149,8 @@ KERNEL(repeat, repeat_args) {
     (void)task, (void)tasks;
     char *bases[FIRST_FREE_SLOT + args->operands], **moving = bases + FIRST_FREE_SLOT;
     bases[ARENA] = arrays[args->arena], bases[ABSOLUTE] = NULL;
-    memcpy(moving, arrays + args->arena + 1, args->operands * sizeof *moving);
+    bases[TAPE] = arrays[args->arena + 1];
+    memcpy(moving, arrays + args->arena + 2, args->operands * sizeof *moving);
     for (i64 turn = 0; turn < args->count; turn++) {
         if (run_steps(args->words + args->operands, args->steps, bases, NULL)) return 1;
         for (i64 i = 0; i < args->operands; i++) moving[i] += args->words[i];
@@ -116,12 +160,13 @@ KERNEL(repeat, repeat_args) {
 
 static i64 execute(frame *call) {
     const plan *now = call->current;
+    const program *own = program_of(call);
     pthread_mutex_lock(&busy);
-    if (reserve(&call->arena, now->arena_bytes)) {
+    if (reserve(&call->arena, own->arena_bytes)) {
         uint64_t mode = float_mode();
         set_float_mode(mode | FLUSH_TO_ZERO);
-        call->bases[ARENA] = call->arena.memory;
-        call->status = run_steps(now->code, now->steps, call->bases, now->clocks);
+        call->bases[ARENA] = call->arena.memory, call->bases[TAPE] = (char *)call->words;
+        call->status = run_steps(own->words + now->shape_words, now->steps, call->bases, now->clocks);
         set_float_mode(mode);
     } else {
         call->status = OUT_OF_MEMORY;
@@ -137,10 +182,10 @@ const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
     if (first) call->current = call->root, call->status = OK;
     call->key = call->port + imports, call->key_words = key_words;
     for (;;) {
-        plan *found = find(call->current->child, call->key, call->key_words);
+        plan *found = find(call);
         if (!found) {
             call->make_plan();
-            found = find(call->current->child, call->key, call->key_words);
+            found = find(call);
         }
         if (!found) {
             call->status = UNPLANNED;
@@ -148,9 +193,10 @@ const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
         }
         call->current = found;
         memcpy(call->bases + found->first_slot, call->port, found->imports * sizeof(char *));
-        if (!found->answers) return found->shapes;
+        if (!found->answers) return program_of(call)->words;
         if (execute(call)) return NULL;
-        call->key = (i64 *)((intptr_t)call->bases[found->answers_slot] + found->answers_offset);
+        intptr_t base = (intptr_t)call->bases[found->answers_slot];
+        call->key = (i64 *)(base + program_of(call)->answers_offset);
         call->key_words = found->answers;
     }
 }
@@ -168,6 +214,9 @@ static void unlock_in_child(void) { forget_workers(), unlock(); }
 
 /* Ends a call that did not reach its last stage. */
 void abandon(frame *call) { lock(), hand_back(&call->arena), unlock(); }
+
+/* Ends the life of a frame. */
+void discard(frame *call) { free(call->words); }
 
 __attribute__((constructor)) static void on_load(void) {
     pthread_atfork(lock, unlock, unlock_in_child);

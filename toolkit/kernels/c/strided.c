@@ -1,4 +1,4 @@
-/* Kernels for arrays of any dtype and layout: copying, driving elementwise loops, testing. */
+/* Kernels for any dtype and layout: copying, driving elementwise loops, testing, counting. */
 #include "common.h"
 
 enum {
@@ -108,4 +108,16 @@ typedef struct {
 KERNEL(check, check_args) {
     range mine = share(args->size, GRAIN, task, tasks);
     return memchr((char *)arrays[0] + mine.start, 0, mine.stop - mine.start) != NULL;
+}
+
+typedef struct {
+    i64 size, start, step;
+} count_args;
+
+/* arrays: int64 results */
+KERNEL(count, count_args) {
+    range mine = share(args->size, GRAIN, task, tasks);
+    i64 *out = arrays[0];
+    for (i64 i = mine.start; i < mine.stop; i++) out[i] = args->start + i * args->step;
+    return 0;
 }

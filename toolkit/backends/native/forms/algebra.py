@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from pytensor.graph import Apply
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce
@@ -22,7 +21,7 @@ from toolkit.backends.native.forms.table import (
 from toolkit.graph import internals
 from toolkit.kernels import reduction
 from toolkit.kernels.algebra import contract
-from toolkit.kernels.array import Array
+from toolkit.kernels.array import Array, broadcast_shapes
 from toolkit.kernels.plan import Plan
 
 # By the scalar op of a reduction, how the kernel combines.
@@ -81,7 +80,7 @@ def _is_product(node: Apply) -> bool:
 @FORMS.register(Dot, Blockwise, when=_is_product)
 @Native
 def _matmul(plan: Plan, node: Apply, a: Array, b: Array) -> list[Array]:
-    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
     a = broadcast(node.inputs[0], a, batch + a.shape[-2:])
     c = plan.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
     if all(node.inputs[1].type.broadcastable[:-2]):

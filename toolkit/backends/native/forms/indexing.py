@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
 from pytensor.graph import Apply
 from pytensor.tensor.basic import ARange
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
@@ -17,10 +16,15 @@ from toolkit.backends.native.forms.table import (
     keeps_dtype,
     reading,
 )
+from toolkit.backends.native.lengths import whole
 from toolkit.graph import internals
+from toolkit.graph.nodes import is_float
 from toolkit.kernels.array import Array
 from toolkit.kernels.indexing import Selection
+from toolkit.kernels.interface import kernel
+from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.sizes import ceil_div, most
 
 
 def _bounds(first: int, node: Apply) -> list[int]:
@@ -45,7 +49,7 @@ def _is_plain_write(node: Apply) -> bool:
 
 def _arranged(node: Apply, inputs: Sequence[Any]) -> tuple[Any, ...]:
     return internals.indices_in_place(
-        node.op, [x if isinstance(x, Array) else int(x) for x in inputs]
+        node.op, [x if isinstance(x, Array) else whole(x) for x in inputs]
     )
 
 
@@ -56,16 +60,22 @@ def _as_basic(indices: Sequence[slice | Array]) -> list[int | slice] | None:
         if isinstance(index, slice):
             found.append(index)
         elif index.ndim == 0 and (value := index.known()) is not None:
-            found.append(int(value))
+            found.append(whole(value))
         else:
             return None
     return found
 
 
-@FORMS.register(ARange)
+@FORMS.register(ARange, when=lambda node: has_c_types(node) and not any(map(is_float, node.inputs)))
 @reading(settings=ALL)
-def _arange(plan: Plan, node: Apply, *bounds: Any) -> list[np.ndarray]:
-    return [np.arange(*(bound.item() for bound in bounds), dtype=node.op.dtype)]
+def _arange(plan: Plan, node: Apply, *bounds: Any) -> list[Array]:
+    start, stop, step = map(whole, bounds)
+    if not step:
+        raise ValueError("expected a finite range, and a step other than 0")
+    out = plan.empty([most(0, ceil_div(stop - start, step))], "int64")
+    args = {"size": out.size, "start": start, "step": step}
+    plan.call(kernel("strided", "count"), [out], [], args, plan.tasks(out.size))
+    return [cast(plan, out, node.op.dtype)]
 
 
 @FORMS.register(Subtensor, *internals.ADVANCED_READS, when=_has_no_mask(1))

@@ -1,5 +1,7 @@
 """Ops that only rearrange. Most are views, which cost nothing."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from math import prod
 from typing import Any
 
@@ -30,16 +32,18 @@ from toolkit.backends.native.forms.table import (
     keeps_dtype,
     reading,
 )
+from toolkit.backends.native.lengths import known_array, whole
 from toolkit.compiler.lowering import is_broadcast
 from toolkit.graph import internals
-from toolkit.kernels.array import Array
+from toolkit.kernels.array import Array, broadcast_shapes
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.sizes import least
 
 
 @FORMS.register(Shape, Shape_i)
 @reading(shape_only=ALL)
 def _shape(plan: Plan, node: Apply, x: Array) -> list[Any]:
-    return [np.array(x.shape[node.op.i] if isinstance(node.op, Shape_i) else x.shape, "int64")]
+    return [known_array(x.shape[node.op.i] if isinstance(node.op, Shape_i) else x.shape, "int64")]
 
 
 @FORMS.register(ViewOp, DeepCopyOp, ScalarFromTensor, TensorFromScalar)
@@ -59,6 +63,7 @@ def _assert(plan: Plan, node: Apply, x: Array, *conditions: bool) -> list[Array]
 @FORMS.register(SpecifyShape)
 @reading(settings=AFTER_FIRST)
 def _specify_shape(plan: Plan, node: Apply, x: Array, *shape: int | None) -> list[Array]:
+    shape = tuple(None if length is None else whole(length) for length in shape)
     if any(want is not None and want != have for want, have in zip(shape, x.shape, strict=True)):
         raise ValueError(f"expected shape {shape}, got {x.shape}")
     return [x]
@@ -85,19 +90,19 @@ def _reshape(plan: Plan, node: Apply, x: Array, shape: Any) -> list[Array]:
 @FORMS.register(Alloc)
 @reading(settings=AFTER_FIRST)
 def _alloc(plan: Plan, node: Apply, x: Array, *shape: Any) -> list[Array]:
-    return [broadcast(node.inputs[0], x, [int(n) for n in shape])]
+    return [broadcast(node.inputs[0], x, [*map(whole, shape)])]
 
 
 @FORMS.register(AllocEmpty)
 @reading(settings=ALL)
 def _empty(plan: Plan, node: Apply, *shape: Any) -> list[Array]:
-    return [plan.constant(0, node.op.dtype).broadcast_to([int(n) for n in shape])]
+    return [plan.constant(0, node.op.dtype).broadcast_to([*map(whole, shape)])]
 
 
 @FORMS.register(Elemwise, when=is_broadcast)
 @reading(shape_only=FIRST)
 def _fill(plan: Plan, node: Apply, like: Array, x: Array) -> list[Array]:
-    shape = np.broadcast_shapes(like.shape, x.shape)
+    shape = broadcast_shapes(like.shape, x.shape)
     broadcast(node.inputs[0], like, shape)
     return [broadcast(node.inputs[1], x, shape)]
 
@@ -109,7 +114,7 @@ def _diagonal(plan: Plan, node: Apply, x: Array) -> list[Array]:
     others = [axis for axis in range(x.ndim) if axis not in axes]
     corner = (slice(max(0, -op.offset), None), slice(max(0, op.offset), None))
     x = x.transpose(*others, *axes).take(*[ALL] * len(others), *corner)
-    return [x.view((*x.shape[:-2], min(x.shape[-2:])), (*x.strides[:-2], sum(x.strides[-2:])))]
+    return [x.view((*x.shape[:-2], least(*x.shape[-2:])), (*x.strides[:-2], sum(x.strides[-2:])))]
 
 
 @FORMS.register(MakeVector, when=keeps_dtype)
@@ -122,9 +127,9 @@ def _vector(plan: Plan, node: Apply, *elements: Array) -> list[Array]:
 
 
 def _pieces(x: Array, axis: int, lengths: list[int]) -> list[Array]:
-    if sum(lengths) != x.shape[axis] or min(lengths) < 0:
+    if sum(lengths) != x.shape[axis] or any(length < 0 for length in lengths):
         raise ValueError(f"cannot split axis {axis} of shape {x.shape} into {lengths}")
-    stops, before = np.cumsum(lengths).tolist(), [ALL] * (axis % x.ndim)
+    stops, before = accumulate(lengths), [ALL] * (axis % x.ndim)
     return [x.take(*before, slice(stop - n, stop)) for n, stop in zip(lengths, stops, strict=True)]
 
 
@@ -135,14 +140,21 @@ def _split(plan: Plan, node: Apply, x: Array, *settings: Any) -> list[Array]:
     return _pieces(x, axis, lengths.tolist())
 
 
+def _order_of_largest(parts: Sequence[Array]) -> tuple[int, ...]:
+    """Sizes are compared only where that matters, since each outcome takes a plan of its own."""
+    stored = [part for part in parts if 0 not in part.strides] or parts
+    if len({part.memory_order() for part in stored}) > 1:
+        stored = [max(stored, key=lambda part: part.size)]
+    return stored[0].memory_order()
+
+
 @FORMS.register(Join, when=lambda node: keeps_dtype(node, slice(internals.JOIN_SETTINGS, None)))
 @reading(settings=slice(internals.JOIN_SETTINGS))
 def _join(plan: Plan, node: Apply, *inputs: Any) -> list[Array]:
     axis, parts = internals.axis_and_rest(node.op, inputs)
-    largest = max(parts, key=lambda part: (0 not in part.strides, part.size))
     lengths = [x.shape[axis] for x in parts]
     shape = [*parts[0].shape]
-    order = largest.memory_order()
+    order = _order_of_largest(parts)
     shape[axis] = sum(lengths)
     result = plan.empty([shape[i] for i in order], parts[0].dtype).transpose(*np.argsort(order))
     for piece, part in zip(_pieces(result, axis, lengths), parts, strict=True):
