@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarking import chart
-from benchmarking.cases import BUILT_IN, CASES, TWINNED, parse_case
+from benchmarking.cases import BUILT_IN, CASES, CHANGING, TWINNED, parse_case
 from benchmarking.contests import (
     LAYERS,
     OURS,
@@ -41,6 +41,7 @@ DEPTHS = 2, 20  # of the hand-written transformer
 ROWS_OF: dict[str, Collection[str]] = {
     "steps": FAMILIES,
     "handwritten": TWINNED,
+    "changing": CHANGING,
     "built_in": BUILT_IN,
 }
 
@@ -114,6 +115,13 @@ class Tables:
             cold, times = self.turns.from_cold(parse_case(name), PLAIN | TWIN)
             seconds, cells = cold["hand-written"].seconds, map(milliseconds, times.values())
             yield name, f"{seconds:.1f}", *cells, speed_up(times, "hand-written")
+
+    def changing(self) -> Rows:
+        """Milliseconds a step, with a new batch of new lengths at each step."""
+        yield "model", "TrainStep", "torch", "speed-up"
+        for name in among(self.names, CHANGING):
+            times, _ = self.turns.training(parse_case(name).changing(), PLAIN | TWIN)
+            yield name, *map(milliseconds, times.values()), speed_up(times, "hand-written")
 
     def built_in(self) -> Rows:
         """By hand and from layers: seconds for the first call on empty caches, and ms a step."""
@@ -242,7 +250,9 @@ def main() -> None:
     needed = [
         PEERS[name][0] for name in options.peers if {"steps", "starts", "inference"} & {*chosen}
     ]
-    needed += ["matplotlib"] * bool(options.chart) + ["torch"] * ("handwritten" in chosen)
+    needed += ["matplotlib"] * bool(options.chart) + ["torch"] * bool(
+        {"handwritten", "changing"} & {*chosen}
+    )
     needed += ["jax", "optax"] * ("jax" in chosen) + ["mpi4py"] * ("ranks" in chosen)
     if missing := {name for name in needed if not find_spec(name)}:
         parser.error(f"not installed: {', '.join(missing)}; run `pip install '.[benchmark]'`")

@@ -48,12 +48,12 @@ def check_agreement(results: dict[str, tuple[float, Arrays]]) -> None:
 
 
 @contextmanager
-def started(runs: dict[str, tuple[str, str, Workload]]) -> Iterator[dict[str, Worker]]:
+def started(runs: dict[str, tuple[str, str, Workload | Case]]) -> Iterator[dict[str, Worker]]:
     with ExitStack() as stack:
         yield {name: stack.enter_context(Worker(*run)) for name, run in runs.items()}
 
 
-def on(workload: Workload, entries: Entries) -> dict[str, tuple[str, str, Workload]]:
+def on(workload: Workload | Case, entries: Entries) -> dict[str, tuple[str, str, Workload | Case]]:
     return {name: (*entry, workload) for name, entry in entries.items()}
 
 
@@ -94,7 +94,7 @@ class Turns:
                 times[name].append(worker.ask(request, self.seconds))
         return {name: statistics.median(values) for name, values in times.items()}
 
-    def training(self, workload: Workload, entries: Entries) -> tuple[dict[str, float], ...]:
+    def training(self, workload: Workload | Case, entries: Entries) -> tuple[dict[str, float], ...]:
         """Each contestant's seconds a step, and its peak memory."""
         with started(on(workload, entries)) as workers:
             for worker in workers.values():

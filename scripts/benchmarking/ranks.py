@@ -4,7 +4,7 @@ import statistics
 import subprocess
 import sys
 import time
-from itertools import cycle, islice
+from itertools import islice
 from pathlib import Path
 from shutil import which
 
@@ -26,12 +26,12 @@ def main() -> None:
     tk.set_num_threads(1)
     entry, batches = Entry(parse("lenet"), "numba"), parse("lenet").batches()
     step, times = tk.TrainStep(entry.model, entry.loss, distributed.DataParallel(entry.opt)), []
-    for x, y in islice(cycle(batches), STEPS):
+    for x, y in islice(batches, STEPS):
         start = time.perf_counter()
         step(x, y)
         times.append(time.perf_counter() - start)
     if distributed.rank() == 0:
-        print(distributed.size() * len(batches[0][0]) / statistics.median(times))
+        print(distributed.size() * len(x) / statistics.median(times))
 
 
 if __name__ == "__main__":

@@ -57,7 +57,7 @@ class Entry:
             name, view = in_torch(own_name, value)
             view[...] = case.weight(name, view.shape)
             parameter.set_value(value)
-        self.step = tk.TrainStep.from_objective(self.model.loss, optim.Adam(case.rate), self.model)
+        self.step = tk.TrainStep.from_objective(self.model.loss, optim.Adam(), self.model)
 
     def gradients(self, *batch: np.ndarray) -> tuple[float, Arrays]:
         self.model.zero_grad_parameters()
@@ -69,4 +69,4 @@ class Entry:
 def prepared(name: str, variant: str = "plain") -> tuple[tk.TrainStep, tuple[Any, ...]]:
     """A case's step, not yet compiled, and its batch. The model is `step.model`."""
     case = parse_case(name)
-    return Entry(case, variant).step, case.batches()[0]
+    return Entry(case, variant).step, next(case.batches())

@@ -15,7 +15,7 @@ class Entry:
         self.model = getattr(twins, case.model)(*case.sizes).to(getattr(torch, case.dtype))
         for name, parameter in self.model.named_parameters():
             parameter.data.copy_(torch.from_numpy(case.weight(name, tuple(parameter.shape))))
-        self.opt = torch.optim.Adam(self.model.parameters(), case.rate, fused=True)
+        self.opt = torch.optim.Adam(self.model.parameters(), fused=True)
 
     def backward(self, *batch: np.ndarray) -> float:
         self.opt.zero_grad()

@@ -7,13 +7,15 @@ import statistics
 import time
 from collections.abc import Callable
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import islice
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
 from benchmarking.cases import Case
 from benchmarking.workloads import Arrays, Workload
+
+CHANGING_STEPS = 12  # in a turn
 
 
 class Requests:
@@ -30,7 +32,7 @@ class Requests:
 
     def _median(self, call: Callable[..., Any], inputs: int | None, seconds: float) -> float:
         times, deadline = list[float](), time.perf_counter() + seconds
-        for batch in cycle([batch[:inputs] for batch in self._batches]):
+        for batch in (batch[:inputs] for batch in self._batches):
             start = time.perf_counter()
             call(*batch)
             times.append(time.perf_counter() - start)
@@ -39,20 +41,23 @@ class Requests:
         return statistics.median(times)
 
     def step_time(self, seconds: float) -> float:
+        if self._workload.is_changing:  # every contestant must meet the same shapes
+            return self.steps(CHANGING_STEPS) / CHANGING_STEPS
         return self._median(self._contestant.step, None, seconds)
 
     def forward_time(self, seconds: float) -> float:
         return self._median(self._predict, 1, seconds)
 
     def steps(self, count: int) -> float:
+        batches = list(islice(self._batches, count))
         start = time.perf_counter()
-        for batch in islice(cycle(self._batches), count):
+        for batch in batches:
             self._contestant.step(*batch)
         return time.perf_counter() - start
 
     def gradients(self) -> tuple[float, Arrays]:
         fresh = self._entry(self._workload.without_dropout(), self._variant)
-        loss, grads = fresh.gradients(*self._batches[0])
+        loss, grads = fresh.gradients(*next(self._workload.batches()))
         return loss, grads
 
     def peak_bytes(self) -> float:

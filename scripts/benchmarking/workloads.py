@@ -1,10 +1,10 @@
 """The models, described once for all frameworks, with their weights and batches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise
+from itertools import cycle, pairwise
 from math import prod
 from typing import Any, TypeVar
 
@@ -57,15 +57,16 @@ class Workload:
     layers: tuple[Layer, ...]
     input_shape: tuple[int, ...]
 
-    def batches(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        rng = np.random.default_rng(0)
-        return [
-            (
-                rng.standard_normal(self.input_shape, np.float32),
-                rng.integers(CLASSES, size=self.input_shape[0]),
-            )
-            for _ in range(BATCHES)
-        ]
+    is_changing = False
+
+    def batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        rng, shape = np.random.default_rng(0), self.input_shape
+        return cycle(
+            [
+                (rng.standard_normal(shape, np.float32), rng.integers(CLASSES, size=shape[0]))
+                for _ in range(BATCHES)
+            ]
+        )
 
     def weights(self) -> Arrays:
         rng, weights = np.random.default_rng(1), {}

@@ -9,7 +9,7 @@ def test_it_names_layers_and_ops_and_accounts_for_all_time():
     step = tk.TrainStep(stateful_mlp(), losses.CrossEntropy(), optim.Adam())
     profile = tk.profile(step, *batch(), seconds=0)
     assert {"Sequential.0 (Linear)", "Sequential.1 (BatchNorm)"} <= profile.by_layer.keys()
-    assert {"Dense", "DenseGradient", "BatchNormGradient", "elementwise"} <= profile.by_op.keys()
+    assert {"Dense", "Contract", "BatchNormGradient", "elementwise"} <= profile.by_op.keys()
     for table in (profile.by_layer, profile.by_op):
         assert sum(table.values()) == pytest.approx(profile.total)
         assert list(table.values()) == sorted(table.values(), reverse=True)

@@ -32,13 +32,13 @@ def twin(case):
 
 
 def results(case, variant="plain"):
-    return Entry(case, variant).gradients(*case.batches()[0])
+    return Entry(case, variant).gradients(*next(case.batches()))
 
 
 def twin_results(case):
     """In float64, so that all the rounding is ours."""
     wide = replace(case, dtype="float64")
-    return twin(wide).gradients(*wide.batches()[0])
+    return twin(wide).gradients(*next(wide.batches()))
 
 
 def assert_agree(ours, theirs, tolerance=1e-4):
@@ -58,10 +58,10 @@ def assert_agree(ours, theirs, tolerance=1e-4):
 
 
 def test_every_case_is_compared_with_something():
-    assert {*TWINNED, *BUILT_IN} == CASES.keys() == {*SMALL, "settled-experts"}
+    assert {*TWINNED, *BUILT_IN} == CASES.keys() == SMALL.keys()
 
 
-@pytest.mark.parametrize("name", [name for name in TWINNED if name in SMALL])
+@pytest.mark.parametrize("name", TWINNED)
 def test_it_matches_its_twin(name, torch):
     case = small(name)
     grads = assert_agree(results(case), twin_results(case))
@@ -70,7 +70,7 @@ def test_it_matches_its_twin(name, torch):
 
 def test_the_crf_takes_scores_whose_exponentials_overflow(torch):
     case = replace(small("crf"), gain=20)
-    model, words = twin(case).model, torch.from_numpy(case.batch[0])
+    model, words = twin(case).model, torch.from_numpy(next(case.batches())[0])
     emissions = model.emit(model.table(words))
     log_partitions = model.crf.log_partition(emissions, torch.ones_like(words, dtype=torch.bool))
     assert log_partitions.exp().isinf().all()
@@ -79,7 +79,8 @@ def test_the_crf_takes_scores_whose_exponentials_overflow(torch):
 
 def test_an_expert_without_rows_gets_no_gradient(torch):
     case = small("experts")
-    case = replace(case, batch=tuple(x[[0, 0]] for x in case.batch))
+    twice = tuple(x[[0, 0]] for x in next(case.batches()))
+    case = replace(case, draw=lambda *_: twice)
     grads = assert_agree(results(case), twin_results(case))
     assert sum(grads[f"experts.{i}.layers.0.weight"].any() for i in range(4)) == 2
 

@@ -13,14 +13,13 @@ from typing import Any
 
 import numpy as np
 import pytensor
-import pytensor.tensor as pt
 from filelock import FileLock
 from pytensor.compile.ops import view_op
 from pytensor.graph import Apply, Constant
-from pytensor.raise_op import CheckAndRaise
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 
+from toolkit.backends.index_checks import check_indices
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_made_by, is_tensor, leaves_of, reapply, rebuild
 from toolkit.kernels import build
@@ -36,26 +35,6 @@ def warn_once(message: str) -> None:
     arguments.warn(message)
 
 
-def _with_checked_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
-    """Numba follows masks and arrays of indices without looking at the lengths that they index."""
-    checked, x = list(inputs), inputs[0]
-    first, axis = 1 + hasattr(node.op, "set_instead_of_inc"), 0
-    for entry in internals.indices_in_place(node.op, range(first, node.nin)):
-        if isinstance(entry, slice):
-            axis += 1
-            continue
-        index = inputs[entry]
-        if index.dtype == "bool":
-            fits = [pt.eq(index.shape[i], x.shape[axis + i]) for i in range(index.ndim)]
-            axis += index.ndim
-        else:
-            wide, length = index.astype("int64"), x.shape[axis]
-            fits = [(wide >= -length).all(), (wide < length).all()]
-            axis += 1
-        checked[entry] = CheckAndRaise(IndexError, "an index is out of range")(index, *fits)
-    return reapply(node, checked)
-
-
 def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """With its first argument given, a rule that leaves no op to compile a graph in its own way."""
     rule = partial(_linkable, linker)
@@ -65,8 +44,8 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
         return internals.linked_scan(node, inputs, linker, rule)
     if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
         return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
-    is_advanced = isinstance(node.op, (*internals.ADVANCED_READS, *internals.ADVANCED_WRITES))
-    return _with_checked_indices(node, inputs) if is_advanced and linker == "numba" else None
+    checked = check_indices(node, inputs) if linker == "numba" else None
+    return checked and rebuild(checked, inline_definition, {x: x for x in inputs})
 
 
 def link(

@@ -7,7 +7,6 @@ from pytensor.graph import Apply
 
 from toolkit.compiler.differentiation import differentiate
 from toolkit.compiler.early_pooling import pool_early
-from toolkit.compiler.index_checks import check_indices
 from toolkit.compiler.loop_motion import pruned
 from toolkit.compiler.narrowing import narrow
 from toolkit.compiler.normalising import normalise
@@ -70,7 +69,7 @@ def expand_at_once(
 
 
 def finish(roots: Sequence[Symbol], outside: Iterable[Symbol] = ()) -> list[Symbol]:
-    """Drops what only differentiation needed and what loops compute in vain, and checks indices."""
+    """Drops what only differentiation needed, and what loops compute in vain."""
     kept = {x: x for x in outside}
     used = {*roots, *(x for node in nodes_of(roots, kept) for x in node.inputs)}
 
@@ -78,7 +77,7 @@ def finish(roots: Sequence[Symbol], outside: Iterable[Symbol] = ()) -> list[Symb
         if isinstance(node.op, GradientEdit):
             return node.op.definition(*inputs)
         if not is_loop(node):
-            return check_indices(node, inputs)
+            return None
         loop, places = pruned(Loop.of(node, inputs), [y in used for y in node.outputs])
         results = dict(
             zip(places, loop.with_results(finish(loop.results, loop.outside)).close(), strict=True)

@@ -33,7 +33,7 @@ SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, F
 
 # PyTensor 3.0 has a second class of each, for one vector of indices.
 ADVANCED_READS, ADVANCED_WRITES = (
-    [getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor)]
+    tuple(getattr(subtensor, name + end) for end in ("", "1") if name + end in vars(subtensor))
     for name in ("AdvancedSubtensor", "AdvancedIncSubtensor")
 )
 
@@ -254,20 +254,6 @@ def run_in_python(function: Any) -> Iterator[Apply]:
             yield from run_in_python(node.op.fn)
         elif not hasattr(thunk, "cthunk") and not is_ifelse(node.op):
             yield node
-
-
-def index_arrays(node: Apply) -> list[tuple[int, int]]:
-    """For advanced indexing, each input of integer indices, and the axis that it indexes."""
-    name = type(node.op).__name__
-    if not name.startswith(("AdvancedSubtensor", "AdvancedIncSubtensor")):
-        return []
-    first, axis, found = 2 if "Inc" in name else 1, 0, []
-    for entry in [0] if name.endswith("1") else node.op.idx_list:
-        index = None if isinstance(entry, slice) else node.inputs[first + entry]
-        if index is not None and index.dtype != "bool":
-            found.append((first + entry, axis))
-        axis += index.ndim if index is not None and index.dtype == "bool" else 1
-    return found
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import pytest
 from natively import place_apart
 
+from toolkit.backends.native.schedule import Schedule
 from toolkit.kernels import plan
 
 
@@ -11,3 +12,11 @@ def threads(request, monkeypatch):
         monkeypatch.setattr(plan.Plan, "_place", place_apart)
     monkeypatch.setattr(plan, "ELEMENTS_PER_TASK", 1)
     return request.param
+
+
+@pytest.fixture
+def plans(monkeypatch):
+    """The plans that are made from now on."""
+    made, make = [], Schedule._plan
+    monkeypatch.setattr(Schedule, "_plan", lambda *args: made.append(make(*args)) or made[-1])
+    return made

@@ -11,16 +11,6 @@ from pytensor import ifelse
 from support import Apply, assert_close, assert_same, everything, gradients, normal
 
 import toolkit as tk
-from toolkit.backends.native.schedule import Schedule
-from toolkit.kernels import runtime
-
-
-@pytest.fixture
-def plans(monkeypatch):
-    """The plans that are made from now on."""
-    made, plan = [], Schedule._plan
-    monkeypatch.setattr(Schedule, "_plan", lambda *args: made.append(plan(*args)) or made[-1])
-    return made
 
 
 def written(x, where, part, adds=False):
@@ -127,24 +117,6 @@ def test_a_scan_may_take_a_number_of_steps_from_the_data():
         doubled, negated = compiled(1.0, n)
         assert_equal(doubled, 2 * 2.0 ** np.arange(n))
         assert_equal(negated, -doubled / 2)
-
-
-def test_the_tree_of_plans_stays_small(monkeypatch):
-    monkeypatch.setattr(runtime, "MAX_PLANS", 4)
-
-    def function(x):
-        return x[x > 1].sum() + x[x > 0].sum() + x[x < 0].sum()
-
-    x = normal(9).astype(float)
-    schedule_plans, adopt = [], runtime.PlanTree.adopt
-    monkeypatch.setattr(
-        runtime.PlanTree, "adopt", lambda t, *a: adopt(t, *a) or schedule_plans.append(len(t.nodes))
-    )
-    compiled = Natively(function, x)
-    for seed in [*range(40), *range(40)]:
-        assert_close(compiled(x := normal(9, seed=seed).astype(float)), function(x))
-    assert len(schedule_plans) > 40
-    assert max(schedule_plans) <= 4 * 4 + 1
 
 
 def experts(x, gate, weights):

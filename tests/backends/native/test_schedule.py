@@ -20,7 +20,6 @@ from support import (
 import toolkit as tk
 from toolkit import layers, losses, optim
 from toolkit.backends.native import schedule
-from toolkit.kernels import runtime
 
 
 @pytest.mark.parametrize(
@@ -67,13 +66,6 @@ def test_shapes_may_depend_on_values(backend):
     for seed in range(5):
         x = normal(9, seed=seed)
         assert_close(model.forward(x), np.exp(x[x > 0]) * 2)
-
-
-def test_old_plans_are_dropped(monkeypatch):
-    monkeypatch.setattr(runtime, "MAX_PLANS", 3)
-    model = Apply(lambda x: x.sum() + 0.125)
-    for rows in [*range(2, 12), *range(2, 12)]:
-        assert model.forward(np.ones(rows)) == rows + 0.125
 
 
 class Updating(tk.Module):

@@ -9,13 +9,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from toolkit.backends.base import Executable, Runner, store_all
+from toolkit.backends.index_checks import check_indices
 from toolkit.backends.jax import forms, primitives  # noqa: F401  (they register forms)
 from toolkit.backends.jax.staging import Staging
 from toolkit.compiler.lowering import lower
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol
+from toolkit.graph.loops import in_loops_too
+from toolkit.graph.nodes import Symbol, rebuild
 from toolkit.state.variables import State
 
 
@@ -24,7 +26,8 @@ class JaxExecutable:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._roots = lower([*program.outputs, *program.updates.values()])
+        roots = [*program.outputs, *program.updates.values()]
+        self._roots = lower(rebuild(roots, in_loops_too(check_indices)))
         self._read = [x for x in program.state if x not in program.updates]
         self._jitted = jax.jit(self._function, donate_argnums=0)
 
