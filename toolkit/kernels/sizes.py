@@ -190,7 +190,7 @@ def call(helper: int, inputs: Sequence[int], results: int, scratch: int = 0) -> 
     tape = _recording.get() if any(map(varies, inputs)) else None
     known = [tape.value(x) for x in inputs] if tape else inputs
     words = (ctypes.c_int64 * (len(inputs) + results + scratch))()
-    words[: len(inputs)] = known
+    words[: len(inputs)] = [*known]
     if any(x not in WORDS for x in (min(known), max(known))) or _Helper(helper)(words):
         raise MemoryError("not enough memory for this batch; use a smaller one")
     if not tape:

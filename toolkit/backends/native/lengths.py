@@ -65,7 +65,7 @@ def known_array(numbers: Any, dtype: str) -> np.ndarray:
     """A known value of these ints and sizes, which wrap around if they do not fit in `dtype`."""
     array = np.array(numbers, object, order="C")
     if dtype == "bool":
-        array.flat = [1 - equal(x, 0) for x in array.flat]
+        array.flat[:] = [1 - equal(x, 0) for x in array.flat]
     bounds = None if dtype in ("bool", "int64") else np.iinfo(dtype)
     fits = not bounds or all(bounds.min <= x <= min(bounds.max, 2**63 - 1) for x in array.flat)
     return array if fits and any(map(varies, array.flat)) else array.astype("int64").astype(dtype)
