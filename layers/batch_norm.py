@@ -20,6 +20,7 @@ from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import rounded_for
 from toolkit.tracing.trace import Purpose, Trace
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
@@ -113,8 +114,8 @@ class BatchNorm(Module):
             trace.update(target, new)
         # A batch of one value has no spread of its own, so later layers get it by the pooled one.
         has_spread = pt.gt(count, 1)
-        mean = pt.switch(has_spread, mean, pooled_mean.astype(mean.dtype))
-        variance = pt.switch(has_spread, variance, (squares / total).astype(variance.dtype))
+        mean = pt.switch(has_spread, mean, rounded_for(pooled_mean, mean))
+        variance = pt.switch(has_spread, variance, rounded_for(squares / total, variance))
         return pt.moveaxis(standardised(x, mean, variance, weight, bias, self.eps), -1, self.axis)
 
     def _warn_if_unset(self, trace: Trace | None) -> None:

@@ -13,7 +13,7 @@ from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import double, floating, tensor
+from toolkit.tracing.operands import double, floating, rounded_for, tensor
 
 
 class Embedding(Module):
@@ -74,7 +74,7 @@ class _Positions(Module):
         checks.require(offset, offset.ndim == 0, "expected one number for offset, got shape {0}")
         rates = self.base ** -(np.arange(0, self.dim, 2) / self.dim)
         angles = double(pt.arange(checks.length(x, -2), dtype="int64") + offset)[:, None] * rates
-        return x, pt.sin(angles).astype(x.dtype), pt.cos(angles).astype(x.dtype)
+        return x, rounded_for(pt.sin(angles), x), rounded_for(pt.cos(angles), x)
 
     def _interleave(self, even: Symbol, odd: Symbol) -> Symbol:
         return pt.stack([even, odd], axis=-1).reshape((*checks.lengths(even)[:-1], self.dim))

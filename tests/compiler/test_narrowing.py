@@ -32,6 +32,7 @@ def test_accidental_widening_is_undone(name, backend, programs):
     assert not [y for y in inside if getattr(y, "dtype", "") == "float64"]
 
 
+@pytest.mark.filterwarnings("ignore:bernoulli_rv.* runs in Python")
 def test_masks_stay_float32(backend):
     model = Apply(
         lambda x: (
@@ -77,3 +78,17 @@ def test_arithmetic_on_lengths_is_not_narrowed(backend):
     rows, count, grid = Apply(shares).forward(normal(50))
     assert (len(rows), count, len(grid)) == (15, 15, len(np.arange(0, 50 * 0.006, 0.1)))
     assert count.dtype == grid.dtype == "float32"
+
+
+def test_exact_positions_follow_the_input_that_they_meet(backend):
+    x = normal(1, 2, 7)
+
+    def resized(x):
+        return tk.functional.interpolate(x, 10, mode="linear")
+
+    narrow, wide = Apply(lambda x: (resized(x * 0.3), resized(x.astype("float64")))).forward(x)
+    positions = (np.arange(10) + 0.5) * 0.7 - 0.5
+    expected = np.array([[np.interp(positions, range(7), row) for row in x[0]]])
+    assert (narrow.dtype, wide.dtype) == ("float32", "float64")
+    assert_close(narrow, 0.3 * expected)
+    np.testing.assert_allclose(wide, expected, rtol=1e-12)

@@ -125,6 +125,25 @@ def test_first_and_second_derivatives_equal_finite_differences(case):
     assert_close(at(0)[1:], (at(h) - at(-h))[:2] / (2 * h), 1e-6)
 
 
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+def test_inputs_that_are_float64_by_accident_change_nothing(case):
+    def widened(path, x):
+        return x * np.float64(1) if isinstance(x, tk.Parameter) else x
+
+    class Widened(Harness):
+        def symb_forward(self, flat):
+            return leaves(self.layer(*converted(self.inputs, widened), **self.named))
+
+    tk.set_backend("python")
+    results = []
+    for harness in (Harness, Widened):
+        tk.seed(0)
+        results.append(harness(case).forward(False))
+    for want, got in zip(*results, strict=True):
+        assert got.dtype == want.dtype
+        assert_close(got, want)
+
+
 def one_case_of_each_class():
     return list({type(case.ours()): case for case in reversed(CASES)}.values())
 
@@ -139,7 +158,8 @@ def test_a_mapped_gradient_equals_a_loop(case):
         def cost(values):
             return pytensor.tensor.sin(tk.functional_call(model, values, True)).sum()
 
-        grads = tk.grad(cost)({name: x * scale for name, x in own.items()})
+        # A NumPy scalar makes the traced graph float64, so it is narrowed after it is mapped.
+        grads = tk.grad(cost)({name: x * scale / np.sqrt(2) for name, x in own.items()})
         return pytensor.tensor.concatenate([g.ravel() for g in grads.values()])
 
     def both(scales):

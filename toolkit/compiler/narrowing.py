@@ -23,6 +23,7 @@ from toolkit.compiler.placeholder import Differentiate
 from toolkit.graph import internals
 from toolkit.graph.loops import Carried, Loop, is_loop, outputs_like
 from toolkit.graph.nodes import (
+    Demotion,
     Promotion,
     Symbol,
     is_float,
@@ -122,6 +123,9 @@ class _Narrowing:
             pairs = zip(node.inputs[2:], node.outputs, strict=True)
             self.wide.update(grad for x, grad in pairs if x in self.wide)
             return node.op.make_node(*inputs).outputs
+        if isinstance(node.op, Demotion) and node.inputs[0] in self.wide:
+            self._exact[node.outputs[0]] = inputs[0]
+            return [_single(inputs[0])]
         exact = list(map(self._exactly, node.inputs, inputs))
         known = [x for x in exact if x is not None]
         is_exact = isinstance(node.op, _ARITHMETIC) and len(known) == node.nin

@@ -15,7 +15,7 @@ from toolkit.modules.gradient_pooling import GradientPooling
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import double
+from toolkit.tracing.operands import double, rounded_for
 from toolkit.tracing.trace import Trace
 
 
@@ -56,7 +56,7 @@ class RankPooling(GradientPooling):
         own, exact = double(count), mean.astype("float64")
         total, first = sum_over_ranks(own, own * exact)
         (second,) = sum_over_ranks(own * (variance + pt.square(exact - first / total)))
-        return total, (first / total).astype(mean.dtype), (second / total).astype(mean.dtype)
+        return total, rounded_for(first / total, mean), rounded_for(second / total, mean)
 
     def require_pooled(self, opt: Any) -> None:
         if not isinstance(opt, DataParallel):

@@ -11,7 +11,7 @@ from toolkit.graph.nodes import Symbol
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.support import arguments
-from toolkit.tracing.operands import double, floating, on_axis
+from toolkit.tracing.operands import double, floating, on_axis, rounded_for
 
 MODES = ("nearest", "linear", "bilinear", "trilinear", "nearest-exact", "bicubic")
 SHARPNESS = -0.75  # of Keys' cubic kernel, as in PyTorch and OpenCV
@@ -89,7 +89,7 @@ def _pick(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
 
 def _linear(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
     below = pt.floor(position)
-    share = on_axis((position - below).astype(x.dtype), axis, x.ndim)
+    share = on_axis(rounded_for(position - below, x), axis, x.ndim)
     return (1 - share) * _pick(x, axis, length, below) + share * _pick(x, axis, length, below + 1)
 
 
@@ -102,5 +102,5 @@ def _cubic(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
         else:
             share = SHARPNESS * (((gap - 5) * gap + 8) * gap - 4)
         values = _pick(x, axis, length, pt.maximum(below + offset, 0))
-        terms.append(on_axis(share.astype(x.dtype), axis, x.ndim) * values)
+        terms.append(on_axis(rounded_for(share, x), axis, x.ndim) * values)
     return pt.add(*terms)

@@ -147,6 +147,10 @@ class Promotion(ViewOp):
     """Marks the input of a cast that only follows other operands, which narrowing may undo."""
 
 
+class Demotion(ViewOp):
+    """Marks a float64 that is wide for its own precision, and widens nothing that it meets."""
+
+
 def promoted(value: Symbol, dtype: str) -> Symbol:
     """A cast that narrowing does not take for the user's wish."""
     if value.dtype == dtype:

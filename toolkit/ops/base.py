@@ -151,6 +151,13 @@ class Gradient(KernelOp):
     arity: int
     wrt: tuple[int, ...]
 
+    def make_node(self, *inputs: Any) -> Apply:
+        # A pass that changes the op's dtype may leave the saved outputs and cotangents behind.
+        own, others = inputs[: self.arity], inputs[self.arity :]
+        dtypes = [y.dtype for y in self.op.make_node(*own).outputs]
+        pairs = zip(others, dtypes + dtypes[: self.op.cotangents], strict=True)
+        return super().make_node(*own, *(x.astype(dtype) for x, dtype in pairs))
+
     def definition(self, *inputs: Symbol) -> list[Symbol]:
         douts = dict(enumerate(inputs[-self.op.cotangents :]))
         return self.op.defined_gradients(inputs[: self.arity], self.wrt, douts)

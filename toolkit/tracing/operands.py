@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol, is_float, is_symbol, promote
+from toolkit.graph.nodes import Demotion, Symbol, is_float, is_symbol, promote
 from toolkit.tracing.trace import current
 
 
@@ -33,3 +33,8 @@ def on_axis(vector: Symbol, axis: int, rank: int) -> Symbol:
 def double(x: Any) -> Symbol:
     """A number as a float64 that stays so in a float32 model, for exact positions."""
     return pt.as_tensor_variable(x) * pt.ones((), "float32").astype("float64")
+
+
+def rounded_for(value: Symbol, x: Symbol) -> Symbol:
+    """A `double` in the dtype that `x` ends up with, which may be narrower than its present one."""
+    return Demotion()(value) if value.dtype == x.dtype == "float64" else value.astype(x.dtype)
