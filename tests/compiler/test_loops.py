@@ -154,3 +154,19 @@ def test_a_scan_stays_wide_on_purpose(backend):
         return scan(lambda item, h: h + item.astype("float64"), x, pt.zeros(()))[-1]
 
     assert tk.function(total)([1e8, 1.0]) == 1e8 + 1
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (lambda i, h, table: h + table[i], r"Subtensor cannot take shapes \(5, 3\): index 9"),
+        (lambda i, h, table: h + table[:, 0], r"Add cannot take shapes \(3,\) and \(5,\)"),
+        (lambda i, h, table: h[1:], r"one shape in all steps .* got \(3,\) and then \(2,\)"),
+    ],
+)
+def test_an_error_in_a_scan_names_the_operation_in_its_body(step, message, backend):
+    def last(ids, table):
+        return pytensor.scan(step, ids, table[0], table, return_updates=False)[-1]
+
+    with pytest.raises(ValueError, match=message):
+        tk.function(last)([1, 2, 9], np.ones((5, 3)))

@@ -61,15 +61,6 @@ def test_integers_and_sums_can_be_widened_too(backend):
     assert Apply(lambda x: x.sum(dtype="float64")).forward([1e8, 1.0]) == 1e8 + 1
 
 
-def test_widening_inside_a_scan_gets_advice():
-    def step(row, h):
-        return row + h / np.sqrt(2)
-
-    model = Apply(lambda x: pytensor.scan(step, x, x[0], return_updates=False))
-    with pytest.raises(ValueError, match=r"add \.astype\(x\.dtype\)"):
-        model.forward(normal(3, 2))
-
-
 def test_arithmetic_on_lengths_is_not_narrowed(backend):
     def shares(x):
         count = pt.ceil(x.shape[0] * 0.3)
@@ -92,3 +83,35 @@ def test_exact_positions_follow_the_input_that_they_meet(backend):
     assert (narrow.dtype, wide.dtype) == ("float32", "float64")
     assert_close(narrow, 0.3 * expected)
     np.testing.assert_allclose(wide, expected, rtol=1e-12)
+
+
+def decayed(x, first, step=lambda row, h: 0.9 * h + row):
+    return pytensor.scan(step, x, first, return_updates=False)[-1]
+
+
+def test_a_constant_may_widen_the_step_of_a_scan(backend):
+    x = normal(5, 3)
+    value, gradient = tk.value_and_grad(lambda x: decayed(x, pt.zeros_like(x[0])).sum())(x)
+    weights = 0.9 ** np.arange(4, -1, -1)
+    assert value.dtype == gradient.dtype == "float32"
+    assert_close(value, (weights @ x).sum())
+    assert_close(gradient, np.tile(weights[:, None], 3))
+
+
+def test_a_constant_may_widen_the_first_state_alone(backend):
+    def total(x):
+        return decayed(x, x[0] / 0.3, lambda row, h: (h + row).astype(x.dtype))
+
+    last = tk.function(total)(x := normal(5, 3))
+    assert last.dtype == "float32"
+    assert_close(last, x[0] / 0.3 + x.sum(0))
+
+
+def test_a_state_that_is_widened_on_purpose_is_never_rounded():
+    def total(x):
+        return decayed(x, pt.zeros_like(x[0]), lambda row, h: h + row.astype("float64"))
+
+    with pytest.raises(TypeError, match="to its first value"):
+        tk.function(total)(normal(5, 3))
+    with pytest.raises(ValueError, match="one dtype"):
+        tk.function(lambda x: decayed(x, np.zeros(3, "float32")), dtype="float64")(normal(5, 3))

@@ -146,5 +146,11 @@ def test_bad_axes_are_refused(in_axes, inputs, message):
 @pytest.mark.parametrize("backend", ["numba", "python"])
 def test_items_of_different_shapes_are_refused(backend):
     tk.set_backend(backend)
-    with pytest.raises(ValueError, match="shape"):
+    with pytest.raises(ValueError, match=r"one shape .*all items"):
         tk.vmap(lambda x: x[x > 0].sum())([[1.0, 2.0], [1.0, -1.0]])
+
+
+@pytest.mark.parametrize("items", [0, 2])
+def test_an_open_length_comes_from_one_item(items, backend):
+    x = normal(items, 2, 6)
+    assert_close(tk.vmap(lambda item: item.reshape((-1, 4)))(x), x.reshape(items, 3, 4))

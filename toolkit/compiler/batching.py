@@ -5,6 +5,7 @@ Each item is a lane. An op with no rule here runs in a loop over the lanes.
 
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from dataclasses import replace
+from math import prod
 from typing import Any, NamedTuple
 
 import pytensor.tensor as pt
@@ -156,7 +157,11 @@ def _specify_shape(node: Apply, x: Symbol, *shape: Symbol) -> list[Symbol]:
 @RULES.register(Reshape)
 @_for_first_input
 def _reshape(node: Apply, x: Symbol, shape: Symbol) -> list[Symbol]:
-    lengths = (shape[i] for i in range(node.outputs[0].ndim))
+    lengths = [shape[i] for i in range(node.outputs[0].ndim)]
+    if -1 in (known := [*map(static_value, lengths)]):  # which no stack of 0 items could settle
+        others = prod(lengths[: (open_ := known.index(-1))] + lengths[open_ + 1 :])
+        size = pt.as_tensor_variable(prod(checks.lengths(x)[1:]))
+        lengths[open_] = size // pt.maximum(others, 1)
     return [x.reshape([checks.length(x, 0), *lengths])]
 
 

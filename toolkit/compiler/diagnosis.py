@@ -7,10 +7,21 @@ from typing import Any
 import numpy as np
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, Constant
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.shape import Reshape
 
 from toolkit.graph import internals
 from toolkit.graph.branches import branches
-from toolkit.graph.nodes import Symbol, is_float, is_tensor, leaves_of, nodes_of, origin_of
+from toolkit.graph.loops import Loop, is_loop
+from toolkit.graph.nodes import (
+    Symbol,
+    is_float,
+    is_made_by,
+    is_tensor,
+    leaves_of,
+    nodes_of,
+    origin_of,
+)
 from toolkit.ops.checks import Require, RequireFinite
 
 
@@ -61,10 +72,60 @@ def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
         return reason
     if "Runtime broadcasting" in reason:
         reason = "an axis has length 1 only by chance; mark it with pt.specify_broadcastable"
+    # Without the axes that PyTensor put in front to broadcast, and without a shape's own shape.
     shapes = [
-        str(np.shape(value)) for x, value in zip(node.inputs, values, strict=True) if is_tensor(x)
-    ]
-    return f"{node.op} cannot take shapes {' and '.join(shapes)}: {reason}"
+        str(np.shape(value)[_added_axes(x) :])
+        for x, value in zip(node.inputs, values, strict=True)
+        if is_tensor(x)
+    ][: 1 if isinstance(node.op, Reshape) else None]
+    name = str(getattr(node.op, "core_op", node.op)).partition("{")[0]
+    return f"{name} cannot take shapes {' and '.join(shapes)}: {reason}"
+
+
+def _added_axes(x: Symbol) -> int:
+    is_padded = is_made_by(x, DimShuffle) and x.owner.op.is_left_expand_dims
+    return len(x.owner.op.augment) if is_padded else 0
+
+
+def _step_through(node: Apply, values: Mapping[Symbol, Any], origin: str) -> None:
+    """Runs a scan one step at a time, so that an error is raised by the node in its body."""
+    inputs = [x.type() for x in node.inputs]
+    known = {new: values[x] for new, x in zip(inputs, node.inputs, strict=True)}
+    loop = Loop.of(node, inputs)
+    histories = [(each, np.array(known[each.history])) for each in loop.carried]
+    first: dict[Symbol, Any] = {}
+    for step in range(min([known[loop.steps], *(len(known[x]) for x in loop.sequences.values())])):
+        known |= {x: known[sequence][step] for x, sequence in loop.sequences.items()}
+        for each, history in histories:
+            known |= {x: history[each.past + step + tap] for tap, x in each.reads.items()}
+            first |= dict.fromkeys(each.writes.values(), history[0])
+        found = evaluate(loop.results, known, origin)
+        for y in filter(found.__contains__, loop.results):
+            if (old := np.shape(first.setdefault(y, found[y]))) != (new := np.shape(found[y])):
+                raise LocatedValueError(
+                    f"{origin_of(y) or origin}: expected one shape in all steps of a scan, and for "
+                    f"all items of a vmap, got {old} and then {new}; replace a mask with pt.switch"
+                )
+        if not found.keys() >= {*loop.results} or any(map(found.get, loop.until)):
+            return
+        for each, history in histories:
+            for tap, y in each.writes.items():
+                history[each.past + step + tap] = found[y]
+
+
+def _failure(
+    node: Apply, values: Mapping[Symbol, Any], error: Exception, default: str
+) -> Exception:
+    origin = origin_of(node.outputs[0]) or default
+    if isinstance(node.op, RequireFinite):
+        return NonFiniteLossError(_blame(node.inputs[0], values, default))
+    if is_loop(node):
+        try:
+            _step_through(node, values, origin)
+        except LocatedValueError as inner:
+            return inner
+    arguments = [values[x] for x in node.inputs]
+    return LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
 
 
 def evaluate(
@@ -99,12 +160,7 @@ def evaluate(
             except (NotImplementedError, MemoryError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
-                origin = origin_of(node.outputs[0]) or default_origin
-                failure = (
-                    NonFiniteLossError(_blame(node.inputs[0], values, default_origin))
-                    if isinstance(node.op, RequireFinite)
-                    else LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
-                )
+                failure = _failure(node, values, error, default_origin)
                 failures.update(dict.fromkeys(node.outputs, failure))
     if failure := next((failures[y] for y in outputs if y in failures), None):
         raise failure from None

@@ -23,6 +23,7 @@ from toolkit.compiler.placeholder import Differentiate
 from toolkit.graph import internals
 from toolkit.graph.loops import Carried, Loop, is_loop, outputs_like
 from toolkit.graph.nodes import (
+    Accident,
     Demotion,
     Promotion,
     Symbol,
@@ -123,6 +124,11 @@ class _Narrowing:
             pairs = zip(node.inputs[2:], node.outputs, strict=True)
             self.wide.update(grad for x, grad in pairs if x in self.wide)
             return node.op.make_node(*inputs).outputs
+        if isinstance(node.op, Accident) and node.inputs[0] in self.wide:
+            raise TypeError(
+                "a scan's state starts as float32, but a step casts it to float64; "
+                'add .astype("float64") to its first value'
+            )
         if isinstance(node.op, Demotion) and node.inputs[0] in self.wide:
             self._exact[node.outputs[0]] = inputs[0]
             return [_single(inputs[0])]

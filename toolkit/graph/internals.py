@@ -235,6 +235,10 @@ def _plain_scan(op: Any, linker: str, rule: Rule) -> Scan:
     )
 
 
+def scan_with_body(op: Any, arguments: list[Symbol], results: list[Symbol]) -> Scan:
+    return Scan(arguments, results, op.info, op.mode, truncate_gradient=op.truncate_gradient)
+
+
 def linked_scan(node: Apply, inputs: list[Symbol], linker: str, rule: Rule) -> list[Symbol]:
     """A scan in `plain_mode`, with `rule` applied to its body. Left alone, it has its own mode."""
     op = _plain_scan(node.op, linker, rule)

@@ -151,6 +151,10 @@ class Demotion(ViewOp):
     """Marks a float64 that is wide for its own precision, and widens nothing that it meets."""
 
 
+class Accident(ViewOp):
+    """Marks a float64 that is about to be rounded, and so must not be wide on purpose."""
+
+
 def promoted(value: Symbol, dtype: str) -> Symbol:
     """A cast that narrowing does not take for the user's wish."""
     if value.dtype == dtype:

@@ -4,6 +4,8 @@
   and PyTensor itself takes equal ops for the same in a scan's body.
 - The known lengths of a new array are looked for nearby. PyTensor rewrites all of the graph behind
   them, for each array, which makes tracing quadratic.
+- In a float32 model, a scan's state keeps its dtype when a constant makes a step's result float64,
+  as in ``0.9 * h``. PyTensor would refuse that before narrowing could undo it.
 - New symbols record no Python stack, which takes a third of the time. They have their origins.
 """
 
@@ -15,12 +17,16 @@ from typing import Any
 import pytensor
 import pytensor.tensor as pt
 from pytensor.gradient import GradClip, GradScale
+from pytensor.graph import Apply
+from pytensor.scan.op import Scan
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol
+from toolkit.graph.nodes import Accident, Symbol, promoted
 from toolkit.graph.static import static_value
 from toolkit.ops.gradient_edits import with_settings_as_inputs
+from toolkit.tracing.trace import current
 
+_SCAN_NODE = Scan.make_node
 _is_on = ContextVar("adjusted", default=False)
 
 
@@ -29,6 +35,20 @@ def _static_shape(shape: Any) -> tuple[Sequence[Symbol], Sequence[int | None]]:
     if wrong := [n for n in lengths if "int" not in n.dtype]:
         raise TypeError(f"expected a shape of integers, got a length of {wrong[0].dtype}")
     return lengths, tuple(None if n is None else int(n) for n in map(static_value, lengths))
+
+
+def _scan_node(op: Scan, *inputs: Any) -> Apply:
+    layout, trace = internals.scan_layout(op), current()
+    states = inputs[1 + layout.sequences :][: len(layout.recurrent)]
+    pairs = enumerate(zip(states, op.inner_outputs, strict=False))
+    mixed = [i for i, (old, new) in pairs if {old.dtype, new.dtype} == {"float32", "float64"}]
+    if mixed and trace and trace.dtype == "float32" and not op.info.n_mit_mot:
+        arguments, results = internals.inner_graph(op)
+        for i in mixed:
+            marked = Accident()(results[i]) if states[i].dtype == "float32" else results[i]
+            results[i] = promoted(marked, states[i].dtype)
+        op = internals.scan_with_body(op, arguments, results)
+    return _SCAN_NODE(op, *inputs)
 
 
 @contextmanager
@@ -54,6 +74,7 @@ def adjusted() -> Iterator[None]:
             stack.enter_context(pytensor.config.change_flags(traceback__limit=0))
             for op in (GradScale, GradClip):
                 stack.enter_context(_replacing(op, "make_node", with_settings_as_inputs))
+            stack.enter_context(_replacing(Scan, "make_node", _scan_node))
             for module in internals.SHAPE_INFERRING_MODULES:
                 stack.enter_context(_replacing(module, "infer_static_shape", _static_shape))
         yield

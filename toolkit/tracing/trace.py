@@ -242,13 +242,17 @@ _ADVICE = (
     ),
     (
         r"Variable cannot be converted to Python (integer|float)",
-        "Numbers among the inputs become symbolic arrays; keep one that shapes the graph in an "
-        "attribute.",
+        "A length or a number among the inputs is a symbol, with no value yet. Loop over it with "
+        "pytensor.scan, or keep a number that shapes the graph in an attribute.",
+    ),
+    (
+        r"Did you try to unpack a Variable",
+        "A symbol's length is not known yet; index it, as in `q, k, v = x[0], x[1], x[2]`.",
     ),
     (
         r"(?s)float32.*float64|float64.*float32",
-        "A constant has made an expression float64 where the dtype is fixed, as in scan and "
-        "ifelse; add .astype(x.dtype) to it.",
+        "Two values need one dtype here, as a scan's old and new state or an ifelse's branches do, "
+        "and a constant such as 0.1 is float64; add .astype(x.dtype) to both.",
     ),
 )
 
