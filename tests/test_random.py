@@ -44,6 +44,7 @@ def test_draws_follow_their_distributions():
     assert 1 not in classes
 
 
+@pytest.mark.filterwarnings("ignore:.*_rv.* runs in Python")
 def test_pytensors_own_draws_are_fresh_and_seeded(backend):
     rng = pytensor.shared(np.random.default_rng(0))
 

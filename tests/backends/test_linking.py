@@ -52,7 +52,7 @@ INDEXINGS = {
 def test_numba_follows_no_index_unchecked(name):
     compiled = linked(INDEXINGS[name], "numba", normal(5), in_scan=True)
     compiled(normal(5))
-    with pytest.raises(IndexError):
+    with pytest.raises((IndexError, ValueError), match=r"(?i)index|mask"):
         compiled(normal(4))
 
 

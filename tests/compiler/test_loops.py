@@ -170,3 +170,26 @@ def test_an_error_in_a_scan_names_the_operation_in_its_body(step, message, backe
 
     with pytest.raises(ValueError, match=message):
         tk.function(last)([1, 2, 9], np.ones((5, 3)))
+
+
+@pytest.mark.parametrize("reach", [1, 2, 4, 5, 9])
+def test_a_truncated_gradient_reaches_only_the_last_steps(reach):
+    def step(row, older, newer, w):
+        return pt.tanh(newer @ w + row) + 0.5 * older
+
+    def scanned(x, first, w):
+        taps = {"initial": first, "taps": [-2, -1]}
+        states = pytensor.scan(step, x, [taps], w, truncate_gradient=reach, return_updates=False)
+        return pt.sin(states).sum()
+
+    def unrolled(x, first, w):
+        states = [first[0], first[1]]
+        for i in range(5):
+            new = step(x[i], *states[-2:], w)
+            states.append(new if i >= 5 - reach else pytensor.gradient.disconnected_grad(new))
+        return pt.sin(pt.stack(states[2:])).sum()
+
+    inputs = normal(5, 3), normal(2, 3), normal(3, 3)
+    got, want = (tk.grad(f, 0, 1, 2)(*inputs) for f in (scanned, unrolled))
+    for ours, theirs in zip(got, want, strict=True):
+        assert_close(ours, theirs)

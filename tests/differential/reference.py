@@ -211,6 +211,8 @@ def _places(x, key):
     axis, is_bad, ends = 0, False, ([], [])
     for k, mask, span in zip(key, is_mask, spans, strict=True):
         pair = [k.decided() if mask else k] * 2
+        if mask and k.shape != x.shape[axis : axis + span]:
+            raise RefusedError  # as by PyTorch; NumPy lets an empty mask pass
         if isinstance(k, Array) and not mask:
             length, (low, high) = x.shape[axis], k.bounds
             if (~k.bounds.is_point & ((low < 0) | (high >= length))).any():

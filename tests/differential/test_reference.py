@@ -1,5 +1,7 @@
 """The reference's ranges hold PyTorch's results, in both precisions and on all kinds of input."""
 
+from itertools import accumulate
+
 import numpy as np
 import pytest
 from differential.cases import draw_cases
@@ -16,11 +18,10 @@ TWINS = [
     *(f"pt.{name}(x) * y" for name in ["floor", "ceil", "trunc", "round", "sign"]),
     *(f"pt.{name}(x, y)" for name in ["maximum", "minimum", "logaddexp"]),
     *(f"x**{power}" for power in (0, 1, 2, 3, 5, -1, -2)),
-    *(
-        f"x.{name}(1)"
-        for name in ["sum", "mean", "prod", "logsumexp", "cumsum", "cumprod", "softmax"]
-    ),
+    *(f"x.{name}(1)" for name in ["sum", "mean", "prod", "logsumexp", "cumsum", "softmax"]),
     "x.log_softmax(0)",
+    # PyTorch differentiates its own cumprod by dividing, which loses digits.
+    ("x.cumprod(1)", "pt.stack([*accumulate(x.unbind(1), pt.mul)], 1)"),
     "x * y - v / y",
     "abs(x) ** y + abs(v) ** 0.5",
     "pt.clip(x, -1, 1)",
@@ -60,7 +61,7 @@ TWINS = [
 def with_torch(torch, text, program, case):
     tensors = {name: torch.tensor(array) for name, array in case.arrays.items()}
     wrt = [tensors[name].requires_grad_() for name in program.wrt]
-    parts = [eval(text, {"pt": torch} | tensors).ravel().to(wrt[0].dtype)]
+    parts = [eval(text, {"pt": torch, "accumulate": accumulate} | tensors).ravel().to(wrt[0].dtype)]
     for _ in range(program.order):
         cost = (parts[-1] * torch.tensor(WEIGHTS[: len(parts[-1])])).sum() + 0 * wrt[0][:0].sum()
         found = torch.autograd.grad(cost, wrt, create_graph=True, materialize_grads=True)

@@ -84,6 +84,11 @@ STABLE = [
     ("{pt.log(1 + pt.exp($a));pt.log1p(pt.exp($a))}", "pt.softplus($a)"),
     ("pt.log(pt.special.softmax($a, axis=$axis))", "pt.special.log_softmax($a, axis=$axis)"),
     ("pt.log(pt.exp($a).sum($axes, $keep))", "pt.logsumexp($a, $axes, $keep)"),
+    (
+        "pt.exp($a - $a.max($axis, keepdims=True))"
+        " / pt.exp($a - $a.max($axis, keepdims=True)).sum($axis, keepdims=True)",
+        "pt.special.softmax($a, axis=$axis)",
+    ),
 ]
 
 REDUCTIONS = [
@@ -114,8 +119,6 @@ NORMALISATIONS = [
     "pt.special.softmax({$a;$a * $c;pt.switch($mask, $a, {-np.inf;-1e9})}, axis=$axis)",
     "pt.special.log_softmax({$a;$a * 30}, axis=$axis)",
     "pt.exp($a) / pt.exp($a).sum($axis, keepdims=True)",
-    "pt.exp($a - $a.max($axis, keepdims=True))"
-    " / pt.exp($a - $a.max($axis, keepdims=True)).sum($axis, keepdims=True)",
     "$a - pt.logsumexp($a, $axis, keepdims=True)",
     "$centred / pt.sqrt($a.var($axis, keepdims=True) + 1e-5){; * $c}",
     "$centred * (($centred**2).mean($axis, keepdims=True) + 1e-5) ** -0.5",

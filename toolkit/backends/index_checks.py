@@ -26,5 +26,5 @@ def check_indices(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
         else:
             wide, length = index.astype("int64"), lengths.pop(0)
             is_inside = (wide >= -length) & (wide < length)
-            checked[entry] = checks.require(index, is_inside, "index {value} is out of range")
+            checked[entry] = checks.require(index, is_inside, "an index is out of range")
     return reapply(node, checked)

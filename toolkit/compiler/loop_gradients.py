@@ -1,6 +1,7 @@
 """The gradient of a scan: another one, which runs backwards over the first one's results."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
 
 import pytensor.tensor as pt
 from pytensor.graph import Apply
@@ -16,15 +17,15 @@ Terms = dict[Symbol, list[Symbol]]
 
 def has_plain_gradient(node: Apply) -> bool:
     """Whether it is a scan that users write. PyTensor differentiates the others."""
-    return is_loop(node) and not node.op.info.n_mit_mot and node.op.truncate_gradient == -1
+    return is_loop(node) and not node.op.info.n_mit_mot
 
 
 def _zeros_like(x: Symbol, skipped: int = 0) -> Symbol:
     return zeros(lengths(x)[skipped:], x.dtype)
 
 
-def _at_front(rows: Symbol, like: Symbol) -> Symbol:
-    return _zeros_like(like)[: rows.shape[0]].set(rows)
+def _placed(rows: Symbol, like: Symbol, start: Any = 0) -> Symbol:
+    return _zeros_like(like)[start : start + rows.shape[0]].set(rows)
 
 
 class _Backward:
@@ -34,6 +35,10 @@ class _Backward:
         self.forward = forward = Loop.of(node, node.inputs)
         skipped = forward.carried[0].past if forward.carried else 0
         steps = node.outputs[0].shape[0] - skipped if forward.until else forward.steps
+        self.cut: Any = 0  # the first steps, which a truncated gradient does not reach
+        if forward.truncation != -1:
+            self.cut = pt.maximum(steps - forward.truncation, 0)
+            steps = steps - self.cut
         self.loop = Loop(steps, outside=forward.outside)
         self._sources: dict[Symbol, Symbol] = {}  # of the sequences, in forward order
 
@@ -48,7 +53,7 @@ class _Backward:
                 self.known[y] = typed_like(self.over(stack, start), y)
 
     def over(self, sequence: Symbol, start: int = 0) -> Symbol:
-        rows = sequence[start : start + self.loop.steps]
+        rows = sequence[start + self.cut : start + self.cut + self.loop.steps]
         item = self.loop.over(rows[::-1])
         self._sources[item] = rows
         return item
@@ -141,12 +146,14 @@ def loop_pullback(
     outputs = loop.close() if loop.results else []
     for (each, dout), lasts in zip(states, last_owed, strict=True):
         first = pt.stack([last(outputs) for last in reversed(lasts)])
+        if forward.truncation != -1:
+            first = _placed(first, each.history, backward.cut)[: each.past]
         yield (
             each.history,
-            _at_front(first if dout is None else first + dout[: each.past], each.history),
+            _placed(first if dout is None else first + dout[: each.past], each.history),
         )
     for x, stack in stacks.items():
-        yield forward.sequences[x], _at_front(stack(outputs), forward.sequences[x])
+        yield forward.sequences[x], _placed(stack(outputs), forward.sequences[x], backward.cut)
     for x, op, factors in products:
         yield x, op.batched(True, True, False)(*(stack(outputs) for stack in factors))
     for x, last in sums.items():
