@@ -23,6 +23,7 @@ SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
 
 # A second thread pays once it gets a few microseconds' work: about this many elements to stream.
 ELEMENTS_PER_TASK = 1 << 14
+FINER_IN_LOOPS = 4  # between a loop's short steps, the other threads are still spinning
 
 Label = tuple[str, str]  # a step's module and op, for profiles
 COPYING = ("(copying results)",) * 2
@@ -43,8 +44,8 @@ class Step:
 class Plan:
     """Collects kernel calls. Those whose results nothing uses are dropped when it is finished."""
 
-    def __init__(self, threads: int) -> None:
-        self.threads = threads
+    def __init__(self, threads: int, is_repeated: bool = False) -> None:
+        self.threads, self._is_repeated = threads, is_repeated
         self.steps: list[Step] = []
         self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
@@ -54,6 +55,8 @@ class Plan:
         """How many threads to give work that costs as much as streaming so many elements."""
         if self.threads == 1:
             return 1
+        if self._is_repeated:
+            elements *= FINER_IN_LOOPS
         wanted = sizes.least(elements // ELEMENTS_PER_TASK, self.threads)
         return sizes.most(1, wanted if limit is None else sizes.least(wanted, limit))
 

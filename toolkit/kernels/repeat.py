@@ -11,7 +11,7 @@ class Repeat:
     """Builds a loop of `count` turns in `outer`. Its body goes into `plan`."""
 
     def __init__(self, outer: Plan, count: int) -> None:
-        self.plan = Plan(outer.threads)
+        self.plan = Plan(outer.threads, is_repeated=True)
         self._outer, self._count = outer, count
         self._operands: list[Array] = []
         self._steps: list[int] = []

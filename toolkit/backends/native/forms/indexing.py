@@ -98,7 +98,9 @@ def _write(plan: Plan, node: Apply, x: Array, part: Array, *inputs: Any) -> list
         part = broadcast(node.inputs[1], part, selection.shape)
         selection.write(part, adds=not node.op.set_instead_of_inc)
     else:
-        plan.take_over(result, x)
         target = result.take(*basic)
+        if target == result and part.shape == x.shape:
+            return [part]
+        plan.take_over(result, x)
         plan.assign(target, broadcast(node.inputs[1], part, target.shape))
     return [result]
