@@ -128,6 +128,14 @@ def test_padding_equals_numpys(mode, backend):
     assert_close(tk.function(lambda x: pt.pad(x, widths, mode))(x), np.pad(x, widths, mode))
 
 
+@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect", "symmetric"])
+def test_an_empty_axis_has_no_values_to_pad_with(mode, backend):
+    padded = tk.function(lambda x: pt.pad(x, [(0, 0), (2, 1)], mode))
+    assert padded(normal(0, 4)).shape == (0, 7)
+    with pytest.raises(ValueError, match=r"\(4, 0\)"):
+        padded(normal(4, 0))
+
+
 def test_the_untaken_branch_adds_nothing(backend):
     def guarded(x, i):
         return pytensor.ifelse(i < x.shape[0], pt.sqrt(x[i]) * x[0], x.sum())

@@ -157,7 +157,7 @@ def evaluate(
             arguments = [values[x] for x in node.inputs]
             try:
                 values.update(zip(node.outputs, internals.evaluator(node)(*arguments), strict=True))
-            except (NotImplementedError, MemoryError):
+            except (NotImplementedError, MemoryError, ArithmeticError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
                 failure = _failure(node, values, error, default_origin)

@@ -143,6 +143,8 @@ def _pad(node: Apply, x: Symbol, widths: Symbol, *_: Symbol) -> list[Symbol]:
                 pt.as_tensor_variable(table[axis] >= 0),
                 "expected widths of at least 0 to pad by",
             )
+            fits = pt.as_tensor_variable(n > 0) | pt.eq(table[axis], 0)
+            x = checks.require(x, fits, f"expected values on axis {axis} to pad with, got {{0}}")
             x = x[(slice(None),) * axis + (_PADDINGS[node.op.pad_mode](positions, n),)]
     return [x]
 
