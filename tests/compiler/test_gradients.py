@@ -122,18 +122,39 @@ def test_a_product_does_not_broadcast_its_summed_axis(backend):
         tk.function(lambda a, b: a @ b)(normal(2, 1), normal(3, 4))
 
 
-@pytest.mark.parametrize("mode", ["constant", "edge", "wrap", "reflect", "symmetric", "maximum"])
+OWN_VALUES = ["edge", "wrap", "reflect", "symmetric", "maximum", "minimum", "mean"]
+
+
+@pytest.mark.parametrize("mode", ["constant", *OWN_VALUES])
 def test_padding_equals_numpys(mode, backend):
     x, widths = normal(3, 2), [(7, 1), (0, 3)]
     assert_close(tk.function(lambda x: pt.pad(x, widths, mode))(x), np.pad(x, widths, mode))
 
 
-@pytest.mark.parametrize("mode", ["edge", "wrap", "reflect", "symmetric"])
+@pytest.mark.parametrize("mode", OWN_VALUES)
 def test_an_empty_axis_has_no_values_to_pad_with(mode, backend):
     padded = tk.function(lambda x: pt.pad(x, [(0, 0), (2, 1)], mode))
     assert padded(normal(0, 4)).shape == (0, 7)
     with pytest.raises(ValueError, match=r"\(4, 0\)"):
         padded(normal(4, 0))
+
+
+def test_padding_by_a_statistic_keeps_a_nan_in_its_row(backend):
+    total = tk.grad(lambda x: pt.pad(x, [(0, 0), (2, 1)], "maximum").sum())
+    assert_close(total(np.array([[0, np.nan], [1, 2]], "float32"))[1], [1, 4])
+
+
+@pytest.mark.parametrize("place", ["alone", "in a scan", "vectorized"])
+def test_a_bad_index_inside_an_op_from_a_graph_is_explained(place, backend):
+    row, index = pt.fvector(), pt.lvector()
+    pick = pytensor.OpFromGraph([row, index], [row[index]])
+    spellings = {
+        "alone": lambda x, i: pick(x[0], i),
+        "in a scan": lambda x, i: pytensor.scan(lambda r: pick(r, i), [x], return_updates=False),
+        "vectorized": pt.vectorize(pick, "(n),(k)->(k)"),
+    }
+    with pytest.raises(ValueError, match="1000000000"):
+        tk.function(spellings[place])(normal(2, 3), np.array([0, 10**9]))
 
 
 def test_the_untaken_branch_adds_nothing(backend):

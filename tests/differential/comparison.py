@@ -83,7 +83,7 @@ def is_valid(program):
     }
     try:
         _symbolic(program)(**symbols)
-    except (TypeError, ValueError):
+    except (TypeError, ValueError, NotImplementedError):
         return False
     return True
 

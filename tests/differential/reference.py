@@ -179,12 +179,12 @@ def _masked(x, keep):
 
 @function
 def tril(x, k=0):
-    return _masked(x, np.tri(*x.shape[-2:], k, dtype=bool))
+    return _masked(x, np.tri(*x.shape[-2:], k=k, dtype=bool))
 
 
 @function
 def triu(x, k=0):
-    return _masked(x, ~np.tri(*x.shape[-2:], k - 1, dtype=bool))
+    return _masked(x, ~np.tri(*x.shape[-2:], k=k - 1, dtype=bool))
 
 
 @function

@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph import Apply, Constant
+from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape
 
+from toolkit.compiler.normalising import normalise
 from toolkit.graph import internals
 from toolkit.graph.branches import branches
-from toolkit.graph.loops import Loop, is_loop
+from toolkit.graph.loops import Loop, in_loops_too, is_loop
 from toolkit.graph.nodes import (
     Symbol,
     is_float,
@@ -21,6 +24,8 @@ from toolkit.graph.nodes import (
     leaves_of,
     nodes_of,
     origin_of,
+    reapply,
+    rebuild,
 )
 from toolkit.ops.checks import Require, RequireFinite
 
@@ -128,6 +133,17 @@ def _failure(
     return LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
 
 
+def opened(outputs: Sequence[Symbol]) -> list[Symbol]:
+    """The graph as `evaluate` needs it. PyTensor would run an op that holds a graph of its own as
+    compiled code, which checks no index."""
+
+    def rule(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
+        is_boxed = isinstance(getattr(node.op, "core_op", node.op), OpFromGraph | Scan)
+        return normalise(reapply(node, inputs), inputs) if is_boxed else None
+
+    return rebuild(outputs, in_loops_too(rule))
+
+
 def evaluate(
     outputs: Sequence[Symbol], inputs: Mapping[Symbol, Any], default_origin: str
 ) -> dict[Symbol, Any]:
@@ -157,7 +173,7 @@ def evaluate(
             arguments = [values[x] for x in node.inputs]
             try:
                 values.update(zip(node.outputs, internals.evaluator(node)(*arguments), strict=True))
-            except (NotImplementedError, MemoryError, ArithmeticError):
+            except (NotImplementedError, MemoryError):
                 continue
             except (ValueError, TypeError, IndexError, AssertionError) as error:
                 failure = _failure(node, values, error, default_origin)

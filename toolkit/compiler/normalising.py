@@ -6,9 +6,7 @@ only one kind of inner graph, the scan, from whose body all that stays the same 
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from math import prod
-from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.ops import ViewOp
@@ -27,7 +25,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.sort import SortOp
 
-from toolkit.compiler import products
+from toolkit.compiler import padding, products
 from toolkit.compiler.axes import along, axes_of
 from toolkit.compiler.batching import Batch, is_linear_algebra
 from toolkit.compiler.named_axes import has_named_axes, without_names
@@ -113,40 +111,9 @@ def _blockwise(node: Apply, *inputs: Symbol) -> Sequence[Symbol]:
     return [checks.require(batch.stacked(y), fits, message) for y in outputs]
 
 
-def _mirrored(position: Symbol, period: Symbol, last: Symbol) -> Symbol:
-    return pt.minimum(position % period, last - position % period)
-
-
-_PADDINGS: dict[str, Callable[[Symbol, Any], Symbol]] = {
-    "edge": lambda i, n: pt.clip(i, 0, n - 1),
-    "wrap": lambda i, n: i % pt.maximum(n, 1),
-    "reflect": lambda i, n: _mirrored(i, pt.maximum(2 * n - 2, 1), 2 * n - 2),
-    "symmetric": lambda i, n: _mirrored(i, pt.maximum(2 * n, 1), 2 * n - 1),
-}
-
-
-@FORMS.register(Pad, when=lambda node: node.op.pad_mode in _PADDINGS)
-def _pad(node: Apply, x: Symbol, widths: Symbol, *_: Symbol) -> list[Symbol]:
-    """Padding with the array's own values picks them."""
-    known = static_value(widths)
-    table = (
-        pt.broadcast_to(widths, (x.ndim, 2))
-        if known is None
-        else np.broadcast_to(known, (x.ndim, 2)).astype("int64")
-    )
-    for axis in range(x.ndim):
-        if known is None or table[axis].any():
-            n = x.shape[axis]
-            positions = pt.arange(-table[axis, 0], n + table[axis, 1], dtype="int64")
-            x = checks.require(
-                x,
-                pt.as_tensor_variable(table[axis] >= 0),
-                "expected widths of at least 0 to pad by",
-            )
-            fits = pt.as_tensor_variable(n > 0) | pt.eq(table[axis], 0)
-            x = checks.require(x, fits, f"expected values on axis {axis} to pad with, got {{0}}")
-            x = x[(slice(None),) * axis + (_PADDINGS[node.op.pad_mode](positions, n),)]
-    return [x]
+@FORMS.register(Pad, when=padding.uses_own_values)
+def _pad(node: Apply, x: Symbol, widths: Symbol) -> list[Symbol]:
+    return [padding.padded(x, widths, node.op.pad_mode)]
 
 
 @FORMS.register(JoinDims)

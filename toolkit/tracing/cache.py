@@ -16,7 +16,6 @@ import pytensor.tensor as pt
 from toolkit.backends import registry, settings
 from toolkit.backends.base import Executable
 from toolkit.compiler.diagnosis import Located
-from toolkit.compiler.normalising import normalise
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
@@ -148,9 +147,7 @@ class Binding:
         if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):
             raise error from None
         inputs = dict(zip(self._graph.data, data, strict=True))
-        roots = [*self._trace.bodies, *self._graph.roots]
-        self._trace.evaluate(roots, inputs, self._name)
-        self._trace.evaluate(normalise(roots), inputs, self._name)  # which has further checks
+        self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
         if isinstance(error, Located):
             raise error
         raise ValueError(f"{self._name}: {error}") from error

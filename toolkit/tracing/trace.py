@@ -106,6 +106,7 @@ class Trace:
         outputs = list(outputs)
         while not self.stand_ins.keys().isdisjoint(leaves_of(outputs)):
             outputs = rebuild(outputs, given=self.stand_ins)
+        outputs = diagnosis.opened(outputs)
         values = diagnosis.evaluate(outputs, inputs, origin)
         return [values.get(y) for y in outputs]
 
