@@ -1,11 +1,15 @@
 """What is left to PyTensor's backends is computed as written, and checked."""
 
+import operator
+
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
+from pytensor import ifelse
 from pytensor.graph import Apply as Node
 from pytensor.graph import Op
+from pytensor.scan import until
 from support import Apply, assert_close, normal
 
 import toolkit as tk
@@ -85,3 +89,42 @@ def test_an_op_that_runs_in_python_is_named(backend):
         profile = tk.profile(model, normal(3), seconds=0)
     assert profile.outside == (("Sequential.1 (Apply)", "Halve"),)
     assert "Halve in Sequential.1 (Apply)" in str(profile)
+
+
+def each_row(function, rows, *others):
+    """In a scan with a condition, which is left to PyTensor's backend."""
+
+    def step(row):
+        return function(row, *others), until(row.sum() > 1000)
+
+    return pytensor.scan(step, [rows], return_updates=False)
+
+
+@pytest.mark.parametrize("linker", ["numba", "c"])
+def test_the_backends_extremes_keep_a_nan(linker):
+    tk.set_backend(linker)
+    x = np.where(np.eye(4, 3), np.nan, np.arange(3))
+    extremes = tk.function(lambda x: each_row(lambda row: pt.stack([row.max(), pt.min(row)]), x))
+    np.testing.assert_array_equal(extremes(x), [[np.nan, np.nan]] * 3 + [[2, 0]])
+
+
+@pytest.mark.filterwarnings("ignore:.*neither a kernel nor C code")
+@pytest.mark.parametrize("linker", ["numba", "c"])
+def test_the_backend_leaves_out_the_branch_that_is_not_taken(linker):
+    def guarded(row, i):
+        inner = ifelse(i < 2 * row.size, row[i[None] - row.size].sum() * 2, row.sum())
+        return ifelse(i < row.size, row[i[None]].sum(), inner)
+
+    tk.set_backend(linker)
+    x = np.array([[1.0, 2, 3], [4, 5, 6]])
+    total = tk.value_and_grad(lambda x, i: each_row(guarded, x, i).sum())
+    for i, value, slopes in [(1, 7, [0, 1, 0]), (5, 18, [0, 0, 2]), (10**9, 21, [1, 1, 1])]:
+        found = total(x, np.array(i))
+        assert found[0] == value
+        np.testing.assert_array_equal(found[1], [slopes] * 2)
+
+
+@pytest.mark.parametrize("divide", [operator.mod, operator.floordiv])
+def test_an_integer_over_zero_is_zero_as_on_the_kernels(divide, linker):
+    a, b = np.array([7, -7, 7]), np.array([0, 2, -2], "int32")
+    np.testing.assert_array_equal(linked(divide, linker, a, b)(a, b), [0, *divide(a[1:], b[1:])])

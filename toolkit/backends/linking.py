@@ -13,15 +13,29 @@ from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from filelock import FileLock
 from pytensor.compile.ops import view_op
 from pytensor.graph import Apply, Constant
+from pytensor.scalar.basic import IntDiv, Mod
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.math import Max, Min
 
 from toolkit.backends.index_checks import check_indices
+from toolkit.backends.lazy_branches import lazily
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_made_by, is_tensor, leaves_of, reapply, rebuild
+from toolkit.graph.nodes import (
+    Symbol,
+    is_float,
+    is_made_by,
+    is_tensor,
+    leaves_of,
+    reapply,
+    rebuild,
+    typed_like,
+)
+from toolkit.graph.static import number
 from toolkit.kernels import build
 from toolkit.ops.base import inline_definition
 from toolkit.support import arguments
@@ -35,6 +49,20 @@ def warn_once(message: str) -> None:
     arguments.warn(message)
 
 
+def _as_numpy_has_it(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol | None:
+    """For a backend that would pass over a NaN, or raise on dividing an integer by 0."""
+    y = node.outputs[0]
+    if linker == "numba" and isinstance(node.op, Max | Min) and is_float(y):
+        has_nan = pt.isnan(inputs[0]).any(node.op.axis)
+        return pt.switch(has_nan, np.array(np.nan, y.dtype), *reapply(node, inputs))
+    divides = is_made_by(y, Mod) or is_made_by(y, IntDiv)
+    if divides and is_tensor(y) and not is_float(y) and not number(inputs[1]):
+        is_zero = pt.eq(inputs[1], 0)
+        result = reapply(node, [inputs[0], inputs[1] | is_zero])
+        return pt.switch(is_zero, np.array(0, y.dtype), *result)
+    return None
+
+
 def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """With its first argument given, a rule that leaves no op to compile a graph in its own way."""
     rule = partial(_linkable, linker)
@@ -44,6 +72,8 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
         return internals.linked_scan(node, inputs, linker, rule)
     if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
         return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
+    if (y := _as_numpy_has_it(linker, node, inputs)) is not None:
+        return [typed_like(y, node.outputs[0])]
     checked = check_indices(node, inputs) if linker == "numba" else None
     return checked and rebuild(checked, inline_definition, {x: x for x in inputs})
 
@@ -59,6 +89,8 @@ def link(
     ]
     given = {x: x.type() for x in large}
     results = rebuild(rebuild(outputs, partial(_linkable, linker)), given=given)
+    if linker == "numba" and not internals.HAS_LAZY_NUMBA_BRANCHES:
+        results = lazily(results)
 
     def make() -> Any:
         return pytensor.function(

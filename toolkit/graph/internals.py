@@ -46,6 +46,9 @@ LOG_SUM_EXP, LOG_ADD_EXP = (
 # Its module differs between the versions.
 IfElse: Any = type(pytensor.ifelse(pt.bscalar(), pt.scalar(), pt.scalar()).owner.op)
 
+# From 3.4, a rewrite has Numba compute only the branch that an ifelse takes.
+HAS_LAZY_NUMBA_BRANCHES = hasattr(import_module(IfElse.__module__), "LazyIfElse")
+
 # How many inputs of a Join come before its arrays: in PyTensor 3.0, the axis does.
 JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
 
@@ -127,7 +130,7 @@ def axis_and_rest(op: Any, arguments: Sequence[Any]) -> tuple[int, Sequence[Any]
     return (op.axis, arguments) if hasattr(op, "axis") else (int(arguments[0]), arguments[1:])
 
 
-def register_numba(op_class: type, bind: Callable[..., tuple[Any, str]]) -> None:
+def register_numba(op_class: type, bind: Callable[..., tuple[Any, str | None]]) -> None:
     from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 
     register_funcify_and_cache_key(op_class)(bind)
@@ -138,6 +141,14 @@ def numba_function(source: str, name: str, names: dict[str, Any]) -> Any:
     from pytensor.link.numba.dispatch.basic import numba_njit
 
     return numba_njit(compile_numba_function_src(source, name, dict(names)))
+
+
+def numba_graph(op: OpFromGraph) -> tuple[Any, str | None]:
+    """The op's graph as a Numba function that computes what is written, and its cache key."""
+    from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
+
+    function, key = numba_funcify_and_cache_key(op, mode=plain_mode("numba"))
+    return function, key
 
 
 def numba_entry_point(function: Any) -> Callable[..., Sequence[Any]]:
