@@ -149,3 +149,9 @@ def test_a_failure_after_a_decision_changes_nothing():
     with pytest.raises(ValueError, match="out of"):
         step([1, -2, -3], None)
     assert_same(everything(model), before)
+
+
+@pytest.mark.parametrize("value", [-1, 1])
+def test_a_mask_picks_from_a_batch_of_one(value):
+    x = np.full((1, 3), value, "float32")
+    assert_close(tk.function(lambda x: x[x.sum(1) > 0])(x), x[x.sum(1) > 0])

@@ -139,7 +139,7 @@ def _without_masks(x: Symbol, entries: Sequence[Any]) -> list[Any]:
     for entry in entries:
         if getattr(entry, "dtype", None) == "bool":
             covered = checks.lengths(x)[len(indices) : len(indices) + entry.ndim]
-            fits = pt.as_tensor_variable(checks.equal(checks.lengths(entry), covered))
+            fits = checks.equal(checks.lengths(entry), covered)
             mask = checks.require(entry, fits, "a mask of shape {0} does not fit shape {1}", x)
             indices += Nonzero().make_node(mask).outputs
         else:
