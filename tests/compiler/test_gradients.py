@@ -204,3 +204,10 @@ def test_a_layer_with_named_axes_trains(backend):
         )
     assert_close(*found)
     assert found[0]["costs"][2] < found[0]["costs"][0]
+
+
+@pytest.mark.parametrize("settings", [{}, {"ord": 2}, {"ord": 2, "axis": 0, "keepdims": True}])
+def test_a_norm_is_curved_along_an_entry_that_is_zero(settings):
+    x = np.array([3.0, 0, -4])
+    curvature = tk.hessian(lambda x: pt.linalg.norm(x, **settings).sum())(x)
+    assert_close(curvature, (np.eye(3) - np.outer(x, x) / 25) / 5)

@@ -274,3 +274,36 @@ def test_normalisation_by_hand_reaches_the_kernel(norm, is_recognised, programs)
         any(str(node.op) == "Standardize" for node in nodes_of(programs[0].outputs))
         == is_recognised
     )
+
+
+def test_terms_of_different_ranks_are_stable_too(backend):
+    table, row = np.stack([FAR, FAR[::-1]]).astype("float32"), FAR.astype("float32")
+    assert_close(tk.function(pt.logaddexp)(table, row), np.logaddexp(table, row))
+    three = tk.function(lambda t, r: pt.log(pt.exp(t) + (pt.exp(r) + pt.exp(-r))))
+    assert_close(three(table, row), np.logaddexp(table, np.logaddexp(row, -row)))
+    gated = tk.grad(lambda r, t: (t / (1 + pt.exp(-r))).sum())
+    assert_close(gated(row, table), table.sum(0) * expit(FAR) * expit(-FAR))
+
+
+@pytest.mark.parametrize("name", ["tril", "triu"])
+@pytest.mark.parametrize("shape", [(3, 4), (2, 3, 3), (1, 3)])
+def test_a_triangle_masks_infinities(name, shape, backend):
+    x, part = np.full(shape, -np.inf, "float32"), getattr(pt, name)
+    assert_close(tk.function(lambda x: part(x, 1))(x), getattr(np, name)(x, 1))
+    slopes = tk.grad(lambda w, x: (part(w, 1) * x).sum())(np.ones(shape, "float32"), x)
+    assert_close(slopes, getattr(np, name)(x, 1))
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        lambda m, x: m.log(1 + m.exp(x).sum(1)),
+        lambda m, x: m.log1p(m.exp(x).sum()),
+        lambda m, x: m.log(m.exp(x).sum(0) + m.exp(x[0])),
+        lambda m, x: m.log(m.exp(x).sum(1, keepdims=True) + m.exp(x)),
+        lambda m, x: m.log(m.exp(x).prod(0) + m.exp(x).max(0)),
+    ],
+)
+def test_a_reduction_is_not_taken_for_its_elementwise_op(formula):
+    x = normal(3, 3)
+    assert_close(tk.function(lambda x: formula(pt, x))(x), formula(np, x))

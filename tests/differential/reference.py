@@ -1,6 +1,6 @@
 """The part of `pytensor.tensor` that the programs use, written anew on the tape's arrays.
 
-Where PyTorch, NumPy and PyTensor's definitions disagree, as on ``inf`` under a triangular mask,
+Where PyTorch, NumPy and PyTensor's definitions disagree, as on a ramp that starts at ``inf``,
 the result is left vague.
 """
 
@@ -174,7 +174,7 @@ def pad(x, widths, mode="constant", constant_values=0):
 
 
 def _masked(x, keep):
-    return blur(switch(lift(keep), x, 0.0), ~keep & _is_special(x))
+    return switch(lift(keep), x, 0.0)
 
 
 @function
@@ -560,6 +560,7 @@ pt = SimpleNamespace(
     special=SimpleNamespace(softmax=softmax, log_softmax=log_softmax),
     linalg=SimpleNamespace(norm=norm),
     abs=abs,
+    pow=lambda x, exponent: lift(x) ** exponent,
     where=switch,
     round=tape.round_to_even,
     square=lambda x: x * x,

@@ -119,7 +119,7 @@ NORMALISATIONS = [
     "pt.special.softmax({$a;$a * $c;pt.switch($mask, $a, {-np.inf;-1e9})}, axis=$axis)",
     "pt.special.log_softmax({$a;$a * 30}, axis=$axis)",
     "pt.exp($a) / pt.exp($a).sum($axis, keepdims=True)",
-    "$a - pt.logsumexp($a, $axis, keepdims=True)",
+    "{$a - pt.logsumexp($a, $axis, keepdims=True);pt.log(1 + pt.exp($a).sum($axis, $keep))}",
     "$centred / pt.sqrt($a.var($axis, keepdims=True) + 1e-5){; * $c}",
     "$centred * (($centred**2).mean($axis, keepdims=True) + 1e-5) ** -0.5",
     "$centred / ($a.std($axis, keepdims=True) + 1e-3)",
@@ -174,7 +174,7 @@ SELECTIONS = [
 ]
 
 LENGTHS = [
-    "$a {/;*;+} {$a.shape[$axis];$a.size;$a.shape[0] ** -0.5;pt.sqrt($a.shape[-1])}",
+    "$a {/;*;+} {$a.shape[$axis];$a.size;pt.pow($a.shape[0], -0.5);pt.sqrt($a.shape[-1])}",
     "$a[{: $a.shape[0] // 2;$a.shape[0] - 2 :;: ($a.shape[0] + 1) % 3}]",
     (
         "$a.ravel()[: pt.ceil($a.size * 0.3).astype('int64')]",

@@ -22,11 +22,22 @@ from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Sum
 from pytensor.tensor.subtensor import IncSubtensor
 
-from toolkit.compiler.patterns import REARRANGING, is_zeros, operands
+from toolkit.compiler.patterns import REARRANGING, argument, base_of, beneath, is_zeros, operands
 from toolkit.graph import internals
-from toolkit.graph.nodes import Promotion, Symbol, is_float, is_made_by, nodes_of, reapply
+from toolkit.graph.nodes import Promotion, Symbol, is_float, is_made_by, nodes_of, promoted, reapply
 from toolkit.graph.static import number
 from toolkit.ops.contraction import Contract
+
+
+def _without_abs(total: Symbol) -> Symbol:
+    """PyTensor's norm sums ``abs(x) ** 2``, which has no curvature where an entry is 0."""
+    source, again = beneath(total)
+    if not is_made_by(source, Sum):
+        return total
+    (squares,) = source.owner.inputs
+    if (x := argument(base_of(squares, 2), Abs)) is None:
+        return total
+    return again(reapply(source.owner, [pt.sqr(promoted(x, squares.dtype))])[0])
 
 
 class FlatRoots:
@@ -45,6 +56,7 @@ class FlatRoots:
             self._is_squares.update(dict.fromkeys(earlier.outputs, self._gives_squares(earlier)))
         if not self._is_squares.get(total):
             return None
+        total = _without_abs(total)
         is_zero = pt.eq(total, 0)
         (root,) = reapply(node, [pt.switch(is_zero, pt.ones((), total.dtype), total), *exponent])
         return [pt.switch(is_zero, pt.zeros((), y.dtype), root)]

@@ -13,7 +13,9 @@ import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply
 from pytensor.scalar.basic import (
+    GE,
     Add,
+    Cast,
     Exp,
     Expm1,
     Log,
@@ -25,7 +27,8 @@ from pytensor.scalar.basic import (
     TrueDiv,
 )
 from pytensor.scalar.math import Erf, Erfc, Sigmoid
-from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.basic import ARange
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Sum
 
 from toolkit.compiler import patterns
@@ -67,6 +70,10 @@ def _log_add_exp(a: Symbol, b: Symbol) -> Symbol:
     return high + pt.softplus(gap)
 
 
+def _log_of_total(exponents: Sequence[Symbol], dtype: str) -> Symbol:
+    return reduce(_log_add_exp, [promoted(u, dtype) for u in exponents])
+
+
 def _log_one_less_exp(u: Symbol) -> Symbol:
     is_far = u < _like(-log(2), u)
     far, near = pt.switch(is_far, u, _like(-1, u)), pt.switch(is_far, _like(-1, u), u)
@@ -90,6 +97,10 @@ def _exponents(x: Symbol, depth: int = patterns.LONGEST_CHAIN) -> list[Symbol] |
         return [u]
     if number(x) == 1:
         return [pt.constant(np.zeros(x.type.shape), dtype="float32")]
+    source, again = patterns.beneath(x)
+    if source is not x:  # as a term of lower rank is
+        own = _exponents(source, depth - 1) if depth else None
+        return own and [again(_log_of_total(own, x.dtype))]
     found: list[Symbol] = []
     for term in operands(x, Add) if depth else ():
         if not (own := _exponents(term, depth - 1)) or len(found) > 2**patterns.LONGEST_CHAIN:
@@ -108,7 +119,7 @@ def _log_of_exponential(x: Symbol) -> Symbol | None:
         return found
     if is_made_by(x, Softmax) and not x.owner.op.may_be_empty:
         return LogSoftmax()(*x.owner.inputs)
-    if x.owner and isinstance(x.owner.op, Sum):
+    if is_made_by(x, Sum):
         terms, again = patterns.beneath(x.owner.inputs[0])
         if (u := _inside(terms, Exp)) is not None:
             return along(
@@ -142,7 +153,7 @@ def _log_of(x: Symbol, depth: int = 2) -> Symbol | None:
     if (y := beside(x, Add, 1)) is not None:
         return _log_of_one_more(promoted(y, x.dtype))
     if exponents := _exponents(x):
-        return reduce(_log_add_exp, [promoted(u, x.dtype) for u in exponents])
+        return _log_of_total(exponents, x.dtype)
     if (u := _inside(patterns.negated(x), Expm1)) is not None:
         return _log_one_less_exp(u)
     if (u := _inside(x, Expm1)) is not None:
@@ -169,11 +180,7 @@ def _log_of_one_more(y: Symbol) -> Symbol:
     if (p := patterns.negated(y)) is not None:
         return _log_of_complement(p)
     exponents = _exponents(y)
-    return (
-        pt.softplus(reduce(_log_add_exp, [promoted(u, y.dtype) for u in exponents]))
-        if exponents
-        else pt.log1p(y)
-    )
+    return pt.softplus(_log_of_total(exponents, y.dtype)) if exponents else pt.log1p(y)
 
 
 def stable_log(p: Symbol, of_complement: bool = False) -> Symbol:
@@ -214,13 +221,16 @@ def _sigmoid(y: Symbol) -> Symbol | None:
     numerator, denominator = (
         (None, inverted) if inverted is not None else operands(y, TrueDiv) or (None, None)
     )
-    power = None if denominator is None else beside(denominator, Add, 1)
+    if denominator is None:
+        return None
+    source, again = patterns.beneath(denominator)
+    power = beside(source, Add, 1)
     if (u := _inside(power, Exp)) is None:
         return None
-    if numerator is power:
+    if numerator is power and source is denominator:
         return pt.sigmoid(u)
     negated = patterns.negated(u)
-    p = pt.sigmoid(-u if negated is None else negated)
+    p = again(pt.sigmoid(-u if negated is None else negated))
     return p if numerator is None else numerator * p
 
 
@@ -244,6 +254,24 @@ def _log_softmax(y: Symbol) -> Symbol | None:
     if not is_kept or u not in operands(total.owner.inputs[0], LogSumExp):
         return None
     return LogSoftmax()(patterns.unshifted(u, (u.ndim - 1,)))
+
+
+def _is_triangle(mask: Symbol) -> bool:
+    """Whether it is ``pt.tri(...)``, or that taken from 1."""
+    source = patterns.beneath(mask)[0]
+    lower = taken_from_one(source)
+    holds = argument(source if lower is None else lower, Cast)
+    positions = () if holds is None else operands(holds, GE)
+    return bool(positions) and all(is_made_by(patterns.beneath(i)[0], ARange) for i in positions)
+
+
+@_ending_in(Mul)
+def _triangular_part(y: Symbol) -> Symbol | None:
+    """`tril` and `triu`, which PyTensor spells as products: those would turn -inf into NaN."""
+    x, *masks = y.owner.inputs
+    if len(masks) != 1 or not _is_triangle(masks[0]):
+        return None
+    return pt.switch(pt.neq(masks[0], 0), x, _like(0, y))
 
 
 def _standardized(x: Symbol, variance: Symbol) -> Symbol | None:
@@ -283,7 +311,7 @@ def _normalisation(y: Symbol) -> Symbol | None:
 
 def stabilise(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
     """A rule for `rebuild`."""
-    twins = _TWINS.get(type(getattr(node.op, "scalar_op", None)), ())
+    twins = _TWINS.get(type(node.op.scalar_op), ()) if isinstance(node.op, Elemwise) else ()
     if not twins or node.outputs[0].dtype not in REAL_DTYPES:
         return None
     (y,) = reapply(node, inputs)

@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.variable import TensorConstant, TensorVariable
@@ -40,7 +41,7 @@ def is_float(variable: Symbol) -> bool:
 def is_made_by(variable: Symbol, kind: type) -> bool:
     """Whether an op of that class, or an elementwise one of that scalar op, gives `variable`."""
     op = variable.owner and variable.owner.op
-    return isinstance(getattr(op, "scalar_op", op), kind)
+    return isinstance(op.scalar_op if isinstance(op, Elemwise) else op, kind)
 
 
 def nodes_of(outputs: Iterable[Symbol], given: Container[Symbol] = ()) -> list[Apply]:
