@@ -179,11 +179,13 @@ def _masked(x, keep):
 
 @function
 def tril(x, k=0):
+    _expect(x.ndim > 0)
     return _masked(x, np.tri(*x.shape[-2:], k=k, dtype=bool))
 
 
 @function
 def triu(x, k=0):
+    _expect(x.ndim > 0)
     return _masked(x, ~np.tri(*x.shape[-2:], k=k - 1, dtype=bool))
 
 

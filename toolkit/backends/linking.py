@@ -58,7 +58,7 @@ def _as_numpy_has_it(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol |
     divides = is_made_by(y, Mod) or is_made_by(y, IntDiv)
     if divides and is_tensor(y) and not is_float(y) and not number(inputs[1]):
         is_zero = pt.eq(inputs[1], 0)
-        result = reapply(node, [inputs[0], inputs[1] | is_zero])
+        result = reapply(node, [inputs[0], inputs[1] + is_zero])
         return pt.switch(is_zero, np.array(0, y.dtype), *result)
     return None
 
