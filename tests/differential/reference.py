@@ -95,7 +95,10 @@ def clip(x, low, high):
 
 @function
 def logaddexp(a, b):
-    return logsumexp(rearranged(lambda *both: np.stack(np.broadcast_arrays(*both)), a, b), 0)
+    y = logsumexp(rearranged(lambda *both: np.stack(np.broadcast_arrays(*both)), a, b), 0)
+    return tape.with_gradient(
+        y, lambda g: blur(g, _is_special(g))
+    )  # its two shares may be inf - inf
 
 
 # Shapes

@@ -155,3 +155,14 @@ def test_a_failure_after_a_decision_changes_nothing():
 def test_a_mask_picks_from_a_batch_of_one(value):
     x = np.full((1, 3), value, "float32")
     assert_close(tk.function(lambda x: x[x.sum(1) > 0])(x), x[x.sum(1) > 0])
+
+
+def test_a_finished_branch_claims_no_memory_after_later_decisions():
+    def cost(w, t, i):
+        return ifelse((abs(i) < w.shape[0]).all(), w[i].sum(0), w.sum(0)).sum() + t[t > 1].max()
+
+    w, t, i = normal(7, 4), normal(4, 5, 7), np.array([-4, -2, 3, -4])
+    value, for_w, for_t = tk.value_and_grad(cost, 0, 1)(w, t, i)
+    assert_close(value, w[i].sum() + t.max())
+    assert_close(for_w, np.bincount(i % 7, minlength=7)[:, None].repeat(4, 1))
+    assert_close(for_t, t == t.max())

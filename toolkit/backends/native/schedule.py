@@ -319,6 +319,8 @@ class Schedule:
         read = {*self._updates, *self._updates.values(), *(y for s in stages for y in s.exports)}
         read.update(x for t in tasks for i, x in enumerate(t.inputs) if i not in t.shape_only)
         used = read.union(*(task.inputs for task in tasks))
+        # A branch's task stays marked as done, or it would claim inputs that have lost their place.
+        after.values.update((y, None) for y in self._on_demand if y in values)
         after.values.update((x, value) for x, value in values.items() if x in used)
         blocks = (values[x].block for x in read if isinstance(values.get(x), Array))
         return {block for block in blocks if block.slot in (None, ARENA)}
