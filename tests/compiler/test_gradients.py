@@ -211,3 +211,9 @@ def test_a_norm_is_curved_along_an_entry_that_is_zero(settings):
     x = np.array([3.0, 0, -4])
     curvature = tk.hessian(lambda x: pt.linalg.norm(x, **settings).sum())(x)
     assert_close(curvature, (np.eye(3) - np.outer(x, x) / 25) / 5)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_power_of_zero_stops_a_nan_gradient(dtype):
+    slopes = tk.function(tk.grad(lambda x, y: (x**0 * y).sum()), dtype=dtype)
+    assert_close(slopes(normal(2), np.array([np.nan, np.inf])), [0, 0])

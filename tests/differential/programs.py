@@ -37,7 +37,12 @@ class Program(NamedTuple):
 
     @property
     def results(self):
-        return [s.name for s in self.statements if not self.mentions(s.name)]
+        """What nothing is sure to compute: a block's function may ignore an argument."""
+        return [
+            s.name
+            for s in self.statements
+            if all(reader.text.startswith("def ") for reader in self.mentions(s.name))
+        ]
 
     @property
     def wrt(self):
@@ -142,6 +147,8 @@ class Author:
             text = twin = self._spell(call, words)
         else:
             (text, twin), label = [self._spell(each, words) for each in call], call[0]
+        if "vectorize(" in text and "ifelse(" in head[0]:  # which would then compute both branches
+            raise MisfitError
         # Whether a gradient is missing or is zero shows only in 0 * inf, so either will do.
         operands = [other for other in scope.names if other in words_in(head[0] + text)]
         twin = f"tied({', '.join([twin, *operands])})"

@@ -58,8 +58,9 @@ def _power(dout: Symbol, y: Symbol, x: Symbol, p: Symbol) -> list[Symbol]:
     if known is None:
         slope = p * x ** pt.switch(pt.eq(p, 0) & ~(abs(x) > 0), zero, p - one)
     else:
-        slope = p if known in (0, 1) else p * (x if known == 2 else x ** (one * known - one))
-    return [dout * slope, dout * y * pt.log(pt.switch(pt.eq(x, 0) & (p >= 0), one, x))]
+        slope = p if known == 1 else p * (x if known == 2 else x ** (one * known - one))
+    for_base = pt.zeros_like(dout) if known == 0 else dout * slope
+    return [for_base, dout * y * pt.log(pt.switch(pt.eq(x, 0) & (p >= 0), one, x))]
 
 
 def _shared_at_ties(dout: Symbol, loses: Symbol, wins: Symbol, is_tie: Symbol) -> list[Symbol]:

@@ -11,7 +11,7 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 
 from toolkit.graph import internals
-from toolkit.graph.nodes import Symbol, is_made_by
+from toolkit.graph.nodes import Promotion, Symbol, is_made_by
 
 DEPTH = 10  # of the search, in nodes
 LARGEST = 32  # elements of a value that is worth computing
@@ -51,6 +51,8 @@ def static_value(x: Symbol, depth: int = DEPTH) -> Any:
         return x.data
     if node is None or not depth:
         return None
+    if isinstance(node.op, Promotion):
+        return static_value(node.inputs[0], depth - 1)
     if isinstance(node.op, Shape):
         lengths = node.inputs[0].type.shape
         return None if None in lengths else np.array(lengths, x.dtype)
