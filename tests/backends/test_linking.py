@@ -106,6 +106,8 @@ def test_the_backends_extremes_keep_a_nan(linker):
     x = np.where(np.eye(4, 3), np.nan, np.arange(3))
     extremes = tk.function(lambda x: each_row(lambda row: pt.stack([row.max(), pt.min(row)]), x))
     np.testing.assert_array_equal(extremes(x), [[np.nan, np.nan]] * 3 + [[2, 0]])
+    with pytest.raises(ValueError, match="cannot take shapes"):
+        extremes(x[:, :0])
 
 
 @pytest.mark.filterwarnings("ignore:.*neither a kernel nor C code")

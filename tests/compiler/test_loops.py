@@ -193,3 +193,14 @@ def test_a_truncated_gradient_reaches_only_the_last_steps(reach):
     got, want = (tk.grad(f, 0, 1, 2)(*inputs) for f in (scanned, unrolled))
     for ours, theirs in zip(got, want, strict=True):
         assert_close(ours, theirs)
+
+
+@pytest.mark.parametrize("use", [lambda row, w: row * w[0], lambda row, w: row @ w])
+def test_a_weights_gradient_is_clipped_in_each_step(use, backend):
+    def total(w, rows):
+        def step(row):
+            return use(row, pytensor.gradient.grad_clip(pt.specify_shape(w, (1, 1)), -1, 1))
+
+        return pytensor.scan(step, [rows], return_updates=False).sum()
+
+    assert_close(tk.grad(total)(normal(1, 1), np.array([[2], [3], [-0.5]], "f")), [[1.5]])

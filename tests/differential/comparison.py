@@ -83,7 +83,7 @@ def is_valid(program):
     }
     try:
         _symbolic(program)(**symbols)
-    except (TypeError, ValueError, NotImplementedError):
+    except (TypeError, ValueError, IndexError, NotImplementedError):
         return False
     return True
 
@@ -172,6 +172,8 @@ def _verdict(run, case, want, dtype):
             got = run(case)
     except Exception as error:
         is_foreseen = isinstance(error, ValueError) and isinstance(want, Exception)
+        # NumPy broadcasts any length of 1, and PyTensor only a static one. A slice may give either.
+        is_foreseen |= case.name == "empty" and "length 1 only by chance" in str(error)
         return None if is_foreseen else _error(error)
     if isinstance(want, RefusedError):
         return "no error", "expected a ValueError, got a result"

@@ -24,6 +24,7 @@ from pytensor.tensor.math import Max, Min
 
 from toolkit.backends.index_checks import check_indices
 from toolkit.backends.lazy_branches import lazily
+from toolkit.compiler.axes import axes_of
 from toolkit.graph import internals
 from toolkit.graph.nodes import (
     Symbol,
@@ -37,6 +38,7 @@ from toolkit.graph.nodes import (
 )
 from toolkit.graph.static import number
 from toolkit.kernels import build
+from toolkit.ops import checks
 from toolkit.ops.base import inline_definition
 from toolkit.support import arguments
 
@@ -50,11 +52,15 @@ def warn_once(message: str) -> None:
 
 
 def _as_numpy_has_it(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol | None:
-    """For a backend that would pass over a NaN, or raise on dividing an integer by 0."""
+    """For a backend that would pass over a NaN or an empty axis, or raise on dividing by 0."""
     y = node.outputs[0]
-    if linker == "numba" and isinstance(node.op, Max | Min) and is_float(y):
+    if linker == "numba" and isinstance(node.op, Max | Min):
+        (x,) = inputs
+        has_entries = checks.all_of([x.shape[axis] > 0 for axis in axes_of(node.op.axis, x.ndim)])
+        x = checks.require(x, has_entries, "an empty axis has no extreme")
+        (y,) = reapply(node, rebuild([x], inline_definition, {inputs[0]: inputs[0]}))
         has_nan = pt.isnan(inputs[0]).any(node.op.axis)
-        return pt.switch(has_nan, np.array(np.nan, y.dtype), *reapply(node, inputs))
+        return pt.switch(has_nan, np.array(np.nan, y.dtype), y) if is_float(y) else y
     divides = is_made_by(y, Mod) or is_made_by(y, IntDiv)
     if divides and is_tensor(y) and not is_float(y) and not number(inputs[1]):
         is_zero = pt.eq(inputs[1], 0)

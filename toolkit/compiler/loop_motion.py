@@ -16,7 +16,7 @@ from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 from toolkit.compiler.batching import Batch
 from toolkit.graph import internals
 from toolkit.graph.branches import surely_computed
-from toolkit.graph.loops import Loop
+from toolkit.graph.loops import Loop, belongs_to_each_step
 from toolkit.graph.nodes import Symbol, is_float, typed_like
 from toolkit.ops.base import KernelOp
 from toolkit.ops.contraction import Contract
@@ -79,7 +79,8 @@ def _with_inputs_prepared(loop: Loop) -> Loop:
     for node in variation.nodes:
         y = node.outputs[0]
         is_stuck = y in variation.changing and not variation.can_be_stacked(y)
-        if is_stuck or not waiting.isdisjoint(node.inputs) or not getattr(node.op, "is_pure", True):
+        stays = belongs_to_each_step(node) or not getattr(node.op, "is_pure", True)
+        if is_stuck or stays or not waiting.isdisjoint(node.inputs):
             waiting.update(node.outputs)
         elif y in variation.changing and _applies_a_weight(node, variation.changing):
             ready.append(y)

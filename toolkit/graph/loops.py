@@ -175,7 +175,8 @@ class Loop:
         nodes, inside = self.nodes(), set(self.arguments)
         sure = surely_computed(self.results, nodes)
         for node in nodes:
-            if node.outputs[0] not in sure or not inside.isdisjoint(node.inputs) or _draws(node):
+            stays = node.outputs[0] not in sure or belongs_to_each_step(node)
+            if stays or not inside.isdisjoint(node.inputs):
                 inside.update(node.outputs)
         used = [x for node in nodes if node.outputs[0] in inside for x in node.inputs]
         constants: dict[Symbol, None] = {}
@@ -189,8 +190,10 @@ def _by_tap(taps: Collection[int], values: Iterator[Symbol]) -> dict[int, Symbol
     return {tap: next(values) for tap in taps}
 
 
-def _draws(node: Apply) -> bool:
-    return any(isinstance(x.type, RandomType) for x in node.inputs)
+def belongs_to_each_step(node: Apply) -> bool:
+    """Whether once for all steps would not do: for a draw, or for clipping a step's gradient."""
+    draws = any(isinstance(x.type, RandomType) for x in node.inputs)
+    return draws or getattr(node.op, "edits_gradient", False)
 
 
 def _arrays_behind(x: Symbol) -> list[Symbol]:

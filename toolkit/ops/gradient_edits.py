@@ -16,6 +16,7 @@ class GradientEdit(KernelOp):
     """Passes on its first `passed` inputs. The others matter to the gradient alone."""
 
     passed = 1
+    edits_gradient = True
 
     def definition(self, *inputs: Symbol) -> list[Symbol]:
         return list(inputs[: self.passed])
