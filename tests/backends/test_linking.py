@@ -130,3 +130,11 @@ def test_the_backend_leaves_out_the_branch_that_is_not_taken(linker):
 def test_an_integer_over_zero_is_zero_as_on_the_kernels(divide, linker):
     a, b = np.array([7, -7, 7]), np.array([0, 2, -2], "int32")
     np.testing.assert_array_equal(linked(divide, linker, a, b)(a, b), [0, *divide(a[1:], b[1:])])
+
+
+@pytest.mark.filterwarnings("ignore:.*neither a kernel nor C code")
+@pytest.mark.parametrize("kind", ["quicksort", "stable"])
+def test_ties_are_sorted_in_their_order(kind, linker):
+    x = np.round(normal(100))
+    order = linked(lambda x: pt.argsort(x, kind=kind), linker, x)(x)
+    np.testing.assert_array_equal(order, np.argsort(x, kind="stable"))

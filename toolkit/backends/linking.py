@@ -4,6 +4,7 @@ No terms are regrouped or cancelled. No elementwise ops are fused either, so a C
 a product and a sum together. Numba itself warns of each op that it runs in Python.
 """
 
+import copy
 import pickletools
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,6 +22,7 @@ from pytensor.scalar.basic import IntDiv, Mod
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.math import Max, Min
+from pytensor.tensor.sort import ArgSortOp
 
 from toolkit.backends.index_checks import check_indices
 from toolkit.backends.lazy_branches import lazily
@@ -51,9 +53,13 @@ def warn_once(message: str) -> None:
     arguments.warn(message)
 
 
-def _as_numpy_has_it(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol | None:
-    """For a backend that would pass over a NaN or an empty axis, or raise on dividing by 0."""
+def _as_on_the_kernels(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol | None:
+    """Where a backend would pass over a NaN or an empty axis, shuffle ties, or raise on x // 0."""
     y = node.outputs[0]
+    if isinstance(node.op, ArgSortOp):
+        stable = copy.copy(node.op)
+        stable.kind = "mergesort"  # the one stable kind that Numba knows
+        return stable(*inputs)
     if linker == "numba" and isinstance(node.op, Max | Min):
         (x,) = inputs
         has_entries = checks.all_of([x.shape[axis] > 0 for axis in axes_of(node.op.axis, x.ndim)])
@@ -78,7 +84,7 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
         return internals.linked_scan(node, inputs, linker, rule)
     if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
         return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
-    if (y := _as_numpy_has_it(linker, node, inputs)) is not None:
+    if (y := _as_on_the_kernels(linker, node, inputs)) is not None:
         return [typed_like(y, node.outputs[0])]
     checked = check_indices(node, inputs) if linker == "numba" else None
     return checked and rebuild(checked, inline_definition, {x: x for x in inputs})
