@@ -148,7 +148,7 @@ class Author:
         else:
             (text, twin), label = [self._spell(each, words) for each in call], call[0]
         # PyTensor's vectorize computes both branches, and needs one length for all items.
-        if "vectorize(" in text and ("ifelse(" in head[0] or "arange((" in head[0]):
+        if "vectorize(" in text and re.search(r"ifelse\(|arange\(\(|> 0\]", head[0]):
             raise MisfitError
         # Whether a gradient is missing or is zero shows only in 0 * inf, so either will do.
         operands = [other for other in scope.names if other in words_in(head[0] + text)]
