@@ -96,9 +96,8 @@ def clip(x, low, high):
 @function
 def logaddexp(a, b):
     y = logsumexp(rearranged(lambda *both: np.stack(np.broadcast_arrays(*both)), a, b), 0)
-    return tape.with_gradient(
-        y, lambda g: blur(g, _is_special(g))
-    )  # its two shares may be inf - inf
+    # The two shares of an infinite gradient may be inf - inf.
+    return tape.with_gradient(y, lambda g: blur(g, _is_special(g)))
 
 
 # Shapes

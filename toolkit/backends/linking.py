@@ -64,7 +64,7 @@ def _as_on_the_kernels(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol
         (x,) = inputs
         has_entries = checks.all_of([x.shape[axis] > 0 for axis in axes_of(node.op.axis, x.ndim)])
         x = checks.require(x, has_entries, "an empty axis has no extreme")
-        (y,) = reapply(node, rebuild([x], inline_definition, {inputs[0]: inputs[0]}))
+        (y,) = reapply(node, [x])
         has_nan = pt.isnan(inputs[0]).any(node.op.axis)
         return pt.switch(has_nan, np.array(np.nan, y.dtype), y) if is_float(y) else y
     divides = is_made_by(y, Mod) or is_made_by(y, IntDiv)
@@ -85,8 +85,9 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
     if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
         return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
     if (y := _as_on_the_kernels(linker, node, inputs)) is not None:
-        return [typed_like(y, node.outputs[0])]
-    checked = check_indices(node, inputs) if linker == "numba" else None
+        checked: list[Symbol] | None = [typed_like(y, node.outputs[0])]
+    else:
+        checked = check_indices(node, inputs) if linker == "numba" else None
     return checked and rebuild(checked, inline_definition, {x: x for x in inputs})
 
 

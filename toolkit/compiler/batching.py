@@ -17,7 +17,6 @@ from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.math import Argmax
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Reshape, Shape, Shape_i, SpecifyShape
 from pytensor.tensor.sort import ArgSortOp
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
@@ -30,6 +29,7 @@ from toolkit.graph.nodes import (
     Symbol,
     attribute,
     broadcast,
+    draws,
     is_tensor,
     nodes_of,
     origin_of,
@@ -278,7 +278,7 @@ def _stacked(node: Apply, lanes: Lanes) -> Sequence[Symbol]:
 
 def _looped(node: Apply, lanes: Lanes, used: Container[Symbol]) -> dict[Symbol, Symbol]:
     """Those of the node's outputs that are `used`, from one turn for each lane."""
-    if any(isinstance(x.type, RandomType) for x in node.inputs):
+    if draws(node):
         raise ValueError(f"cannot map {node.op} over an axis; draw with toolkit.random instead")
     pairs = list(zip(lanes.inputs, lanes.mapped, strict=True))
     steps = pt.as_tensor_variable(lanes.length).astype("int64")

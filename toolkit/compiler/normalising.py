@@ -21,7 +21,6 @@ from pytensor.tensor.einsum import Einsum
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.pad import Pad
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.reshape import JoinDims, SplitDims
 from pytensor.tensor.sort import SortOp
 
@@ -35,6 +34,7 @@ from toolkit.graph.loops import Loop, is_loop, item_of
 from toolkit.graph.nodes import (
     Symbol,
     attribute,
+    draws,
     is_made_by,
     is_tensor,
     nodes_of,
@@ -190,8 +190,7 @@ def _named(node: Apply, *inputs: Symbol) -> Sequence[Symbol] | None:
 
 def _is_unique(node: Apply) -> bool:
     """Whether an equal node would not do: a draw, or the mark of what is differentiated for."""
-    draws = any(isinstance(x.type, RandomType) for x in node.inputs)
-    return draws or type(node.op) is ViewOp or not getattr(node.op, "is_pure", True)
+    return draws(node) or type(node.op) is ViewOp or not getattr(node.op, "is_pure", True)
 
 
 class _Sweep:

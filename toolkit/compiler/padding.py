@@ -58,6 +58,14 @@ def _along(x: Symbol, axis: int, widths: Any, mode: str) -> Symbol:
     if mode in _SOURCES:
         positions = pt.arange(-before, n + after, dtype="int64")
         return x[(slice(None),) * axis + (_SOURCES[mode](positions, n),)]
-    filler, shape = _STATISTICS[mode](x, axis, keepdims=True).astype(x.dtype), checks.lengths(x)
-    sides = [broadcast(filler, [*shape[:axis], n, *shape[axis + 1 :]]) for n in (before, after)]
-    return pt.concatenate([sides[0], x, sides[1]], axis)
+    filler = _STATISTICS[mode](x, axis, keepdims=True).astype(x.dtype)
+    return flanked(x, axis, before, after, filler)
+
+
+def flanked(x: Symbol, axis: int, before: Any, after: Any, value: Symbol) -> Symbol:
+    """`x` with that many entries of `value` before and after it on an axis."""
+    shape = checks.lengths(x)
+    first, last = (
+        broadcast(value, [*shape[:axis], n, *shape[axis + 1 :]]) for n in (before, after)
+    )
+    return pt.concatenate([first, x, last], axis)

@@ -56,10 +56,12 @@ def _quotient(dout: Symbol, y: Symbol, a: Symbol, b: Symbol) -> list[Symbol]:
 def _power(dout: Symbol, y: Symbol, x: Symbol, p: Symbol) -> list[Symbol]:
     zero, one, known = np.zeros((), y.dtype), np.ones((), y.dtype), number(p)
     if known is None:
-        slope = p * x ** pt.switch(pt.eq(p, 0) & ~(abs(x) > 0), zero, p - one)
+        for_base = dout * (p * x ** pt.switch(pt.eq(p, 0) & ~(abs(x) > 0), zero, p - one))
+    elif known == 0:
+        for_base = pt.zeros_like(dout)
     else:
         slope = p if known == 1 else p * (x if known == 2 else x ** (one * known - one))
-    for_base = pt.zeros_like(dout) if known == 0 else dout * slope
+        for_base = dout * slope
     return [for_base, dout * y * pt.log(pt.switch(pt.eq(x, 0) & (p >= 0), one, x))]
 
 

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.compiler.padding import flanked
 from toolkit.functional._checks import Length, items_of, whole
-from toolkit.graph.nodes import Symbol, broadcast, is_float, is_symbol
+from toolkit.graph.nodes import Symbol, is_float, is_symbol
 from toolkit.ops import checks
 from toolkit.ops.take import Take
 from toolkit.support import arguments
@@ -44,11 +45,7 @@ def _cropped(x: Symbol, axis: int, before: Any, after: Any) -> tuple[Symbol, Any
 
 def _filled(x: Symbol, axis: int, before: Any, after: Any, value: Symbol) -> Symbol:
     x, before, after = _cropped(x, axis, before, after)
-    shape = checks.lengths(x)
-    first, last = (
-        broadcast(value, [*shape[:axis], n, *shape[axis + 1 :]]) for n in (before, after)
-    )
-    return pt.concatenate([first, x, last], axis)
+    return flanked(x, axis, before, after, value)
 
 
 def _copied(x: Symbol, axis: int, before: Any, after: Any, mode: str) -> Symbol:

@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 from pytensor.compile.ops import view_op
 from pytensor.graph import Apply, Constant
 from pytensor.scan.op import Scan
-from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 
 from toolkit.graph import internals
@@ -19,6 +18,7 @@ from toolkit.graph.nodes import (
     Rule,
     Symbol,
     broadcast,
+    draws,
     is_float,
     is_tensor,
     next_state,
@@ -192,8 +192,7 @@ def _by_tap(taps: Collection[int], values: Iterator[Symbol]) -> dict[int, Symbol
 
 def belongs_to_each_step(node: Apply) -> bool:
     """Whether once for all steps would not do: for a draw, or for clipping a step's gradient."""
-    draws = any(isinstance(x.type, RandomType) for x in node.inputs)
-    return draws or getattr(node.op, "edits_gradient", False)
+    return draws(node) or getattr(node.op, "edits_gradient", False)
 
 
 def _arrays_behind(x: Symbol) -> list[Symbol]:

@@ -8,6 +8,7 @@ from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.type import DenseTensorType
 from pytensor.tensor.variable import TensorConstant, TensorVariable
@@ -42,6 +43,11 @@ def is_made_by(variable: Symbol, kind: type) -> bool:
     """Whether an op of that class, or an elementwise one of that scalar op, gives `variable`."""
     op = variable.owner and variable.owner.op
     return isinstance(op.scalar_op if isinstance(op, Elemwise) else op, kind)
+
+
+def draws(node: Apply) -> bool:
+    """Whether it takes one of PyTensor's random generators."""
+    return any(isinstance(x.type, RandomType) for x in node.inputs)
 
 
 def nodes_of(outputs: Iterable[Symbol], given: Container[Symbol] = ()) -> list[Apply]:
