@@ -11,6 +11,10 @@ from typing import NamedTuple
 
 BATCH = 250  # seeds for one child, which keeps all the code that it has loaded
 
+# Seconds for one seed. Where a loop has no kernel, the C backend builds a module for each op in it,
+# and from an empty cache a sound program then takes minutes.
+LIMIT = 600
+
 
 class Lost(NamedTuple):
     """Stands for the result of a seed that gave none."""
@@ -64,7 +68,7 @@ class _Child:
         self.connection.close()
 
 
-def in_children(work, seeds, jobs=1, limit=120):
+def in_children(work, seeds, jobs=1, limit=LIMIT):
     """Yields each seed with ``work(seed)``, or with `Lost`. `limit` is in seconds for one seed."""
     waiting, busy, idle = deque(seeds), [], []
     try:
