@@ -9,6 +9,7 @@ from functools import partial
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.ops.attention import Attention, Dropout, Kind, Mask
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
 from toolkit.ops.norm import BatchNorm, Standardize
@@ -182,6 +183,38 @@ def softmax(rng, free):
     return lambda x, mask: Softmax(may_be_empty=True)(x + mask), [shape, mask]
 
 
+def attention(rng, free):
+    heads, rank = sizes(free, rank := rng.integers(3), [1, 2, 3]), rank + 2
+    queries, keys = sizes(free, 2, [*SIZES, 150, 290])
+    size, value_size = sizes(free, 2, [*SIZES, 140])
+    biases = [Mask(Kind.BIAS)] * rng.integers(2)
+    kinds = rng.choice([Kind.TRUE, Kind.FALSE, Kind.LIMIT], rng.integers(4))
+    masks = [*biases, *(Mask(Kind(kind), rng.choice([-np.inf] * 3 + [-2.0])) for kind in kinds)]
+    spans = [(*(rng.random(rank - 2) < 0.7), True, True) for _ in "qv"]
+    spans.insert(1, (*np.logical_not(spans[0][:-2]) | (rng.random(rank - 2) < 0.7), True, True))
+    spans += [(*(rng.random(rank - 1) < 0.6), mask.kind is not Kind.LIMIT) for mask in masks]
+    ends = [(queries, size), (keys, size), (keys, value_size)] + [(queries, keys)] * len(masks)
+    inputs = [
+        tuple(np.where(own, (*heads, *end), 1).tolist())
+        for own, end in zip(spans, ends, strict=True)
+    ]
+    for i, kind in enumerate(kinds, 3 + len(biases)):
+        low, high = np.sort(free.integers(-2, keys + 9, 2))  # around a stretch that may be seen
+        is_seen = (free.random(inputs[i]) < 0.8) & np.isin(range(keys), range(low, high))
+        limits = free.integers(low, high + 1, inputs[i])
+        inputs[i] = {Kind.TRUE: ~is_seen, Kind.FALSE: is_seen, Kind.LIMIT: limits}[kind]
+    dropout = Dropout(1, 0.25, 4 / 3) if rng.integers(2) else None
+    stream = [np.array([3, 4], "uint64")] * bool(dropout)
+    op = Attention(tuple(map(tuple, spans)), 0.125, tuple(masks), dropout, may_be_empty=True)
+
+    def function(*arrays):
+        pairs = zip(arrays, spans, strict=False)
+        known = [pt.specify_shape(x, [None if s else 1 for s in own]) for x, own in pairs]
+        return op(*known, *arrays[len(spans) :])
+
+    return function, inputs + stream
+
+
 def take(rng, free):
     shape = tuple(sizes(free, rng.integers(1, 4)))
     axis = int(rng.integers(len(shape)))
@@ -215,6 +248,6 @@ def recurrence(kind, rng, free):
 
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
-CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm]
+CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm, attention]
 CASES = {case.__name__: case for case in CASES}
 CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}

@@ -39,6 +39,7 @@ from toolkit.graph.nodes import (
 from toolkit.graph.op_table import OpTable
 from toolkit.graph.static import static_value
 from toolkit.ops import checks
+from toolkit.ops.attention import Attention
 from toolkit.ops.base import Gradient, KernelOp
 from toolkit.ops.contraction import Contract
 from toolkit.ops.dense import Dense
@@ -263,6 +264,17 @@ def _dense(node: Apply, lanes: Lanes) -> list[Symbol]:
 @RULES.register(Gradient, when=lambda node: isinstance(node.op.op, _BY_ROWS))
 def _by_rows(node: Apply, lanes: Lanes) -> Sequence[Symbol]:
     return node.op.make_node(*map(lanes.full, range(node.nin))).outputs
+
+
+@RULES.register(Attention, when=lambda node: not node.op.dropout)
+def _attention(node: Apply, lanes: Lanes) -> Sequence[Symbol]:
+    return node.op.batched().make_node(*map(lanes.full, range(node.nin))).outputs
+
+
+@RULES.register(Gradient, when=lambda n: isinstance(n.op.op, Attention) and not n.op.op.dropout)
+def _attention_gradient(node: Apply, lanes: Lanes) -> Sequence[Symbol]:
+    op = replace(node.op, op=node.op.op.batched())
+    return op.make_node(*map(lanes.full, range(node.nin))).outputs
 
 
 def is_linear_algebra(op: Op) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from math import prod
+from typing import Any
 
 from pytensor.gradient import DisconnectedGrad, ZeroGrad
 from pytensor.graph import Apply
@@ -169,7 +170,12 @@ def unshifted(x: Symbol, axes: Axes) -> Symbol:
     return y if reduction(top, Max) == (y, axes) else x
 
 
+def filling(x: Symbol) -> Any:
+    """The number that `x` is, or that it is filled with; or None."""
+    while is_made_by(x, DimShuffle):
+        x = x.owner.inputs[0]
+    return number((operands(x, Alloc)[:1] or operands(x, Second)[1:] or [x])[0])
+
+
 def is_zeros(x: Symbol) -> bool:
-    """Whether it is the number 0, or an array filled with that."""
-    filling = operands(x, Alloc)[:1] or operands(x, Second)[1:] or [x]
-    return bool(number(filling[0]) == 0)
+    return bool(filling(x) == 0)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from pytensor.graph import Apply
 
+from toolkit.compiler.attention import fuse_attention
 from toolkit.compiler.differentiation import differentiate
 from toolkit.compiler.early_pooling import pool_early
 from toolkit.compiler.loop_motion import pruned
@@ -39,7 +40,8 @@ def expand(
         roots = narrow(roots, wide, kept)
 
     def safer(node: Apply, inputs: list[Symbol]) -> Sequence[Symbol] | None:
-        return pool_early(node, inputs) or flat_roots(node, inputs) or stabilise(node, inputs)
+        rules = pool_early, fuse_attention, flat_roots, stabilise
+        return next(filter(None, (rule(node, inputs) for rule in rules)), None)
 
     return differentiate(rebuild(roots, in_loops_too(safer), kept), outside)
 

@@ -27,7 +27,7 @@ def _times(z: Symbol, factor: int) -> Symbol:
 
 
 def _mix(z: Symbol) -> Symbol:
-    """The hash of random.c. PyTensor has no shifts, so these are divisions."""
+    """The hash of random.h. PyTensor has no shifts, so these are divisions."""
     for shift, factor in ROUNDS:
         z = z ^ (z // _word(2**shift))
         z = _times(z, factor) if factor > 1 else z

@@ -134,10 +134,28 @@ INLINE void store_some(real *to, vec v, i64 count) {
 #endif
 }
 
+/* `y` where either is NaN. */
+INLINE vec larger(vec x, vec y) { return choose(x > y, x, y); }
+
+/* Each lane changes places with the one whose number differs in that bit. */
+INLINE vec swapped(vec v, const int bit) {
+#ifdef __clang__
+    vec result;
+    UNROLLED FOR_LANES(lane) result[lane] = v[lane ^ bit];
+    return result;
+#else
+    return __builtin_shuffle(v, lane_numbers() ^ bit);
+#endif
+}
+
 INLINE real sum_lanes(vec v) {
-    real total = 0;
-    FOR_LANES(lane) total += v[lane];
-    return total;
+    UNROLLED for (int bit = LANES / 2; bit; bit /= 2) v += swapped(v, bit);
+    return v[0];
+}
+
+INLINE real largest_lane(vec v) {
+    UNROLLED for (int bit = LANES / 2; bit; bit /= 2) v = larger(swapped(v, bit), v);
+    return v[0];
 }
 
 /* Runs of this many terms are summed in `real`, and the runs in double, so that the error does not
@@ -179,6 +197,12 @@ INLINE void seek(cursor *at, const layout *axes, i64 position) {
     }
     at->index[0] = position;
     at->offset += position * axes->stride[0];
+}
+
+static inline i64 offset_at(const layout *axes, i64 position) {
+    cursor at;
+    seek(&at, axes, position);
+    return at.offset;
 }
 
 /* How many elements are left before the last axis wraps. */

@@ -135,3 +135,16 @@ INLINE vec exp_vec(vec x) {
     VECTORISED FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
     return load(lanes);
 }
+
+/* The same for x <= 0, in fewer steps. What would be subnormal is zero. */
+INLINE vec exp_of_negative(vec x) {
+#if REAL_BYTES == 4
+    const vec shifted = x * LOG2_E + ROUNDER, rounded = shifted - ROUNDER;
+    const vec r = x - rounded * LN2_HIGH - rounded * LN2_LOW;
+    const vec series = ((((r * (1.f / 5040) + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
+    const vec power = (vec)(((ivec)shifted + EXPONENT_BIAS) << MANTISSA_BITS);
+    return choose(x < -87.3f, splat(0), ((series * r + 1) * r + 1) * power);
+#else
+    return exp_vec(x);
+#endif
+}

@@ -1,29 +1,15 @@
-/* Counter-based uniform numbers: element i is a hash of the key and i, so the result depends on
- * neither the thread count nor the backend. The hash is SplitMix64's (Steele, Lea and Flood). */
-#include "common.h"
-
-#define GOLDEN 0x9e3779b97f4a7c15u
-enum { PRECISION = REAL_BYTES == 4 ? 24 : 53 };
-
-INLINE uint64_t mix(uint64_t z) {
-    z = (z ^ (z >> 30)) * 0xbf58476d1ce4e5b9u;
-    z = (z ^ (z >> 27)) * 0x94d049bb133111ebu;
-    return z ^ (z >> 31);
-}
+/* An array of the numbers of random.h. */
+#include "random.h"
 
 typedef struct {
     i64 size, site;
 } uniform_args;
 
-/* arrays: out, stream (two uint64: the seed and the number of calls so far) */
+/* arrays: out, stream */
 KERNEL(uniform, uniform_args) {
     real *out = arrays[0];
-    const uint64_t *stream = arrays[1];
-    uint64_t key = mix(mix(stream[0] ^ (GOLDEN * stream[1])) ^ args->site);
+    const uint64_t key = key_for(arrays[1], args->site);
     range mine = share(args->size, LANES, task, tasks);
-    for (i64 i = mine.start; i < mine.stop; i++) {
-        whole bits = mix(key ^ (GOLDEN * i)) >> (64 - PRECISION);
-        out[i] = bits / (real)((i64)1 << PRECISION);
-    }
+    for (i64 i = mine.start; i < mine.stop; i++) out[i] = uniform_at(key, i);
     return 0;
 }

@@ -17,13 +17,8 @@ INLINE vec load_logits(const real *x, i64 left) {
 
 INLINE real row_maximum(const real *x, i64 classes) {
     vec tops = splat(-__builtin_inf());
-    for (i64 c = 0; c < classes; c += LANES) {
-        vec v = load_logits(x + c, classes - c);
-        tops = choose(v > tops, v, tops);
-    }
-    real top = tops[0];
-    FOR_LANES(lane) top = tops[lane] > top ? tops[lane] : top;
-    return top;
+    for (i64 c = 0; c < classes; c += LANES) tops = larger(load_logits(x + c, classes - c), tops);
+    return largest_lane(tops);
 }
 
 static void log_softmax_row(real *out, const real *x, i64 classes) {

@@ -27,6 +27,7 @@ typedef struct {
     real *c;
     const i64 *a_rows, *c_rows, *a_depths; /* offsets */
     i64 rows, columns, depth, accumulate;
+    i64 pitch; /* if not 0, b is not in panels but in rows so far apart, each of whole vectors */
 } strip;
 
 #define FOR_TILE(i, j) \
@@ -35,11 +36,12 @@ typedef struct {
 /* One tile, from column `n` on. Its last vector has `last` columns. */
 INLINE void multiply_tile(const strip *s, const real *const *a, real *const *c, i64 n,
                           const int rows, const int vectors, i64 last) {
-    const real *b = s->panels + n * s->depth;
+    const real *b = s->panels + (s->pitch ? n : n * s->depth);
+    const i64 pitch = s->pitch ? s->pitch : vectors * LANES;
     vec sums[TILE_ROWS][TILE_VECTORS];
     FOR_TILE(i, j) sums[i][j] = splat(0);
 #pragma GCC unroll 2
-    for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += vectors * LANES)
+    for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += pitch)
         FOR_TILE(i, j) sums[i][j] += a[i][*k] * load(b + j * LANES);
 #define COUNT(j) (j < vectors - 1 ? LANES : last)
     if (s->accumulate) {
