@@ -120,7 +120,7 @@ class BatchNorm(Module):
 
     def _warn_if_unset(self, trace: Trace | None) -> None:
         mean, variance = self.running_mean, self.running_var
-        is_set = mean.was_assigned or mean.array.any() or (variance.array != 1).any()
+        is_set = mean.was_assigned or mean.readable.any() or (variance.readable != 1).any()
         if not is_set and mean not in _warned:
             _warned.add(mean)
             arguments.warn(

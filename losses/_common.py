@@ -41,8 +41,8 @@ def weights_buffer(owner: object, name: str, values: ArrayLike | None) -> Buffer
     if values is None:
         return None
     buffer = Buffer(values)
-    if not ((buffer.array >= 0) & (buffer.array < float("inf"))).all():
+    if not ((buffer.readable >= 0) & (buffer.readable < float("inf"))).all():
         raise ValueError(
             f"{type(owner).__name__}: expected {name} to be finite and not negative, got {values}"
         )
-    return Buffer(buffer.array.astype(float))
+    return Buffer(buffer.readable.astype(float))

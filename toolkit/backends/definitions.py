@@ -10,6 +10,7 @@ from toolkit.backends.linking import link
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol
+from toolkit.graph.storage import changing
 
 
 class DefinitionExecutable:
@@ -27,6 +28,7 @@ class DefinitionExecutable:
     def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
         state = arrays_of(variables)
         targets: list[Any] = [state[i] for i in self._written]
+        written = [variables[i] for i in self._written]
 
         def run(*inputs: Any) -> Sequence[Any]:
             with np.errstate(all="ignore"):
@@ -37,7 +39,8 @@ class DefinitionExecutable:
                     raise ValueError(
                         f"cannot store shape {np.shape(value)} in shape {target.shape}"
                     )
-            store_all(targets, ..., values)
+            with changing(*written):
+                store_all(targets, ..., values)
             return [np.array(result, order="C") for result in results[: self._returned]]
 
         return Runner(run, (), (*state, *self._constants), lambda: None, state)

@@ -103,3 +103,4 @@ class Program:
     state: dict[Symbol, tuple[int, ...]]
     outputs: list[Symbol]
     updates: dict[Symbol, Symbol]
+    steady: Collection[Symbol] = ()  # the state that is expected to stay the same over many calls

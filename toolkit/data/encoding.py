@@ -218,7 +218,7 @@ class Standardize(Module):
         y = tree.to_array(y)
         if y.shape[self.axis :][:1] != (self.num_features,):
             raise ValueError(f"Standardize: {self._expected.format(y.shape)}")
-        y = np.moveaxis(y, self.axis, -1) * self.std.array + self.mean.array
+        y = np.moveaxis(y, self.axis, -1) * self.std.readable + self.mean.readable
         return np.moveaxis(y, -1, self.axis)
 
     def extra_repr(self) -> str:

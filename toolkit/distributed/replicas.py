@@ -29,7 +29,7 @@ def start_together(*objects: Any) -> None:
         if len(values) != len(own):
             raise ValueError(f"rank 0's model has {len(values)} arrays, but this one {len(own)}")
         for (x, name), value in zip(own.items(), values, strict=True):
-            x.array[...] = x.converted(value, name)
+            x.write(x.converted(value, name))
         _started.update(own)
 
 

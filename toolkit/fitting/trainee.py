@@ -109,7 +109,7 @@ class Trainee:
     def spoilt_parameter(self) -> str | None:
         """The name of one that is not finite."""
         pairs = (pair for holder in self.holders for pair in named(holder, Parameter))
-        return next((name for name, p in pairs if not np.isfinite(p.array).all()), None)
+        return next((name for name, p in pairs if not np.isfinite(p.readable).all()), None)
 
 
 def _outermost_modules(holder: Holder) -> list[Module]:

@@ -74,7 +74,7 @@ class _Arguments(Holder):
     def __init__(self, label: str, objects: list[Any], dtype: str | None) -> None:
         self._label, self._dtype = label, dtype or "float32"
         modules = module_trees.clone(
-            [x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.array)
+            [x for x in objects if isinstance(x, Holder)], lambda x: x.successor(x.readable)
         )
         self.modules = modules[0] if len(modules) == 1 else modules
 
@@ -126,12 +126,12 @@ class Function:
         with cache.LOCK:
             root, own, _ = self._root(key, objects)
             for mine, theirs in zip(own, given, strict=True):
-                mine.array[...] = theirs.array
+                mine.write(theirs.readable)
             build = functools.partial(self._build, root, objects)
             result = self._functions.call(root, Purpose.FORWARD, id(root), build, nest)
             for mine, theirs in zip(own, given, strict=True):
                 if not isinstance(mine, Parameter):  # statistics advance, as in a gradient call
-                    theirs.array[...] = mine.array
+                    theirs.write(mine.readable)
         return result
 
     def _root(self, key: Hashable, objects: list[Any]) -> tuple[_Arguments, list[State], list[Any]]:

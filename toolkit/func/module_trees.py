@@ -89,7 +89,7 @@ def with_parameters(module: Holder, values: Mapping[str, Any]) -> Any:
         checked = {
             id(own[name]): own[name].converted(value, name) for name, value in values.items()
         }
-        return clone(module, lambda x: x.successor(checked.get(id(x), x.array)))
+        return clone(module, lambda x: x.successor(checked.get(id(x), x.readable)))
 
     def convert(x: Any) -> Symbol:
         if id(x) not in new:
@@ -180,7 +180,7 @@ def tree_map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
 
     def operand(x: Any) -> Any:
         if isinstance(x, State) and not is_symbolic:
-            return np.broadcast_to(x.array, x.type.shape)  # read-only
+            return x.readable
         return np.asarray(x) if isinstance(x, list) else x
 
     return replaced(

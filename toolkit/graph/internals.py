@@ -27,6 +27,7 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
 from toolkit.graph.nodes import Rule, Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.storage import CountingContainer
 
 # The attributes that PyTensor itself puts on a shared variable.
 SHARED_FIELDS = frozenset(vars(TensorSharedVariable(TensorType("int8", ()), 0, False)))
@@ -54,14 +55,22 @@ JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
 
 
 def storage_of(shared: Any) -> list[Any]:
-    """The one-element list that holds a shared variable's value. Its clones have the same list."""
-    storage: list[Any] = shared.container.storage
-    return storage
+    """The one-element list that holds a shared variable's value. Its clones have the same list.
+
+    Whoever writes into that value must count the change, as `storage.changing` does.
+    """
+    own = shared.container
+    cell: list[Any] = own.cell if isinstance(own, CountingContainer) else own.storage
+    return cell
 
 
 def shared_value(shared: Any) -> Any:
-    """The live value, not a copy."""
-    return shared.get_value(borrow=True)
+    """The live value, not a copy, to read. That does not count as lending it."""
+    if not isinstance(shared.container, CountingContainer):
+        return shared.get_value(borrow=True)
+    view = np.asarray(storage_of(shared)[0]).view()
+    view.flags.writeable = False
+    return view
 
 
 def alias(shared: Any, name: str | None) -> Symbol:

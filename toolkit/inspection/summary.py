@@ -82,7 +82,7 @@ def summary(model: Module, *example: Any, **named: Any) -> Summary:
 
     layers = []
     for name, module in model.named_modules():
-        sizes = [(p.array.size, p.trainable) for p in module.parameters()]
+        sizes = [(p.readable.size, p.trainable) for p in module.parameters()]
         outputs = [tree.map_with_paths(shape, result) for result in heard[id(module)]]
         frozen = sum(size for size, is_trainable in sizes if not is_trainable)
         layers.append(Layer(name, label(module), outputs, sum(size for size, _ in sizes), frozen))

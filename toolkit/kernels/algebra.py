@@ -4,7 +4,7 @@ import ctypes
 from collections.abc import Collection
 from functools import cache
 from math import prod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, layout, merge_axes
@@ -12,9 +12,10 @@ from toolkit.kernels.interface import kernel
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
 from toolkit.kernels.reduction import reduce
-from toolkit.kernels.sizes import below, call, varies
+from toolkit.kernels.sizes import below, call, ceil_div, varies
 
 MULTIPLIES = 24  # that take as long as streaming one element
+FEW_ROWS = 3  # as in contract.c
 
 
 def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
@@ -33,19 +34,20 @@ def tile_shape(dtype: str) -> TileShape:
     return TileShape(*(ctypes.c_int64 * 3).in_dll(library, "tile_shape"))
 
 
-def packed(plan: Plan, b: Array) -> Array:
+def packed(plan: Plan, b: Array, batch_axes: int = 0, k_axes: int = 1) -> Array:
     """Matrices in the panels of tiles.h, for a kernel that multiplies by them many times."""
-    (*stack, depth, width), (_, panel, lanes) = b.shape, tile_shape(b.dtype)
-    whole, rest = divmod(width, panel)
-    last_width = -(-rest // lanes) * lanes
-    out = plan.empty((*stack, depth * (whole * panel + last_width)), b.dtype)
-    rows, outer = [slice(None)] * (b.ndim - 1), out.strides[:-1]
-    if whole:
-        panels = b.take(*rows, slice(whole * panel)).split(-1, whole)
-        plan.assign(out.view(panels.shape, (*outer, panel, depth * panel, 1)), panels)
-    last = out.view((*stack, depth, last_width), (*outer, last_width, 1), depth * whole * panel)
-    plan.fill(last.take(*rows, slice(rest, None)), 0)
-    plan.assign(last.take(*rows, slice(rest)), b.take(*rows, slice(whole * panel, None)))
+    groups = {
+        "batch": slice(batch_axes),
+        "k": slice(batch_axes, batch_axes + k_axes),
+        "n": slice(batch_axes + k_axes, None),
+    }
+    args: dict[str, Any] = {name: prod(b.shape[axes]) for name, axes in groups.items()}
+    args |= {f"b_{name}": layout(b.shape, b.strides, axes) for name, axes in groups.items()}
+    lanes = tile_shape(b.dtype).lanes
+    out = plan.empty(
+        (*b.shape[:batch_axes], args["k"] * ceil_div(args["n"], lanes) * lanes), b.dtype
+    )
+    plan.call(kernel("contract", "pack_matrices", b.dtype), [out], [b], args, plan.tasks(b.size))
     return out
 
 
@@ -116,6 +118,12 @@ def contract(
         "c_m": layout(c.shape, out.strides, m),
         "bias_batch": layout(c.shape, (bias or c).strides, batch),
     }
+    is_weight = plan.is_steady(b) and not plan.is_steady(a) and all(b.strides[batch])
+    is_matrix = len(merge_axes(b.shape[b_k], b.strides[b_k])[0]) == 1
+    args["is_packed"] = is_weight and not (is_matrix and sizes[1] <= FEW_ROWS)
+    if args["is_packed"]:
+        b = packed(plan, b, batch_axes, k_axes)
+        args["b_batch"] = layout(b.shape, b.strides, batch)
     reads = [a, b] if bias is None else [a, b, bias]
     writes = [out, partial_sums]
     plan.call(kernel("contract", "contract", c.dtype), writes, reads, args, prod(parts))

@@ -16,7 +16,7 @@ Shape = tuple[int, ...]
 MAX_RANK = 8  # as in common.h
 
 # Slots of the runtime's table of base addresses. The caller's arrays follow them.
-ARENA, ABSOLUTE, TAPE, FIRST_FREE_SLOT = range(4)
+ARENA, ABSOLUTE, TAPE, KEPT, FIRST_FREE_SLOT = range(5)
 
 
 @cache

@@ -1,7 +1,6 @@
 """A plan: kernel calls, and the place of every array in memory. Lengths in it may be sizes."""
 
 from collections.abc import Collection, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from math import prod
 
 import numpy as np
@@ -18,6 +17,8 @@ from toolkit.kernels.array import (
     merge_axes,
 )
 from toolkit.kernels.interface import Arguments, Kernel, kernel
+from toolkit.kernels.keeping import Keep
+from toolkit.kernels.step import Label, Step, encode
 
 SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
 
@@ -25,27 +26,17 @@ SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
 ELEMENTS_PER_TASK = 1 << 14
 FINER_IN_LOOPS = 4  # between a loop's short steps, the other threads are still spinning
 
-Label = tuple[str, str]  # a step's module and op, for profiles
 COPYING = ("(copying results)",) * 2
 
 
-@dataclass(eq=False, slots=True)
-class Step:
-    function: int
-    writes: Sequence[Array]
-    reads: Sequence[Array]
-    words: list[int]  # its arguments
-    tasks: int
-    replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
-    may_fail: bool
-    label: Label
-
-
 class Plan:
-    """Collects kernel calls. Those whose results nothing uses are dropped when it is finished."""
+    """Collects kernel calls. Those whose results nothing uses are dropped when it is finished.
 
-    def __init__(self, threads: int, is_repeated: bool = False) -> None:
-        self.threads, self._is_repeated = threads, is_repeated
+    Those that follow from the `steady` state alone go to `keep`, if there is one.
+    """
+
+    def __init__(self, threads: int, is_repeated: bool = False, keep: Keep | None = None) -> None:
+        self.threads, self._is_repeated, self._keep = threads, is_repeated, keep
         self.steps: list[Step] = []
         self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
@@ -59,6 +50,10 @@ class Plan:
             elements *= FINER_IN_LOOPS
         wanted = sizes.least(elements // ELEMENTS_PER_TASK, self.threads)
         return sizes.most(1, wanted if limit is None else sizes.least(wanted, limit))
+
+    def is_steady(self, array: Array) -> bool:
+        """Whether what is made of it alone will be kept, so that preparing it costs nothing."""
+        return self._keep is not None and self._keep.is_steady(array.block)
 
     def call(
         self,
@@ -87,6 +82,8 @@ class Plan:
                 function.address, writes, reads, words, tasks, replaceable, may_fail, self.label
             )
             self.steps.append(step)
+            if self._keep:
+                self._keep.note(step)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         if any(length < 0 for length in shape):
@@ -171,11 +168,14 @@ class Plan:
         pairs = [(target, value) for target, value in deliveries if target != value]
         targets = {target.block for target, _ in pairs}
         pairs = [(to, self.copy(value) if value.block in targets else value) for to, value in pairs]
-        self._drop_unused({value.block for _, value in pairs}.union(kept))
+        needed = {value.block for _, value in pairs}.union(kept)
+        self._drop_unused({*needed})
+        if self._keep:
+            self.steps = self._keep.take_from(self.steps, needed)
         for target, value in self._redirect(pairs, kept):
             self.assign(target, value)
         arena_bytes = self._place(kept)
-        return [word for step in self.steps for word in _encode(step)], arena_bytes
+        return encode(self.steps), arena_bytes
 
     def _drop_unused(self, needed: set[Block]) -> None:
         used = []
@@ -213,17 +213,4 @@ class Plan:
         return left
 
     def _place(self, kept: Collection[Block]) -> int:
-        uses = [
-            arena.Use([array.block for array in (*step.writes, *step.reads)], step.replaceable)
-            for step in self.steps
-        ]
-        return arena.place(uses, kept)
-
-
-def _encode(step: Step) -> list[int]:
-    arrays = (*step.writes, *step.reads)
-    words = [step.function, step.tasks, len(arrays), len(step.words)]
-    for array in arrays:
-        assert array.block.slot is not None
-        words += (array.block.slot, array.block.offset + array.start * itemsize(array.dtype))
-    return words + step.words
+        return arena.place(self.steps, kept)

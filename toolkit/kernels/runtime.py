@@ -14,8 +14,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from toolkit.kernels import build
-from toolkit.kernels.plan import Label
+from toolkit.kernels.array import FIRST_FREE_SLOT
+from toolkit.kernels.keeping import Keep
 from toolkit.kernels.sizes import Size, Tape
+from toolkit.kernels.step import Label
 
 MAX_THREADS = 256  # as in threads.h
 
@@ -35,10 +37,11 @@ class Status(IntEnum):
 class _Plan(ctypes.Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("sibling", "child", "tape", "constants", "program")),
-        *((name, c_void_p) for name in ("holes", "clocks")),
+        *((name, c_void_p) for name in ("holes", "recipes", "clocks")),
         *((name, c_int64) for name in ("number", "first", "program_at", "end", "instructions")),
         *((name, c_int64) for name in ("hole_count", "shape_words", "steps", "first_slot")),
         *((name, c_int64) for name in ("imports", "exports", "last", "answers", "answers_slot")),
+        *((name, c_int64) for name in ("recipe_count", "recipe_bytes", "kept_first", "kept_end")),
     )
 
 
@@ -55,6 +58,9 @@ class _Frame(ctypes.Structure):
         ("key_words", c_int64),
         ("words", ctypes.POINTER(c_int64)),
         ("room", c_int64),
+        ("kept", c_void_p),
+        ("kept_bytes", c_int64),
+        *((name, c_void_p) for name in ("versions", "written")),
     )
 
 
@@ -119,6 +125,7 @@ class PlanNode(Generic[State]):
         program: Sequence[int] = (),
         owners: object = None,
         clocks: np.ndarray | None = None,
+        keep: Keep | None = None,
         **fields: int,
     ) -> None:
         self.state = state
@@ -129,6 +136,14 @@ class PlanNode(Generic[State]):
         self.struct.clocks = None if clocks is None else clocks.ctypes.data
         if tape:
             self._load(tape, program)
+        if keep:
+            self._point("recipes", keep.code)
+            self.struct.recipe_count, self.struct.recipe_bytes = keep.count, keep.arena_bytes
+            self.struct.kept_first, self.struct.kept_end = keep.first, keep.end
+
+    def _point(self, field: str, words: Sequence[object]) -> None:
+        self._owners.append(array := np.array(words, np.int64))
+        setattr(self.struct, field, array.ctypes.data)
 
     def _load(self, tape: Tape, program: Sequence[int]) -> None:
         struct, instructions = self.struct, tape.instructions()
@@ -140,8 +155,7 @@ class PlanNode(Generic[State]):
         filled = [0 if type(word) is Size else word for word in program] if holes else program
         parts = {"tape": instructions, "constants": [*tape.constants], "program": filled}
         for field, part in (*parts.items(), ("holes", holes)):
-            self._owners.append(array := np.array(part, np.int64))
-            setattr(struct, field, array.ctypes.data)
+            self._point(field, part)
 
 
 class PlanTree(Generic[State]):
@@ -178,6 +192,7 @@ class Frame(Generic[State]):
     """What a compiled function passes to the runtime: the plans, and where the state lies.
 
     `make_plan(state, key, tape)` is called for shapes, or answers, that no plan serves yet.
+    `versions` count the changes of the state, in its slots' order. A call counts for the `written`.
     """
 
     def __init__(
@@ -186,7 +201,12 @@ class Frame(Generic[State]):
         make_plan: Callable[[State, list[int], Tape], PlanNode[State]],
         bases: Sequence[int],
         port_words: int,
+        versions: Sequence[np.ndarray] = (),
+        written: Sequence[int] = (),
     ) -> None:
+        self._versions, addresses = versions, [version.ctypes.data for version in versions]
+        self._by_slot = np.array([0] * FIRST_FREE_SLOT + addresses, dtype=np.uint64)
+        self._written = np.array([*(addresses[i] for i in written), 0], dtype=np.uint64)
         self._bases = np.array(bases, dtype=np.uint64)
         port = self._port = np.zeros(port_words + 1, dtype=np.int64)
         self._struct = _Frame(
@@ -195,6 +215,8 @@ class Frame(Generic[State]):
             run=build.address(build.source_of("runtime"), "run"),
             root=root.address,
             bases=self._bases.ctypes.data,
+            versions=self._by_slot.ctypes.data,
+            written=self._written.ctypes.data,
         )
         self.address = np.int64(ctypes.addressof(self._struct))
         errors = self._errors = list[BaseException]()

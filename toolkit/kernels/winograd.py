@@ -119,7 +119,7 @@ def convolve(
     if filters.shape[2:] != (x.shape[3], y.shape[3]) or any(b.shape != y.shape[3:] for b in bias):
         raise ValueError(f"cannot convolve shape {x.shape} with filters of shape {filters.shape}")
     layout = _Layout(plan, x, y, size, before)
-    taps = plan.reshape(packed(plan, filters), (size**2, x.shape[3] * layout.outputs))
+    taps = plan.reshape(packed(plan, filters, 2), (size**2, x.shape[3] * layout.outputs))
     transformed = matmul(plan, _filter_transform(plan, size, x.dtype), taps)
     depths = plan.constant(np.arange(x.shape[3]), "int64")
     reads = [plan.dense(x), transformed, depths, *map(plan.dense, bias)]

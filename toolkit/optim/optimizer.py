@@ -240,7 +240,7 @@ def _example(p: Symbol) -> np.ndarray:
     """What a transform's `init` sees of a parameter: its value if it has one, else zeros."""
     source = getattr(p, "source", p)
     return np.broadcast_to(
-        source.array if isinstance(source, Parameter) else np.zeros((), p.dtype), p.type.shape
+        source.readable if isinstance(source, Parameter) else np.zeros((), p.dtype), p.type.shape
     )
 
 

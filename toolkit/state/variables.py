@@ -13,6 +13,7 @@ from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorVariable
 
 from toolkit.graph import internals
+from toolkit.graph.storage import CountingContainer, changing, lend
 from toolkit.graph.tree import to_array
 from toolkit.kernels.arena import ALIGNMENT
 
@@ -37,13 +38,28 @@ class State(TensorSharedVariable):
 
     def __init__(self, array: np.ndarray, dtype: DTypeLike, name: str | None) -> None:
         array = _own_copy(array, dtype)
-        super().__init__(TensorType(array.dtype.name, array.shape), array, strict=True, name=name)  # type: ignore[call-arg]
+        type_ = TensorType(array.dtype.name, array.shape)
+        container = CountingContainer(type_, [array], strict=True, name=name)
+        super().__init__(type_, None, None, container=container, name=name)  # type: ignore[call-arg]
         self.follows_model = array.dtype.kind == "f"  # when the model's dtype is switched
         self.was_assigned = False
+        if isinstance(self, GradientBuffer):  # which is cleared too often for that to be counted
+            lend(self)
 
     @property
     def array(self) -> np.ndarray:
-        """The live value, not a copy. If it is on JAX's device, it comes back from there."""
+        """The live value, not a copy. Nothing that is computed from it is kept from then on."""
+        lend(self)
+        return self._on_host()
+
+    @property
+    def readable(self) -> np.ndarray:
+        """The live value, to read."""
+        view: np.ndarray = internals.shared_value(self)
+        return view
+
+    def _on_host(self) -> np.ndarray:
+        """If the value is on JAX's device, it comes back from there."""
         cell = internals.storage_of(self)
         if type(cell[0]) is not np.ndarray:
             cell[0] = _own_copy(np.asarray(cell[0]), self.dtype)
@@ -69,12 +85,17 @@ class State(TensorSharedVariable):
 
     def set_value(self, new_value: ArrayLike, borrow: bool = False) -> None:
         """Copies in a value of the same shape, whatever `borrow` says."""
-        self.array[...] = self.converted(new_value)
+        self.write(self.converted(new_value))
         self.was_assigned = True
+
+    def write(self, value: np.ndarray) -> None:
+        """Copies in a value that fits."""
+        with changing(self):
+            self._on_host()[...] = value
 
     def switch_dtype(self, dtype: str) -> None:
         if dtype != self.dtype:
-            internals.retype(self, _own_copy(self.array, dtype))
+            internals.retype(self, _own_copy(self.readable, dtype))
 
     def successor(self, value: np.ndarray) -> Any:
         """A new variable like this one, with a copy of another value."""
@@ -87,7 +108,7 @@ class State(TensorSharedVariable):
 
     def __reduce__(self) -> tuple[Any, ...]:
         own = {k: v for k, v in vars(self).items() if k not in internals.SHARED_FIELDS}
-        return _restore, (type(self), self.array, self.name), own
+        return _restore, (type(self), self.readable, self.name), own
 
     def __copy__(self) -> Any:
         return copy.deepcopy(self)
@@ -175,7 +196,9 @@ class Parameter(State):
 
     def successor(self, value: np.ndarray) -> Any:
         twin = super().successor(value)
-        twin.grad = self.grad.successor(np.broadcast_to(self.array.dtype.type(0), self.type.shape))
+        twin.grad = self.grad.successor(
+            np.broadcast_to(self.readable.dtype.type(0), self.type.shape)
+        )
         twin.flags = list(self.flags)
         return twin
 

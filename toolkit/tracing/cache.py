@@ -19,6 +19,7 @@ from toolkit.compiler.diagnosis import Located
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol
+from toolkit.graph.storage import changing
 from toolkit.state.members import Holder, label, named
 from toolkit.state.memory import Memory
 from toolkit.state.variables import State
@@ -53,7 +54,7 @@ _recent: deque[Executable] = deque(maxlen=16)  # so do functions that are made a
 _first, _is_aligned = itemgetter(0), attrgetter("flags.aligned")
 _C_ORDER: Iterator[Literal["C"]] = repeat("C")
 
-_journals: list[dict[int, tuple[list[np.ndarray], np.ndarray]]] = []  # old values, by their cells
+_journals: list[dict[int, tuple[Symbol, np.ndarray]]] = []  # variables and old values, by cell
 
 
 @contextmanager
@@ -63,8 +64,9 @@ def undoing_writes() -> Iterator[None]:
     try:
         yield
     finally:
-        for cell, value in _journals.pop().values():
-            cell[0][...] = value
+        for x, value in _journals.pop().values():
+            with changing(x):
+                internals.storage_of(x)[0][...] = value
 
 
 class CacheInfo(NamedTuple):
@@ -103,8 +105,9 @@ class Binding:
         self._executable = executable
         self._cells = [internals.storage_of(x) for x in graph.state]
         self._bind()
-        for journal, cell in product(_journals, map(internals.storage_of, graph.updates)):
-            journal.setdefault(id(cell), (cell, cell[0].copy()))
+        for journal, x in product(_journals, graph.updates):
+            cell = internals.storage_of(x)
+            journal.setdefault(id(cell), (x, cell[0].copy()))
 
     def _bind(self) -> None:
         self._runner = self._executable.bind(self._graph.state, self._trace.options.threads)

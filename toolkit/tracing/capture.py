@@ -9,6 +9,7 @@ from pytensor.graph import Apply, Constant
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomGeneratorType, random_generator_type
 
+from toolkit.compiler.placeholder import Differentiate
 from toolkit.compiler.program import Program, is_wide, prepare
 from toolkit.graph import internals
 from toolkit.graph.identity import any_opaque, op_key
@@ -21,9 +22,10 @@ from toolkit.graph.nodes import (
     reapply,
     rebuild,
 )
+from toolkit.state.members import Holder
 from toolkit.state.variables import State
 from toolkit.tracing import stream
-from toolkit.tracing.trace import Trace
+from toolkit.tracing.trace import Purpose, Trace
 
 
 def _is_generator(x: Symbol) -> bool:
@@ -36,6 +38,14 @@ class TracedGraph:
     def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
         self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
         self.updates, self.options = dict(trace.updates), trace.options
+        self._predicts = (
+            trace.purpose is Purpose.FORWARD
+            and not any(
+                isinstance(x, Holder) and getattr(x, "training_mode", False)
+                for x in trace.watched.values()
+            )
+            and not any(isinstance(node.op, Differentiate) for node in nodes_of(self.roots))
+        )
         # What such ops read and do is known only once their gradients are spelt out.
         self._is_prepared = any_opaque(nodes_of(self.roots))
         if self._is_prepared:
@@ -107,6 +117,7 @@ class TracedGraph:
         ends = tuple(names[x] for x in (*self.updates, *self.roots))
         return (
             self.dtype,
+            self._predicts,
             tuple(x.type for x in self.data),
             state,
             tuple(steps),
@@ -128,7 +139,11 @@ class TracedGraph:
             new: internals.shared_value(old).shape
             for new, old in zip(state, self.state, strict=True)
         }
-        return Program(self.data, generators, shapes, roots[: len(self.outputs)], updates)
+        pairs = zip(state, self.state, strict=True)
+        steady = [
+            x for x, old in pairs if self._predicts and isinstance(old, State) and x not in updates
+        ]
+        return Program(self.data, generators, shapes, roots[: len(self.outputs)], updates, steady)
 
 
 def _digest(data: Any) -> Hashable:

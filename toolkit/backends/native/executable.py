@@ -13,6 +13,7 @@ from toolkit.backends.packing import MOST_OUTPUTS, Packing
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol, leaves_of
+from toolkit.graph.storage import version_of
 from toolkit.kernels import runtime
 
 
@@ -23,7 +24,7 @@ class KernelExecutable:
         self._packing = Packing(program.outputs) if len(program.outputs) > MOST_OUTPUTS else None
         outputs = self._packing.outputs if self._packing else program.outputs
         self._schedule = schedule = Schedule(
-            program.data, program.state, outputs, program.updates, meter
+            program.data, program.state, outputs, program.updates, meter, steady=program.steady
         )
         read = set(leaves_of(schedule.results))
         self._exposed = [i for i, x in enumerate(program.state) if x in read]
@@ -37,7 +38,7 @@ class KernelExecutable:
 
     def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
         state = arrays_of(variables)
-        frame = self._schedule.bind(state, threads)
+        frame = self._schedule.bind(state, threads, [*map(version_of, variables)])
         after = (*(state[i] for i in self._exposed), *self._constants)
         linked, packing = self._function, self._packing
         function = (lambda *inputs: packing.unpack(linked(*inputs))) if packing else linked

@@ -7,7 +7,7 @@ only one to write state: a call that fails or is interrupted earlier has changed
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
@@ -30,10 +30,12 @@ from toolkit.graph.branches import surely_computed
 from toolkit.graph.nodes import Symbol, is_float, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels import build
 from toolkit.kernels.array import ARENA, FIRST_FREE_SLOT, Array, Block, external, itemsize
+from toolkit.kernels.keeping import Keep
 from toolkit.kernels.loops import cast
-from toolkit.kernels.plan import Label, Plan
+from toolkit.kernels.plan import Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode, PlanTree
 from toolkit.kernels.sizes import Tape
+from toolkit.kernels.step import Label
 
 
 @dataclass
@@ -59,6 +61,8 @@ class _Progress(NamedTuple):
     values: dict[Symbol, Any]
     asked: Sequence[Symbol] = ()  # the decision, if that is within the stage
     pending: Sequence[Task] = ()  # the stage's other tasks then, from the last to the next
+    steady: frozenset[Block] = frozenset()  # the state whose packed copies and the like are kept
+    kept_end: int = 0  # where the earlier plans' kept memory ends
 
 
 def _label(node: Apply, op: str | None = None) -> Label:
@@ -75,7 +79,8 @@ class Schedule:
     """A function of `data` and `state` that returns `outputs` and applies `updates` in place.
 
     `frame` and `results` are the graph that is left for the backend. It takes the address of a
-    `Frame`, and `data`; it needs state as arguments only where its own nodes read it.
+    `Frame`, and `data`; it needs state as arguments only where its own nodes read it. What is
+    computed from the `steady` part of the state alone is kept until that changes.
     """
 
     def __init__(
@@ -86,7 +91,9 @@ class Schedule:
         updates: Mapping[Symbol, Symbol],
         meter: Meter | None = None,
         may_decide: bool = True,
+        steady: Collection[Symbol] = (),
     ) -> None:
+        self._steady = steady
         self._data, self._state, self._meter = set(data), state, meter
         self._is_known = Knowledge()
         lowered = lower([*outputs, *updates.values()], partial(expand, self._is_known))
@@ -250,7 +257,9 @@ class Schedule:
             known.update((x, new) for x, new in zip(stage.imports, imports, strict=True) if x.owner)
         return exports or [frame]
 
-    def bind(self, arrays: Sequence[np.ndarray], threads: int) -> Frame[_Progress]:
+    def bind(
+        self, arrays: Sequence[np.ndarray], threads: int, versions: Sequence[np.ndarray] = ()
+    ) -> Frame[_Progress]:
         """A frame that runs on these arrays, which are the state's, dense and in its order."""
         if threads not in self._roots:
             build.prebuild(self._loops, threads)
@@ -258,15 +267,18 @@ class Schedule:
                 x: external(FIRST_FREE_SLOT + i, x.dtype, shape)
                 for i, (x, shape) in enumerate(self._state.items())
             }
-            self._roots[threads] = PlanTree(_Progress(0, threads, places))
+            steady = frozenset(places[x].block for x in self._steady)
+            self._roots[threads] = PlanTree(_Progress(0, threads, places, steady=steady))
         bases = [0] * FIRST_FREE_SLOT + [array.ctypes.data for array in arrays]
         bases += [0] * (self._slots - len(bases))
         words = max(sum(1 + 2 * x.ndim for x in s.imports) + len(s.exports) for s in self._stages)
-        return Frame(self._roots[threads], self._plan, bases, words)
+        written = [i for i, x in enumerate(self._state) if versions and x in self._updates]
+        return Frame(self._roots[threads], self._plan, bases, words, versions, written)
 
     def _plan(self, progress: _Progress, key: list[int], tape: Tape) -> PlanNode[_Progress]:
         """The next plan, for the layouts of a stage's imports or for the outcome of a decision."""
-        stage, plan = self._stages[progress.stage], Plan(progress.threads)
+        keep = Keep(progress.steady, progress.kept_end) if progress.steady else None
+        stage, plan = self._stages[progress.stage], Plan(progress.threads, keep=keep)
         read = [tape.given(n, True) for n in key] if progress.asked else stage.read_key(key, tape)
         values, words = dict(progress.values), iter(read)
         for x in progress.asked:
@@ -291,12 +303,15 @@ class Schedule:
         if is_last:
             deliveries += [(values[x], planner.array(new)) for x, new in self._updates.items()]
         answers = _side_by_side(plan, [values[x] for x in asked])
-        after = _Progress(progress.stage + (not asked), progress.threads, {}, asked, pending)
+        after = progress._replace(
+            stage=progress.stage + (not asked), values={}, asked=asked, pending=pending
+        )
         kept = set() if is_last else self._hand_on(values, after)
         code, arena_bytes = plan.finish(deliveries, kept | {answers.block} if asked else kept)
         shapes = [length for y in exports for length in y.shape]
         return PlanNode(
-            after,
+            after._replace(kept_end=keep.end) if keep else after,
+            keep=keep,
             answers=int(answers.size),
             tape=tape,
             program=[arena_bytes, answers.block.offset, *shapes, *code],

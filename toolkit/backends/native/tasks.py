@@ -13,7 +13,8 @@ from pytensor.graph import Constant
 from toolkit.graph.branches import branches
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.plan import Label, Plan
+from toolkit.kernels.plan import Plan
+from toolkit.kernels.step import Label
 
 
 class Task(NamedTuple):

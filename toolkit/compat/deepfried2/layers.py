@@ -90,7 +90,7 @@ class BatchNormalization(Module):
                 )
             self._note(*(moment.reshape(sizes) for moment in moments))
         else:
-            if not self.buf_mean.array.any() and (self.buf_var.array == 1).all():
+            if not self.buf_mean.readable.any() and (self.buf_var.readable == 1).all():
                 arguments.warn(
                     "BatchNormalization is evaluated without statistics; call "
                     "accumulate_statistics in training mode, or pass exact_statistics=True to fit"

@@ -36,7 +36,7 @@ def aslist(what: Any, none_to_empty: bool = False) -> list[Any]:
 
 
 def count_params(module: Any, learnable_only: bool = True) -> int:
-    return sum(p.array.size for p in module.parameters() if p.trainable or not learnable_only)
+    return sum(p.readable.size for p in module.parameters() if p.trainable or not learnable_only)
 
 
 def reinit(module: Any) -> None:

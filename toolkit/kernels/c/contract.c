@@ -20,7 +20,7 @@ enum {
 typedef struct {
     i64 batch, m, k, n;
     i64 batch_parts, m_parts, k_parts, n_parts; /* their product is `tasks` */
-    i64 has_bias;
+    i64 has_bias, is_packed; /* the second, whether `b` is what `pack_matrices` makes of it */
     layout a_batch, a_m, a_k, b_batch, b_k, b_n, c_batch, c_m, bias_batch;
 } contract_args;
 
@@ -75,17 +75,42 @@ static void pack_columns(real *to, i64 row, const block *from, i64 n) {
     pack_scattered(to, row, from, n, k);
 }
 
-static void pack(real *packed, const block *from, const contract_args *args) {
-    if (is_dense(&args->b_n)) {
+static void pack(real *packed, const block *from, const layout *b_k, const layout *b_n) {
+    if (is_dense(b_n)) {
         pack_rows(packed, from);
         return;
     }
     for (i64 n = 0; n < from->width; n += LANES) {
         i64 panel = n / PANEL * PANEL, row = panel_vectors(from->width - panel) * LANES;
         real *to = packed + panel * from->depth + (n - panel);
-        if (is_dense(&args->b_k)) pack_columns(to, row, from, n);
+        if (is_dense(b_k)) pack_columns(to, row, from, n);
         else pack_scattered(to, row, from, n, 0);
     }
+}
+
+typedef struct {
+    i64 batch, k, n;
+    layout b_batch, b_k, b_n;
+} pack_args;
+
+/* arrays: the matrices in panels, one after another; b */
+KERNEL(pack_matrices, pack_args) {
+    const i64 panels = ceil_div(args->n, PANEL), size = args->k * ceil_div(args->n, LANES) * LANES;
+    const range mine = share(args->batch * panels, 1, task, tasks);
+    block from;
+    for (i64 i = mine.start; i < mine.stop; i++) {
+        const i64 column = i % panels * PANEL;
+        real *panel = (real *)arrays[0] + i / panels * size + column * args->k;
+        from.b = (real *)arrays[1] + offset_at(&args->b_batch, i / panels);
+        from.width = min(PANEL, args->n - column);
+        tabulate(from.n_offsets, &args->b_n, column, from.width);
+        for (i64 level = 0; level < args->k; level += MAX_DEPTH) {
+            from.depth = min(MAX_DEPTH, args->k - level);
+            tabulate(from.k_offsets, &args->b_k, level, from.depth);
+            pack(panel + level * panel_vectors(from.width) * LANES, &from, &args->b_k, &args->b_n);
+        }
+    }
+    return 0;
 }
 
 /* Copies dense rows of a transposed `a` to [depth][ROW_BLOCK]. */
@@ -153,7 +178,7 @@ INLINE vec row_by_rows(const real *a, const real *b, i64 b_stride, i64 columns, 
 }
 
 static int has_few_rows(const contract_args *args) {
-    return args->m <= FEW_ROWS && is_dense(&args->a_k) && args->b_k.rank + args->b_n.rank == 2 &&
+    return !args->is_packed && args->m <= FEW_ROWS && is_dense(&args->a_k) && args->b_k.rank + args->b_n.rank == 2 &&
            (is_dense(&args->b_k) || is_dense(&args->b_n));
 }
 
@@ -186,20 +211,24 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
     i64 room = PACKED_SIZE / (ceil_div(width, LANES) * LANES);
     i64 depth = even_piece(k.stop - k.start, min(MAX_DEPTH, room), LANES);
     i64 a_depths[MAX_DEPTH];
-    real *packed = buffers.b;
     block from;
     from.b = b;
     for (i64 column = n.start; column < n.stop; column += width) {
         from.width = min(width, n.stop - column);
-        tabulate(from.n_offsets, &args->b_n, column, from.width);
+        if (!args->is_packed) tabulate(from.n_offsets, &args->b_n, column, from.width);
         for (i64 level = k.start; level < k.stop; level += depth) {
             from.depth = min(depth, k.stop - level);
-            tabulate(from.k_offsets, &args->b_k, level, from.depth);
             tabulate(a_depths, &args->a_k, level, from.depth);
-            pack(packed, &from, args);
-            strip s = {.a = a, .panels = packed, .bias = bias ? bias + column : NULL,
-                       .c = c + column, .a_depths = a_depths, .columns = from.width,
-                       .depth = from.depth, .accumulate = level > k.start};
+            strip s = {.a = a, .bias = bias ? bias + column : NULL, .c = c + column,
+                       .a_depths = a_depths, .columns = from.width, .depth = from.depth,
+                       .accumulate = level > k.start};
+            if (args->is_packed) {
+                s.panels = b + column * args->k, s.level = level, s.levels = args->k;
+            } else {
+                tabulate(from.k_offsets, &args->b_k, level, from.depth);
+                pack(buffers.b, &from, &args->b_k, &args->b_n);
+                s.panels = buffers.b, s.levels = from.depth;
+            }
             multiply_block(s, m, args);
         }
     }
@@ -238,7 +267,7 @@ int divide(i64 *words) {
  * part of k is summed into c, and the others into a dense [k_parts - 1][batch][m][n]. */
 KERNEL(contract, contract_args) {
     (void)tasks;
-    range n = share(args->n, LANES, task % args->n_parts, args->n_parts);
+    range n = share(args->n, args->is_packed ? PANEL : LANES, task % args->n_parts, args->n_parts);
     task /= args->n_parts;
     range m = share(args->m, TILE_ROWS, task % args->m_parts, args->m_parts);
     task /= args->m_parts;

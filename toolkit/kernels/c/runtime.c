@@ -8,7 +8,7 @@
 #include "tape.h"
 #include "threads.h"
 
-enum { ARENA, ABSOLUTE, TAPE, FIRST_FREE_SLOT }; /* slots of a table of bases */
+enum { ARENA, ABSOLUTE, TAPE, KEPT, FIRST_FREE_SLOT }; /* slots of a table of bases */
 enum { HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
 enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
 
@@ -29,9 +29,11 @@ typedef struct plan {
     const instruction *tape;
     const i64 *constants, *program;
     const i64 *holes; /* pairs of a word of the program and the size that belongs there */
+    const i64 *recipes;
     i64 *clocks;      /* if not NULL, each step adds its nanoseconds to its own */
     i64 number, first, program_at, end, instructions, hole_count, shape_words;
     i64 steps, first_slot, imports, exports, last, answers, answers_slot;
+    i64 recipe_count, recipe_bytes, kept_first, kept_end;
 } plan;
 
 typedef struct {
@@ -52,10 +54,28 @@ typedef struct frame {
     const i64 *key; /* for make_plan */
     i64 key_words;
     i64 *words, room; /* for the plans of the latest call, one after another */
+    arena kept;       /* what their recipes made, likewise */
+    i64 **versions;   /* of the state, by slot */
+    i64 **written;    /* those of the state that a call writes, up to a NULL */
 } frame;
 
 static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER; /* guards the pool and `spare` */
 static arena spare;                                      /* passed from call to call, still warm */
+
+/* Makes room for so many bytes, and keeps the contents. */
+static int grow(arena *own, i64 bytes, i64 alignment) {
+    if (own->memory && bytes <= own->bytes) return 1;
+    void *grown;
+    bytes = ceil_div(bytes + 1, alignment) * alignment;
+    if (posix_memalign(&grown, alignment, bytes)) return 0;
+#ifdef MADV_HUGEPAGE
+    if (alignment == HUGE_PAGE) madvise(grown, bytes, MADV_HUGEPAGE);
+#endif
+    if (own->memory) memcpy(grown, own->memory, own->bytes);
+    free(own->memory);
+    *own = (arena){grown, bytes};
+    return 1;
+}
 
 static int reserve(arena *own, i64 bytes) {
     if (!own->memory) {
@@ -63,17 +83,7 @@ static int reserve(arena *own, i64 bytes) {
         if (own->bytes > ALWAYS_KEPT_BYTES && own->bytes > 8 * bytes && bytes > HUGE_PAGE)
             free(own->memory), *own = (arena){0};
     }
-    if (own->memory && bytes <= own->bytes) return 1;
-    void *grown;
-    bytes = ceil_div(bytes + 1, HUGE_PAGE) * HUGE_PAGE;
-    if (posix_memalign(&grown, HUGE_PAGE, bytes)) return 0;
-#ifdef MADV_HUGEPAGE
-    madvise(grown, bytes, MADV_HUGEPAGE);
-#endif
-    if (own->memory) memcpy(grown, own->memory, own->bytes); /* earlier stages' values */
-    free(own->memory);
-    *own = (arena){grown, bytes};
-    return 1;
+    return grow(own, bytes, HUGE_PAGE);
 }
 
 static void hand_back(arena *own) {
@@ -158,19 +168,47 @@ KERNEL(repeat, repeat_args) {
     return 0;
 }
 
+/* Follows the plan's recipes whose results are out of date; see keeping.py. They work in the arena
+ * from `scratch` on. Each is the counts of its slots, steps and words, then its slots and steps.
+ *
+ * The plan's kept memory starts with its number and, for each recipe, the sum of the versions that
+ * it was made from. A version only grows, or is below zero if changes go uncounted. */
+static int refresh(frame *call, char *scratch) {
+    const plan *now = call->current;
+    const int is_first = !call->kept.memory;
+    const i64 bytes = now->kept_end + sizeof(i64);
+    if (!grow(&call->kept, bytes, bytes < HUGE_PAGE ? ALIGNMENT : HUGE_PAGE)) return 0;
+    call->bases[KEPT] = call->kept.memory, call->bases[ARENA] = scratch;
+    i64 *number = (i64 *)(call->kept.memory + now->kept_first), *sums = number + 1;
+    const int is_new = is_first || *number != now->number;
+    const i64 *recipe = now->recipes;
+    for (i64 i = 0; i < now->recipe_count; i++, recipe += 3 + recipe[0] + recipe[2]) {
+        i64 sum = 0, signs = 0;
+        for (const i64 *slot = recipe + 3; slot < recipe + 3 + recipe[0]; slot++)
+            sum += *call->versions[*slot], signs |= *call->versions[*slot];
+        if (is_new || signs < 0 || sum != sums[i])
+            run_steps(recipe + 3 + recipe[0], recipe[1], call->bases, NULL);
+        sums[i] = sum;
+    }
+    *number = now->number;
+    if (is_new) *(i64 *)(call->kept.memory + now->kept_end) = 0; /* the next plan's number */
+    return 1;
+}
+
 static i64 execute(frame *call) {
     const plan *now = call->current;
     const program *own = program_of(call);
     pthread_mutex_lock(&busy);
-    if (reserve(&call->arena, own->arena_bytes)) {
-        uint64_t mode = float_mode();
-        set_float_mode(mode | FLUSH_TO_ZERO);
+    const uint64_t mode = float_mode();
+    set_float_mode(mode | FLUSH_TO_ZERO);
+    call->status = OUT_OF_MEMORY;
+    if (reserve(&call->arena, own->arena_bytes + now->recipe_bytes) &&
+        (!now->recipe_count || refresh(call, call->arena.memory + own->arena_bytes))) {
         call->bases[ARENA] = call->arena.memory, call->bases[TAPE] = (char *)call->words;
         call->status = run_steps(own->words + now->shape_words, now->steps, call->bases, now->clocks);
-        set_float_mode(mode);
-    } else {
-        call->status = OUT_OF_MEMORY;
+        for (i64 **version = call->written; now->last && *version; version++) ++**version;
     }
+    set_float_mode(mode);
     if (now->last) hand_back(&call->arena);
     pthread_mutex_unlock(&busy);
     return call->status;
@@ -216,7 +254,7 @@ static void unlock_in_child(void) { forget_workers(), unlock(); }
 void abandon(frame *call) { lock(), hand_back(&call->arena), unlock(); }
 
 /* Ends the life of a frame. */
-void discard(frame *call) { free(call->words); }
+void discard(frame *call) { free(call->words), free(call->kept.memory); }
 
 __attribute__((constructor)) static void on_load(void) {
     pthread_atfork(lock, unlock, unlock_in_child);

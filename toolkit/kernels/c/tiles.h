@@ -27,6 +27,7 @@ typedef struct {
     real *c;
     const i64 *a_rows, *c_rows, *a_depths; /* offsets */
     i64 rows, columns, depth, accumulate;
+    i64 level, levels; /* the first row of the panels that counts, and how many they have */
     i64 pitch; /* if not 0, b is not in panels but in rows so far apart, each of whole vectors */
 } strip;
 
@@ -36,8 +37,8 @@ typedef struct {
 /* One tile, from column `n` on. Its last vector has `last` columns. */
 INLINE void multiply_tile(const strip *s, const real *const *a, real *const *c, i64 n,
                           const int rows, const int vectors, i64 last) {
-    const real *b = s->panels + (s->pitch ? n : n * s->depth);
     const i64 pitch = s->pitch ? s->pitch : vectors * LANES;
+    const real *b = s->panels + (s->pitch ? n : n * s->levels) + s->level * pitch;
     vec sums[TILE_ROWS][TILE_VECTORS];
     FOR_TILE(i, j) sums[i][j] = splat(0);
 #pragma GCC unroll 2
@@ -86,7 +87,7 @@ static inline void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_str
     i64 a_rows[TILE_ROWS], c_rows[TILE_ROWS];
     for (int i = 0; i < TILE_ROWS; i++) a_rows[i] = i * a_stride, c_rows[i] = i * c_stride;
     strip s = {.a_rows = a_rows, .c_rows = c_rows, .a_depths = b->depths, .depth = b->depth,
-               .accumulate = accumulate};
+               .levels = b->depth, .accumulate = accumulate};
     const i64 width = max(1, L1_SHARE / (b->depth * PANEL)) * PANEL;
     for (i64 n = 0; n < b->width; n += width) {
         s.panels = b->panels + n * b->depth, s.bias = bias ? bias + n : NULL;
