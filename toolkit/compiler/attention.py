@@ -71,10 +71,10 @@ def _steps_back(x: _Labelled, key: Hashable) -> Iterator[_Scores]:
         return
     sides = [x.beside(y) for y in node.inputs]
     if is_made_by(x.array, Switch):
-        for kind, scores, other in ((Kind.FALSE, 1, 2), (Kind.TRUE, 2, 1)):
-            fill = filling(node.inputs[other])
+        for kind, (scores, other) in ((Kind.FALSE, sides[1:]), (Kind.TRUE, sides[:0:-1])):
+            fill = filling(other.array)
             if fill is not None and fill < math.inf:
-                yield _Scores(sides[scores], masks=[(Mask(kind, float(fill)), sides[0])])
+                yield _Scores(scores, masks=[(Mask(kind, float(fill)), sides[0])])
         return
     commutes = is_made_by(x.array, Add) or is_made_by(x.array, Mul)
     for scores, other in [sides, sides[::-1]][: 1 + commutes] if node.nin == 2 else ():
