@@ -1,56 +1,17 @@
-"""The hand-written models' sizes, batches and weights, described once for all frameworks."""
+"""The workloads by name, with the sizes and batches of those that are not stacks of layers."""
 
-import zlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
-from itertools import repeat
 
 import numpy as np
 
-from benchmarking.workloads import CLASSES, initial_weight, sized
+from benchmarking import stacks
+from benchmarking.case import CLASSES, Batch, Case, labelled
 
 DIFFUSION_TIMES = 1000
+BOTH_TORCHES = "torch", "torch.compile"
 
-
-Batch = tuple[np.ndarray, ...]
-
-
-@dataclass(frozen=True)
-class Case:
-    """A class of that name is in `handwritten`, and in `twins` or `built_in` or both."""
-
-    model: str
-    sizes: tuple[int, ...]  # the constructor's arguments
-    draw: Callable[..., Batch]  # the loss's arguments, from a generator and the lengths
-    lengths: tuple[int, ...]
-    is_changing: bool = False
-    dtype: str = "float32"  # of the model
-    gain: float = 1.0  # multiplies all weights
-
-    def changing(self) -> "Case":
-        """With a new batch at each step, whose lengths lie between these and their halves."""
-        return replace(self, is_changing=True)
-
-    def _batch(self, rng: np.random.Generator) -> Batch:
-        lengths = [
-            int(rng.integers(n // 2, n)) + 1 if self.is_changing else n for n in self.lengths
-        ]
-        return tuple(
-            x.astype(self.dtype) if x.dtype.kind == "f" else x for x in self.draw(rng, *lengths)
-        )
-
-    def batches(self) -> Iterator[Batch]:
-        rng = np.random.default_rng(0)
-        return map(self._batch, repeat(rng)) if self.is_changing else repeat(self._batch(rng))
-
-    def weight(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """A parameter's first value, under PyTorch's name and in its layout."""
-        rng = np.random.default_rng(zlib.crc32(name.encode()))
-        return self.gain * initial_weight(rng, name, shape)
-
-    def without_dropout(self) -> "Case":
-        return self
+_by_hand = partial(Case, framework="handwritten", peers=("torch",))
 
 
 def _text(vocabulary: int, rng: np.random.Generator, batch: int, steps: int) -> Batch:
@@ -64,7 +25,7 @@ def transformer(
     if width % heads:
         raise ValueError("heads must divide width")
     sizes = vocabulary, steps, width, heads, hidden, depth
-    return Case("Transformer", sizes, partial(_text, vocabulary), (batch, steps))
+    return _by_hand("Transformer", sizes, partial(_text, vocabulary), (batch, steps))
 
 
 def _tagged(vocabulary: int, tags: int, rng: np.random.Generator, batch: int, steps: int) -> Batch:
@@ -76,7 +37,15 @@ def crf(batch: int, steps: int, vocabulary: int, width: int, hidden: int, tags: 
     if steps < 2:
         raise ValueError("steps must be at least 2")
     sizes = vocabulary, width, hidden, tags
-    return Case("CRFTagger", sizes, partial(_tagged, vocabulary, tags), (batch, steps))
+    return _by_hand("CRFTagger", sizes, partial(_tagged, vocabulary, tags), (batch, steps))
+
+
+def gpt(**sizes: int) -> Case:
+    return replace(transformer(**sizes), framework="toolkit", peers=Case.peers)
+
+
+def generation(**sizes: int) -> Case:
+    return replace(gpt(**sizes), model="Decoder", has_cache=True, peers=BOTH_TORCHES)
 
 
 def _graph(features: int, rng: np.random.Generator, nodes: int, edges: int) -> Batch:
@@ -88,18 +57,20 @@ def _graph(features: int, rng: np.random.Generator, nodes: int, edges: int) -> B
 
 def gat(nodes: int, edges: int, features: int, heads: int, width: int) -> Case:
     sizes = features, heads, width, CLASSES
-    return Case("GraphAttentionNetwork", sizes, partial(_graph, features), (nodes, edges))
+    return _by_hand("GraphAttentionNetwork", sizes, partial(_graph, features), (nodes, edges))
 
 
-def _labelled(features: int, rng: np.random.Generator, *rows: int) -> Batch:
-    return rng.standard_normal((*rows, features)), rng.integers(CLASSES, size=rows[0])
+def graph(nodes: int, edges: int, features: int, width: int, depth: int) -> Case:
+    sizes = features, width, depth, CLASSES
+    return Case("GraphNetwork", sizes, partial(_graph, features), (nodes, edges))
 
 
 def experts(batch: int, width: int, hidden: int, experts: int) -> Case:
     if experts < 2:
         raise ValueError("experts must be at least 2")
     sizes = width, hidden, experts, CLASSES
-    return Case("MixtureOfExperts", sizes, partial(_labelled, width), (batch,))
+    case = _by_hand("MixtureOfExperts", sizes, partial(labelled, (width,)), (batch,))
+    return replace(case, peers=BOTH_TORCHES)
 
 
 def _points(features: int, rng: np.random.Generator, batch: int) -> Batch:
@@ -109,7 +80,7 @@ def _points(features: int, rng: np.random.Generator, batch: int) -> Batch:
 def flow(batch: int, features: int, hidden: int, depth: int) -> Case:
     if features < 2:
         raise ValueError("features must be at least 2")
-    return Case("Flow", (features, hidden, depth), partial(_points, features), (batch,))
+    return _by_hand("Flow", (features, hidden, depth), partial(_points, features), (batch,))
 
 
 def _two_views(features: int, rng: np.random.Generator, batch: int) -> Batch:
@@ -118,7 +89,9 @@ def _two_views(features: int, rng: np.random.Generator, batch: int) -> Batch:
 
 
 def contrastive(batch: int, features: int, hidden: int, width: int) -> Case:
-    return Case("Contrastive", (features, hidden, width), partial(_two_views, features), (batch,))
+    return _by_hand(
+        "Contrastive", (features, hidden, width), partial(_two_views, features), (batch,)
+    )
 
 
 def _noised(features: int, rng: np.random.Generator, batch: int) -> Batch:
@@ -130,11 +103,11 @@ def diffusion(batch: int, features: int, width: int, depth: int) -> Case:
     if width % 2:
         raise ValueError("width must be even")
     sizes = features, width, depth, DIFFUSION_TIMES
-    return Case("Diffusion", sizes, partial(_noised, features), (batch,))
+    return _by_hand("Diffusion", sizes, partial(_noised, features), (batch,))
 
 
 def dense(batch: int, widths: tuple[int, ...]) -> Case:
-    return Case("Perceptron", (*widths, CLASSES), partial(_labelled, widths[0]), (batch,))
+    return _by_hand("Perceptron", (*widths, CLASSES), partial(labelled, (widths[0],)), (batch,))
 
 
 def _documents(vocabulary: int, rng: np.random.Generator, batch: int, steps: int) -> Batch:
@@ -143,15 +116,56 @@ def _documents(vocabulary: int, rng: np.random.Generator, batch: int, steps: int
 
 def embedding(batch: int, steps: int, vocabulary: int, width: int) -> Case:
     sizes = vocabulary, width, CLASSES
-    return Case("BagOfWords", sizes, partial(_documents, vocabulary), (batch, steps))
+    return _by_hand("BagOfWords", sizes, partial(_documents, vocabulary), (batch, steps))
 
 
 def gru(batch: int, steps: int, features: int, hidden: int) -> Case:
     sizes = features, hidden, CLASSES
-    return Case("GRUClassifier", sizes, partial(_labelled, features), (batch, steps))
+    return _by_hand("GRUClassifier", sizes, partial(labelled, (features,)), (batch, steps))
 
 
-CASES: dict[str, partial[Case]] = {
+CLASSIC: dict[str, partial[Case]] = {
+    "tiny": partial(stacks.mlp, batch=32, widths=(16, 64, 64)),
+    "mlp": partial(stacks.mlp, batch=128, widths=(784, 256, 128)),
+    "wide": partial(stacks.mlp, batch=256, widths=(1024, 1024, 1024)),
+    "lenet": partial(stacks.convnet, batch=64, side=28, kernel=5, channels=(1, 32, 64), hidden=100),
+    "vgg": partial(
+        stacks.convnet, batch=64, side=32, kernel=3, channels=(3, 32, 64, 128), hidden=128
+    ),
+    "lstm": partial(stacks.lstm, batch=64, steps=28, features=28, hidden=128),
+    "encoder": partial(stacks.encoder, batch=32, steps=64, width=128, heads=4, hidden=512, depth=2),
+    "plain": partial(stacks.plain, batch=128, widths=(784, 256, 128)),
+}
+
+AWKWARD = (
+    "mlp:batch=77,widths=501x203x99",
+    "lenet:batch=50,side=27,channels=3x21x45,hidden=77",
+    "vgg:batch=37,side=30,channels=3x27x51x99,hidden=101",
+    "lstm:batch=45,steps=33,features=19,hidden=101",
+    "encoder:batch=21,steps=51,width=102,heads=3,hidden=333",
+)
+
+_GPT = {"vocabulary": 503, "width": 204, "heads": 6, "hidden": 816, "depth": 3}
+
+MODELS: dict[str, partial[Case]] = {
+    "resnet20": partial(stacks.resnet, batch=50, side=32, channels=(16, 32, 64), blocks=3, stem=3),
+    "resnet18": partial(
+        stacks.resnet, batch=6, side=112, channels=(64, 128, 256, 512), blocks=2, stem=7
+    ),
+    "mobilenet": partial(
+        stacks.mobilenet, batch=14, side=104, channels=(16, 24, 40, 80), expansion=4
+    ),
+    "unet": partial(stacks.unet, batch=5, side=72, channels=(24, 48, 96)),
+    "gpt": partial(gpt, batch=7, steps=160, **_GPT),
+    "gpt-long": partial(gpt, batch=2, steps=1500, **_GPT),
+    "graph": partial(graph, nodes=3001, edges=17_000, features=37, width=72, depth=3),
+    "dilated": partial(stacks.dilated, batch=12, steps=1000, features=9, channels=56, depth=7),
+    "bigru": partial(stacks.bigru, batch=27, steps=70, features=40, hidden=100, depth=2),
+    "pinn": partial(stacks.pinn, batch=2000, width=50, depth=4),
+}
+GENERATION = {"generation": partial(generation, batch=1, steps=300, **_GPT)}
+
+HANDWRITTEN: dict[str, partial[Case]] = {
     "transformer": partial(
         transformer, batch=6, steps=75, vocabulary=1003, width=96, heads=4, hidden=384, depth=12
     ),
@@ -166,9 +180,29 @@ CASES: dict[str, partial[Case]] = {
     "gru": partial(gru, batch=50, steps=45, features=40, hidden=120),
 }
 TWINNED = ("transformer", "crf", "gat", "experts", "flow", "contrastive", "diffusion")
-CHANGING = ("transformer", "crf", "gat", "experts")
 BUILT_IN = ("transformer", "dense", "embedding", "gru")
+
+CASES = CLASSIC | MODELS | GENERATION | HANDWRITTEN
+
+
+def family_of(text: str) -> str:
+    return text.partition(":")[0]
 
 
 def parse_case(text: str) -> Case:
-    return sized(text, CASES)
+    """A family's name, perhaps with other sizes: ``mlp:batch=77,widths=501x203x99``."""
+    name, _, changes = text.partition(":")
+    if name not in CASES:
+        raise ValueError(f"unknown workload {name!r}; there are {', '.join(CASES)}")
+    sizes = dict(CASES[name].keywords)
+    for change in filter(None, changes.split(",")):
+        key, _, value = change.partition("=")
+        if key not in sizes:
+            raise ValueError(f"{name} has no size {key!r}, only {', '.join(sizes)}")
+        numbers = tuple(int(n) if n.isdecimal() else 0 for n in value.split("x"))
+        is_list = isinstance(sizes[key], tuple)
+        if min(numbers) < 1 or (len(numbers) > 1) != is_list:
+            form = "positive integers joined by x" if is_list else "a positive integer"
+            raise ValueError(f"expected {form} for {key}, got {value!r}")
+        sizes[key] = numbers if is_list else numbers[0]
+    return CASES[name](**sizes)

@@ -7,54 +7,60 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from unittest import mock
 
 import numpy as np
 
-from benchmarking.cases import Case
+from benchmarking.case import Arrays, Case
+from benchmarking.stacks import classifier
 from benchmarking.worker import Requests, Worker
-from benchmarking.workloads import Arrays, Workload
 
-Entries = dict[str, tuple[str, str]]  # by name, a framework and its variant
+Entry = tuple[str, str]  # a framework and its variant
+Entries = dict[str, Entry]  # by name
+Figures = dict[str, float]  # by the same names
 
-STEP: Entries = {"TrainStep": ("toolkit", "numba")}
-OURS = STEP | {"three calls": ("toolkit", "loop"), "C backend": ("toolkit", "c")}
-PEERS = {"torch": ("torch", "eager"), "torch.compile": ("torch", "compile"), "jax": ("jax", "jit")}
-
-# For the hand-written models.
-PLAIN: Entries = {"hand-written": ("handwritten", "plain")}
-LAYERS = {"built-in": ("handwritten", "layers")}
-TWIN = {"torch": ("twin", "timed")}
+PEERS = {
+    "torch": ("torch", "eager"),
+    "torch.compile": ("torch", "compile"),
+    "jax": ("jax", "jit"),
+    "onnxruntime": ("onnxruntime", ""),
+}
 
 PAUSE = 0.1  # seconds between turns, for the last contestant's threads to stop spinning
 
-# Relative to the norm of all gradients. Rounding alone moves a few ReLUs and pooling winners.
-TOLERANCE = 5e-3
+# For gradients, relative to the norm of them all: rounding alone moves a few ReLUs and pooling
+# winners. For a loss or an output, relative to its own.
+GRADIENT_TOLERANCE, TOLERANCE = 5e-3, 5e-5
 
 PRODUCT_SIDE = 2048  # of the matrices that measure the machine
 
 
-def check_agreement(results: dict[str, tuple[float, Arrays]]) -> None:
-    (_, (loss, grads)), *others = results.items()
-    norm = np.sqrt(sum(np.square(g).sum() for g in grads.values()))
-    for name, (other_loss, other_grads) in others:
-        errors = [np.linalg.norm(g - other_grads[key]) / norm for key, g in grads.items()]
-        if not (abs(loss - other_loss) < 1e-4 and np.max(errors) < TOLERANCE):
-            sys.exit(
-                f"{name} disagrees: loss {other_loss} for {loss}, gradient error {np.max(errors)}"
-            )
+def ours(case: Case) -> Entry:
+    return case.framework, "plain"
+
+
+def check_agreement(results: dict[str, Arrays]) -> None:
+    """Exits unless all have the first one's "loss" or "output", and gradients."""
+    (_, expected), *others = results.items()
+    norms = {key: np.linalg.norm(array) for key, array in expected.items()}
+    limits = {key: TOLERANCE * norms.pop(key) for key in expected.keys() & {"loss", "output"}}
+    limits |= dict.fromkeys(norms, GRADIENT_TOLERANCE * np.linalg.norm([*norms.values()]))
+    for name, found in others:
+        for key, limit in limits.items():
+            if not (error := np.linalg.norm(found[key] - expected[key])) <= limit:
+                sys.exit(f"{name} disagrees: {key} is off by {error:.3g}, over {limit:.3g}")
 
 
 @contextmanager
-def started(runs: dict[str, tuple[str, str, Workload | Case]]) -> Iterator[dict[str, Worker]]:
+def started(case: Case, entries: Entries) -> Iterator[dict[str, Worker]]:
     with ExitStack() as stack:
-        yield {name: stack.enter_context(Worker(*run)) for name, run in runs.items()}
+        yield {name: stack.enter_context(Worker(*entry, case)) for name, entry in entries.items()}
 
 
-def on(workload: Workload | Case, entries: Entries) -> dict[str, tuple[str, str, Workload | Case]]:
-    return {name: (*entry, workload) for name, entry in entries.items()}
+def ask_all(workers: dict[str, Worker], *request: Any) -> dict[str, Any]:
+    return {name: worker.ask(*request) for name, worker in workers.items()}
 
 
 class Start(NamedTuple):
@@ -72,9 +78,9 @@ def empty_caches() -> Iterator[None]:
 
 
 @contextmanager
-def first_step(workload: Workload | Case, entry: tuple[str, str]) -> Iterator[tuple[Worker, Start]]:
+def first_step(case: Case, entry: Entry) -> Iterator[tuple[Worker, Start]]:
     start = time.perf_counter()
-    with Worker(*entry, workload) as worker:
+    with Worker(*entry, case) as worker:
         first_call = worker.ask(Requests.steps, 1)
         yield worker, Start(time.perf_counter() - start, first_call)
 
@@ -84,7 +90,7 @@ class Turns:
     rounds: int
     seconds: float
 
-    def times(self, workers: dict[str, Worker], request: Callable[..., Any]) -> dict[str, float]:
+    def times(self, workers: dict[str, Worker], request: Callable[..., Any]) -> Figures:
         times: dict[str, list[float]] = {name: [] for name in workers}
         for worker in workers.values():  # warms up, and compiles
             worker.ask(request, self.seconds / 4)
@@ -94,16 +100,18 @@ class Turns:
                 times[name].append(worker.ask(request, self.seconds))
         return {name: statistics.median(values) for name, values in times.items()}
 
-    def training(self, workload: Workload | Case, entries: Entries) -> tuple[dict[str, float], ...]:
+    def training(self, case: Case, entries: Entries) -> tuple[Figures, Figures]:
         """Each contestant's seconds a step, and its peak memory."""
-        with started(on(workload, entries)) as workers:
-            for worker in workers.values():
-                worker.ask(Requests.steps, 20)
-            peaks = {name: worker.ask(Requests.peak_bytes) for name, worker in workers.items()}
-            check_agreement({name: w.ask(Requests.gradients) for name, w in workers.items()})
-            return self.times(workers, Requests.step_time), peaks
+        with started(case, entries) as workers:
+            ask_all(workers, Requests.steps, 20 if case.is_changing else 2)
+            times, peaks = (
+                self.times(workers, Requests.step_time),
+                ask_all(workers, Requests.peak_bytes),
+            )
+            check_agreement(ask_all(workers, Requests.gradients))  # last, for it takes memory
+            return times, peaks
 
-    def from_cold(self, case: Case, entries: Entries) -> tuple[dict[str, Start], dict[str, float]]:
+    def from_cold(self, case: Case, entries: Entries) -> tuple[dict[str, Start], Figures]:
         """Each contestant's start on empty caches of its own, and then its seconds a step."""
         workers, found = dict[str, Worker](), dict[str, Start]()
         with ExitStack() as stack:
@@ -111,25 +119,28 @@ class Turns:
                 time.sleep(PAUSE)
                 stack.enter_context(empty_caches())
                 workers[name], found[name] = stack.enter_context(first_step(case, entry))
-            check_agreement({name: w.ask(Requests.gradients) for name, w in workers.items()})
+            check_agreement(ask_all(workers, Requests.gradients))
             return found, self.times(workers, Requests.step_time)
 
-    def inference(self, workload: Workload, entries: Entries) -> dict[str, float]:
-        with started(on(workload, entries)) as workers:
+    def inference(self, case: Case, entries: Entries) -> Figures:
+        with started(case, entries) as workers:
+            check_agreement(ask_all(workers, Requests.output))
             return self.times(workers, Requests.forward_time)
 
     def product_rate(self, entries: Entries) -> float:
         """The most floating-point operations a second that anyone reaches in a large product."""
         side = PRODUCT_SIDE
-        times = self.inference(Workload((("linear", side, side),), (side, side)), entries)
+        times = self.inference(
+            replace(classifier([("linear", side, side)], side, side), pool=1), entries
+        )
         return 2 * side**3 / min(times.values())
 
 
-def starts(workload: Workload | Case, entry: tuple[str, str] = STEP["TrainStep"]) -> list[Start]:
+def starts(case: Case) -> list[Start]:
     """On empty caches, then once more."""
     found = []
     with empty_caches():
         for _ in range(2):
-            with first_step(workload, entry) as (_worker, start):
+            with first_step(case, ours(case)) as (_worker, start):
                 found.append(start)
     return found

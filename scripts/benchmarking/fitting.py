@@ -7,16 +7,14 @@ from functools import partial
 import numpy as np
 
 import toolkit as tk
-from benchmarking.with_toolkit import Entry
-from benchmarking.workloads import parse
+from benchmarking.profiling import prepared
 
 STEPS = 100
 
 
 def step_times(rounds: int) -> dict[str, tuple[float, float]]:
     """With and without shuffling, the seconds a step of each way."""
-    workload, rng = parse("mlp"), np.random.default_rng(0)
-    step, (example, _) = Entry(workload, "numba").run, next(workload.batches())
+    (step, (example, _)), rng = prepared("mlp"), np.random.default_rng(0)
     size = len(example)
     x = rng.standard_normal((STEPS * size, *example.shape[1:]), "float32")
     y = rng.integers(10, size=len(x))

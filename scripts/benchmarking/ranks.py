@@ -19,13 +19,16 @@ def samples_a_second(ranks: int) -> float:
 
 def main() -> None:
     import toolkit as tk
+    from benchmarking.cases import parse_case
     from benchmarking.with_toolkit import Entry
-    from benchmarking.workloads import parse
     from toolkit import distributed
 
     tk.set_num_threads(1)
-    entry, batches = Entry(parse("lenet"), "numba"), parse("lenet").batches()
-    step, times = tk.TrainStep(entry.model, entry.loss, distributed.DataParallel(entry.opt)), []
+    entry, batches = Entry(parse_case("lenet"), "plain"), parse_case("lenet").batches()
+    step, times = (
+        tk.TrainStep(entry.model, entry.criterion, distributed.DataParallel(entry.opt)),
+        [],
+    )
     for x, y in islice(batches, STEPS):
         start = time.perf_counter()
         step(x, y)

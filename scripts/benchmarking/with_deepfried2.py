@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarking.workloads import Arrays, Contestant, Workload
+from benchmarking.case import Arrays, Case, Contestant, Predictor
+from benchmarking.stacks import first_weights
 from toolkit.compat import deepfried2 as df
 
 LAYERS: dict[str, Callable[..., Any]] = {
@@ -26,8 +27,8 @@ def _turned(array: np.ndarray) -> np.ndarray:
 
 
 class Entry(Contestant):
-    def __init__(self, workload: Workload, variant: str) -> None:
-        layers = [LAYERS[kind](*sizes) for kind, *sizes in workload.layers]
+    def __init__(self, case: Case, variant: str) -> None:
+        layers = [LAYERS[kind](*sizes) for kind, *sizes in case.sizes]
         self.model = df.Sequential(*layers, df.SoftMax())
         self.criterion, self.optimizer = df.ClassNLLCriterion(), df.Adam()
         self.named = {
@@ -35,10 +36,11 @@ class Entry(Contestant):
             for i, layer in enumerate(layers)
             for role, p in zip(("weight", "bias"), layer.parameters(), strict=False)
         }
-        for name, value in workload.weights().items():
+        for name, value in first_weights(case).items():
             self.named[name].set_value(_turned(value))
 
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Arrays]:
+    def gradients(self, *batch: np.ndarray) -> tuple[float, Arrays]:
+        x, y = batch
         loss = self.model.accumulate_gradients(x, y.astype(df.floatX), self.criterion)
         return float(loss), {name: _turned(p.grad.get_value()) for name, p in self.named.items()}
 
@@ -48,6 +50,6 @@ class Entry(Contestant):
         self.optimizer.update_parameters(self.model)
         return float(loss)
 
-    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
+    def predictor(self) -> Predictor:
         self.model.evaluate()
         return self.model.forward

@@ -1,6 +1,5 @@
 """JAX with Optax: one jitted step with donated state, in JAX's own weight layouts."""
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -8,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from benchmarking.workloads import Arrays, Contestant, Workload
+from benchmarking.case import Arrays, Case, Contestant, Predictor
+from benchmarking.stacks import VISCOSITY, first_weights
 
 
 def order(name: str, rank: int) -> tuple[int, ...]:
@@ -50,14 +50,17 @@ def batch_norm(x: Any, weight: Any, bias: Any, running: Any) -> tuple[Any, Any]:
 
 
 class Entry(Contestant):
-    def __init__(self, workload: Workload, variant: str) -> None:
-        self.layers, self.opt = workload.layers, optax.adam(1e-3)
+    def __init__(self, case: Case, variant: str) -> None:
+        self.layers, self.opt = case.sizes, optax.adam(1e-3)
+        self.cost = self.burgers if case.model == "Burgers" else self.cross_entropy
         params = {
             name: jnp.array(w.transpose(order(name, w.ndim)))
-            for name, w in workload.weights().items()
+            for name, w in first_weights(case).items()
         }
         running = {
-            i: jnp.stack([jnp.zeros(layer[1]), jnp.ones(layer[1])])
+            i: jnp.array(
+                [case.weight(f"{i}.running_{what}", layer[1:2]) for what in ("mean", "var")]
+            )
             for i, layer in enumerate(self.layers)
             if layer[0] == "norm"
         }
@@ -65,7 +68,9 @@ class Entry(Contestant):
         self.state = params, self.opt.init(params), running, key
         self.jitted = jax.jit(self.update, donate_argnums=0)
 
-    def forward(self, params: Any, running: Any, key: Any, x: Any) -> tuple[Any, Any]:
+    def forward(
+        self, params: Any, running: Any, key: Any, x: Any, training: bool = True
+    ) -> tuple[Any, Any]:
         running = dict(running)
         x = x.transpose(0, 2, 3, 1) if x.ndim == 4 else x
         for i, (kind, *sizes) in enumerate(self.layers):
@@ -78,6 +83,8 @@ class Entry(Contestant):
                 x = jax.lax.conv_general_dilated(
                     x, weight, (1, 1), "SAME", dimension_numbers=layouts
                 )
+            elif kind == "norm" and not training:
+                x = (x - running[i][0]) * (weight * jax.lax.rsqrt(running[i][1] + 1e-5)) + bias
             elif kind == "norm":
                 x, running[i] = batch_norm(x, weight, bias, running[i])
             elif kind in ("relu", "tanh"):
@@ -94,34 +101,49 @@ class Entry(Contestant):
                 )
             elif kind == "flatten":
                 x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)
-            elif kind == "dropout":
+            elif kind == "dropout" and training:
                 key, own = jax.random.split(key)
                 x = x * jax.random.bernoulli(own, 1 - sizes[0], x.shape) / (1 - sizes[0])
         return x, (running, key)
 
-    def cost(self, params: Any, running: Any, key: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    def cross_entropy(self, params: Any, running: Any, key: Any, *batch: Any) -> tuple[Any, Any]:
+        x, y = batch
         logits, rest = self.forward(params, running, key, x)
         return optax.softmax_cross_entropy_with_integer_labels(logits, y).mean(), rest
 
-    def update(self, state: Any, x: Any, y: Any) -> tuple[Any, Any]:
+    def burgers(self, params: Any, running: Any, key: Any, *batch: Any) -> tuple[Any, Any]:
+        def solution(points: Any) -> Any:
+            return self.forward(params, running, key, points)[0]
+
+        def along(axis: int, function: Any, points: Any) -> Any:  # forward mode is the faster here
+            return jax.jvp(function, (points,), (jnp.zeros_like(points).at[:, axis].set(1),))
+
+        inside, start, values = batch
+        (u, u_x), (_, u_xx) = along(0, lambda points: along(0, solution, points), inside)
+        residual = along(1, solution, inside)[1] + u * u_x - VISCOSITY * u_xx
+        return (residual**2).mean() + ((solution(start) - values) ** 2).mean(), (running, key)
+
+    def update(self, state: Any, *batch: Any) -> tuple[Any, Any]:
         params, moments, *rest = state
-        (loss, rest), grads = jax.value_and_grad(self.cost, has_aux=True)(params, *rest, x, y)
+        (loss, rest), grads = jax.value_and_grad(self.cost, has_aux=True)(params, *rest, *batch)
         steps, moments = self.opt.update(grads, moments)
         return (optax.apply_updates(params, steps), moments, *rest), loss
 
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Arrays]:
+    def gradients(self, *batch: np.ndarray) -> tuple[float, Arrays]:
         params, _, *rest = self.state
-        (loss, _), grads = jax.jit(jax.value_and_grad(self.cost, has_aux=True))(params, *rest, x, y)
+        (loss, _), grads = jax.jit(jax.value_and_grad(self.cost, has_aux=True))(
+            params, *rest, *batch
+        )
         return float(loss), {
             name: np.transpose(np.asarray(g), np.argsort(order(name, g.ndim)))
             for name, g in grads.items()
         }
 
-    def step(self, x: np.ndarray, y: np.ndarray) -> float:
-        self.state, loss = self.jitted(self.state, x, y)
+    def step(self, *batch: np.ndarray) -> float:
+        self.state, loss = self.jitted(self.state, *batch)
         return float(loss)
 
-    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
-        params = self.state[0]
-        jitted = jax.jit(lambda x: self.forward(params, {}, None, x)[0])  # weights as constants
+    def predictor(self) -> Predictor:
+        params, _, running, _ = self.state  # which become constants
+        jitted = jax.jit(lambda x: self.forward(params, running, None, x, training=False)[0])
         return lambda x: np.asarray(jitted(x))

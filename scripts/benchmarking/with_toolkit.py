@@ -1,68 +1,74 @@
-"""The toolkit: TrainStep on any backend, or the three-call loop."""
+"""The toolkit with its own layers.
 
-from collections.abc import Callable
+The variants are "plain" (`TrainStep` on the default backend), "loop" (the three calls), and the
+names of the backends.
+"""
+
+from functools import partial
+from types import ModuleType
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 import toolkit as tk
-from benchmarking.workloads import Arrays, Contestant, Workload
-from toolkit import layers, losses, optim
+from benchmarking import built_in
+from benchmarking.case import Arrays, Case, Contestant, Predictor, token_by_token
+from toolkit import optim
 
 
-class Plain(tk.Module):
-    """A layer as a user would write it."""
+class Objective(tk.Module):
+    """A model's loss as an output, for `accumulate_gradients`."""
 
-    def __init__(self, before: int, after: int) -> None:
+    def __init__(self, model: Any) -> None:
         super().__init__()
-        self.w, self.bias = tk.Parameter(np.zeros((before, after))), tk.Parameter(np.zeros(after))
+        self.model = model
 
-    def symb_forward(self, x: Any) -> Any:
-        return x @ self.w + self.bias
-
-
-LAYERS: dict[str, Callable[..., tk.Module]] = {
-    "linear": layers.Linear,
-    "conv": lambda before, after, size: layers.Conv2d(
-        before, after, size, padding="same", bias=False
-    ),
-    "norm": lambda features, axes: layers.BatchNorm(features),
-    "relu": layers.ReLU,
-    "pool": lambda: layers.MaxPool2d(2),
-    "flatten": layers.Flatten,
-    "dropout": layers.Dropout,
-    "lstm": layers.LSTM,
-    "last": lambda: layers.Lambda(lambda output, state: output[:, -1]),
-    "encoder": lambda width, heads, hidden: layers.TransformerEncoderLayer(width, heads, hidden, 0),
-    "mean": lambda: layers.Lambda(lambda x: x.mean(axis=1)),
-    "plain": Plain,
-    "tanh": lambda: layers.Lambda(pt.tanh),
-}
+    def symb_forward(self, batch: Any) -> Any:
+        return self.model.loss(*batch)
 
 
 class Entry(Contestant):
-    def __init__(self, workload: Workload, variant: str) -> None:
-        tk.set_backend("numba" if variant == "loop" else variant)
-        self.model = layers.Sequential(*(LAYERS[kind](*sizes) for kind, *sizes in workload.layers))
-        self.model.load_state_dict(workload.weights(), strict=False)
-        self.loss, self.opt = losses.CrossEntropy(), optim.Adam()
-        self.run = (
-            self.three_calls if variant == "loop" else tk.TrainStep(self.model, self.loss, self.opt)
-        )
+    models: ModuleType = built_in
 
-    def three_calls(self, x: np.ndarray, y: np.ndarray) -> float:
+    def __init__(self, case: Case, variant: str) -> None:
+        if variant not in ("plain", "loop"):
+            tk.set_backend(variant)
+        self.case = case
+        self.model = getattr(self.models, case.model)(*case.sizes).astype(case.dtype)
+        statistics = {k: v for k, v in self.model.state_dict().items() if "running_" in k}
+        state = statistics | {name: p.get_value() for name, p in self.model.named_parameters()}
+        for name, view in map(self.in_torch, state, state.values()):
+            view[...] = case.weight(name, view.shape)
+        self.model.load_state_dict(state, strict=False)
+
+        self.criterion: Any = getattr(self.model, "criterion", None)
+        self.opt = getattr(optim, case.optimizer)(lr=1e-3)
+        if variant == "loop":
+            self.step = self.three_calls
+        elif self.criterion:
+            self.step = tk.TrainStep(self.model, self.criterion, self.opt)
+        elif not case.has_cache:
+            self.step = tk.TrainStep.from_objective(self.model.loss, self.opt, self.model)
+
+    def in_torch(self, name: str, array: np.ndarray) -> tuple[str, np.ndarray]:
+        """A parameter's name in the twin, and a view of `array` in the twin's layout."""
+        return name, array
+
+    def three_calls(self, x: np.ndarray, y: np.ndarray) -> Any:
         self.model.zero_grad_parameters()
-        loss = self.model.accumulate_gradients(x, y, self.loss)
+        loss = self.model.accumulate_gradients(x, y, self.criterion)
         self.opt.update_parameters(self.model)
-        return float(loss)
+        return loss
 
-    def gradients(self, x: np.ndarray, y: np.ndarray) -> tuple[float, Arrays]:
-        loss = self.model.accumulate_gradients(x, y, self.loss)
-        return float(loss), {name: p.grad.get_value() for name, p in self.model.named_parameters()}
+    def gradients(self, *batch: np.ndarray) -> tuple[float, Arrays]:
+        self.model.zero_grad_parameters()
+        if self.criterion:
+            loss = self.model.accumulate_gradients(*batch, self.criterion)
+        else:
+            loss = Objective(self.model).accumulate_gradients(batch, None, lambda cost, _: cost)
+        named = self.model.named_parameters()
+        return float(loss), dict(self.in_torch(name, p.grad.get_value()) for name, p in named)
 
-    def step(self, x: np.ndarray, y: np.ndarray) -> float:
-        return float(self.run(x, y))
-
-    def predictor(self) -> Callable[[np.ndarray], np.ndarray]:
-        return self.model.eval().forward
+    def predictor(self) -> Predictor:
+        forward = self.model.eval().forward
+        return partial(token_by_token, forward) if self.case.has_cache else forward

@@ -54,8 +54,10 @@ def test_bad_sizes_are_refused_before_anything_runs(name, message, monkeypatch, 
     assert message in capsys.readouterr().err
 
 
-@pytest.mark.parametrize("other", [(1.1, [1.0]), (1.0, [1.1]), (1.0, [np.nan])])
-def test_a_contestant_with_other_numbers_stops_it(other):
-    results = {"ours": (1.0, {"w": np.ones(1)}), "peer": (other[0], {"w": np.array(other[1])})}
-    with pytest.raises(SystemExit, match="peer disagrees"):
-        check_agreement(results)
+@pytest.mark.parametrize("factor", [1.02, np.nan])
+@pytest.mark.parametrize("key", ["loss", "output", "w"])
+def test_a_contestant_with_other_numbers_stops_it(key, factor):
+    ours = {"loss": np.array(1e3), "output": np.ones(2), "w": np.full(3, 1e-3)}
+    check_agreement({"ours": ours, "peer": {key: x * (1 + 1e-6) for key, x in ours.items()}})
+    with pytest.raises(SystemExit, match=f"peer disagrees: {key}"):
+        check_agreement({"ours": ours, "peer": ours | {key: factor * ours[key]}})

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from benchmarking.cases import BUILT_IN, CASES, TWINNED, parse_case
-from benchmarking.with_handwritten import Entry, prepared
+from benchmarking.cases import BUILT_IN, HANDWRITTEN, TWINNED, parse_case
+from benchmarking.profiling import prepared
+from benchmarking.worker import contestant
 
 SMALL = {
     "transformer": "batch=2,steps=5,vocabulary=11,width=12,heads=3,hidden=7,depth=12",
@@ -26,13 +27,11 @@ def small(name, *changes):
 
 
 def twin(case):
-    from benchmarking import with_twin  # which needs PyTorch
-
-    return with_twin.Entry(case, "reference")
+    return contestant("torch", "reference", case)
 
 
-def results(case, variant="plain"):
-    return Entry(case, variant).gradients(*next(case.batches()))
+def results(case, framework="handwritten"):
+    return contestant(framework, "plain", case).gradients(*next(case.batches()))
 
 
 def twin_results(case):
@@ -58,7 +57,7 @@ def assert_agree(ours, theirs, tolerance=1e-4):
 
 
 def test_every_case_is_compared_with_something():
-    assert {*TWINNED, *BUILT_IN} == CASES.keys() == SMALL.keys()
+    assert {*TWINNED, *BUILT_IN} == HANDWRITTEN.keys() == SMALL.keys()
 
 
 @pytest.mark.parametrize("name", TWINNED)
@@ -88,7 +87,7 @@ def test_an_expert_without_rows_gets_no_gradient(torch):
 @pytest.mark.parametrize("name", BUILT_IN)
 def test_it_matches_the_built_in_layers(name):
     case = small(name, *["depth=2"] * (name == "transformer"))
-    assert_agree(results(case), results(case, "layers"))
+    assert_agree(results(case), results(case, "toolkit"))
 
 
 def test_a_prepared_step_trains_as_the_twin_does(torch):

@@ -1,11 +1,9 @@
-"""The hand-written models in PyTorch, with its own layers and fused functions where it has them.
-
-Each gives its loss from `forward`.
-"""
+"""The models that are classes of their own."""
 
 import math
 from collections.abc import Callable
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
@@ -30,11 +28,14 @@ class CausalAttention(nn.Module):
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
         self.heads = heads
-        self.in_proj, self.out_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.in_proj_weight = nn.Parameter(torch.zeros(3 * width, width))
+        self.in_proj_bias = nn.Parameter(torch.zeros(3 * width))
+        self.out_proj = nn.Linear(width, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        qkv = self.in_proj(x).unflatten(2, (3, self.heads, -1))
-        queries, keys, values = (part.transpose(1, 2) for part in qkv.unbind(2))
+        qkv = functional.linear(x, self.in_proj_weight, self.in_proj_bias)
+        parts = qkv.view(*x.shape[:2], 3, self.heads, -1).unbind(2)
+        queries, keys, values = (part.transpose(1, 2) for part in parts)
         mixed = functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
         return self.out_proj(mixed.transpose(1, 2).flatten(2))
 
@@ -61,10 +62,48 @@ class Transformer(nn.Module):
         self.blocks = nn.Sequential(*(TransformerBlock(width, heads, hidden) for _ in range(depth)))
         self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
 
-    def forward(self, tokens: Tensor, targets: Tensor) -> Tensor:
+    def forward(self, tokens: Tensor) -> Tensor:
         x = self.table(tokens) + self.positions[: tokens.shape[1]]
-        logits = self.head(self.norm(self.blocks(x)))
-        return functional.cross_entropy(logits.flatten(0, 1), targets.flatten())
+        return self.head(self.norm(self.blocks(x)))
+
+    def loss(self, tokens: Tensor, targets: Tensor) -> Tensor:
+        return functional.cross_entropy(self(tokens).flatten(0, 1), targets.flatten())
+
+
+class DecoderBlock(nn.Module):
+    def __init__(self, width: int, heads: int, hidden: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.in_proj, self.out_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
+
+    def forward(self, x: Tensor, past: Any) -> tuple[Tensor, Any]:
+        qkv = self.in_proj(self.norm1(x)).view(len(x), 3, self.heads, 1, -1)
+        query, keys, values = qkv.unbind(1)
+        if past is not None:
+            keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
+        mixed = functional.scaled_dot_product_attention(query, keys, values)
+        x = x + self.out_proj(mixed.reshape(x.shape))
+        return x + self.linear2(functional.gelu(self.linear1(self.norm2(x)))), (keys, values)
+
+
+class Decoder(nn.Module):
+    def __init__(
+        self, vocabulary: int, steps: int, width: int, heads: int, hidden: int, depth: int
+    ) -> None:
+        super().__init__()
+        self.table = nn.Embedding(vocabulary, width)
+        self.positions = nn.Parameter(torch.zeros(steps, width))
+        self.blocks = nn.ModuleList(DecoderBlock(width, heads, hidden) for _ in range(depth))
+        self.norm, self.head = nn.LayerNorm(width), nn.Linear(width, vocabulary)
+
+    def forward(self, token: Tensor, cache: Any) -> tuple[Tensor, Any]:
+        x, longer = self.table(token) + self.positions[cache[0][0].shape[2] if cache else 0], []
+        for block, past in zip(self.blocks, cache or [None] * len(self.blocks), strict=True):
+            x, present = block(x, past)
+            longer.append(present)
+        return self.head(self.norm(x)), longer
 
 
 class CRF(nn.Module):
@@ -99,13 +138,28 @@ class CRFTagger(nn.Module):
         self.emit = MLP(width, hidden, tags, activation=torch.tanh)
         self.crf = CRF(tags)
 
-    def forward(self, words: Tensor, tags: Tensor, lengths: Tensor) -> Tensor:
+    def loss(self, words: Tensor, tags: Tensor, lengths: Tensor) -> Tensor:
         mask = torch.arange(words.shape[1]) < lengths[:, None]
         return self.crf(self.emit(self.table(words)), tags, mask).sum() / lengths.sum()
 
 
 def sum_by_sink(values: Tensor, sink: Tensor, nodes: int) -> Tensor:
     return values.new_zeros(nodes, *values.shape[1:]).index_add_(0, sink, values)
+
+
+class GraphNetwork(nn.Module):
+    def __init__(self, features: int, width: int, depth: int, classes: int) -> None:
+        super().__init__()
+        self.first, self.head = nn.Linear(features, width), nn.Linear(width, classes)
+        self.messages = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+        self.selves = nn.ModuleList(nn.Linear(width, width) for _ in range(depth))
+
+    def loss(self, x: Tensor, source: Tensor, sink: Tensor, labels: Tensor) -> Tensor:
+        x, degrees = self.first(x), sum_by_sink(x.new_ones(len(sink), 1), sink, len(x))
+        for message, own in zip(self.messages, self.selves, strict=True):
+            received = sum_by_sink(message(x).index_select(0, source), sink, len(x))
+            x = x + torch.relu(own(x) + received / degrees)
+        return functional.cross_entropy(self.head(x), labels)
 
 
 class GraphAttention(nn.Module):
@@ -133,7 +187,7 @@ class GraphAttentionNetwork(nn.Module):
         self.first = GraphAttention(features, heads, width)
         self.second = GraphAttention(heads * width, 1, classes)
 
-    def forward(self, x: Tensor, source: Tensor, sink: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, x: Tensor, source: Tensor, sink: Tensor, labels: Tensor) -> Tensor:
         h = functional.elu(self.first(x, source, sink))
         return functional.cross_entropy(self.second(h, source, sink), labels)
 
@@ -146,7 +200,7 @@ class MixtureOfExperts(nn.Module):
             MLP(width, hidden, width, activation=functional.gelu) for _ in range(experts)
         )
 
-    def forward(self, x: Tensor, labels: Tensor) -> Tensor:
+    def loss(self, x: Tensor, labels: Tensor) -> Tensor:
         scores = self.router(x)
         best, chosen = scores.topk(2)
         gates, mixed = best.softmax(1), torch.zeros_like(x)
@@ -176,7 +230,7 @@ class Flow(nn.Module):
         super().__init__()
         self.couplings = nn.ModuleList(Coupling(features, hidden, seed) for seed in range(depth))
 
-    def forward(self, x: Tensor) -> Tensor:
+    def loss(self, x: Tensor) -> Tensor:
         log_determinant = 0
         for coupling in self.couplings:
             x, term = coupling(x)
@@ -190,7 +244,7 @@ class Contrastive(nn.Module):
         super().__init__()
         self.encoder = MLP(features, hidden, hidden, width)
 
-    def forward(self, view: Tensor, other_view: Tensor) -> Tensor:
+    def loss(self, view: Tensor, other_view: Tensor) -> Tensor:
         z = functional.normalize(self.encoder(torch.cat([view, other_view])))
         similarities = (z @ z.T / 0.2).fill_diagonal_(-math.inf)
         return functional.cross_entropy(similarities, torch.arange(len(z)).roll(len(view)))
@@ -217,7 +271,7 @@ class Diffusion(nn.Module):
         self.first, self.last = nn.Linear(features, width), nn.Linear(width, features)
         self.blocks = nn.ModuleList(DenoiserBlock(width) for _ in range(depth))
 
-    def forward(self, x: Tensor, t: Tensor, noise: Tensor) -> Tensor:
+    def loss(self, x: Tensor, t: Tensor, noise: Tensor) -> Tensor:
         exponents = torch.arange(self.half_width, dtype=x.dtype) / self.half_width
         angles = t[:, None] * 10_000**-exponents
         time = self.embed_time(torch.cat([angles.sin(), angles.cos()], 1))
