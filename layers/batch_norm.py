@@ -116,7 +116,7 @@ class BatchNorm(Module):
         has_spread = pt.gt(count, 1)
         mean = pt.switch(has_spread, mean, rounded_for(pooled_mean, mean))
         variance = pt.switch(has_spread, variance, rounded_for(squares / total, variance))
-        return pt.moveaxis(standardised(x, mean, variance, weight, bias, self.eps), -1, self.axis)
+        return standardised(x, mean, variance, weight, bias, self.eps, self.axis)
 
     def _warn_if_unset(self, trace: Trace | None) -> None:
         mean, variance = self.running_mean, self.running_var

@@ -39,9 +39,12 @@ def batch_operands(
 
 
 def standardised(
-    x: Symbol, mean: Symbol, variance: Symbol, weight: Symbol, bias: Symbol, eps: float
+    x: Symbol, mean: Symbol, variance: Symbol, weight: Symbol, bias: Symbol, eps: float, axis: int
 ) -> Symbol:
-    return (x - mean) * (weight / pt.sqrt(variance + np.array(eps, variance.dtype))) + bias
+    """The features move from the last axis to `axis` first, so that what follows joins the loop."""
+    scale = weight / pt.sqrt(variance + np.array(eps, variance.dtype))
+    mean, scale, bias = (on_axis(vector, axis, x.ndim) for vector in (mean, scale, bias))
+    return (pt.moveaxis(x, -1, axis) - mean) * scale + bias
 
 
 def require_spread(y: Symbol, count: Any, batch: Symbol) -> Symbol:
@@ -87,11 +90,9 @@ def batch_norm(
         size = checks.length(checks.require(x, -x.ndim <= axis < x.ndim, message), axis)
     x, weight, bias = batch_operands(input, size, axis, weight, bias)
     if training:
-        y = _by_batch(x, weight, bias, running, momentum, eps, axis)
-    else:
-        mean, variance = floating(running[0], require_shape(running[1], "running_var", [size]))
-        y = standardised(x, mean, variance, weight, bias, eps)
-    return pt.moveaxis(y, -1, axis)
+        return pt.moveaxis(_by_batch(x, weight, bias, running, momentum, eps, axis), -1, axis)
+    mean, variance = floating(running[0], require_shape(running[1], "running_var", [size]))
+    return standardised(x, mean, variance, weight, bias, eps, axis)
 
 
 def _by_batch(

@@ -13,14 +13,17 @@ from toolkit.kernels.array import (
     Block,
     dense_strides,
     itemsize,
+    layout,
     layouts,
     merge_axes,
 )
+from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.interface import Arguments, Kernel, kernel
 from toolkit.kernels.keeping import Keep
 from toolkit.kernels.step import Label, Step, encode
 
 SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
+FEWEST_TRANSPOSED = 4096  # elements that are worth building the kernel which moves squares
 
 # A second thread pays once it gets a few microseconds' work: about this many elements to stream.
 ELEMENTS_PER_TASK = 1 << 14
@@ -122,6 +125,8 @@ class Plan:
             for along in (target.shape, target.strides, source.strides)
         )
         shape, strides = merge_axes(shape, *strides)
+        if not in_step and self._transpose(target, source, shape, *strides):
+            return
         if len(shape) > 1 and shape[-1] < SHORTEST_RUN <= shape[-2]:
             for along in (shape, *strides):  # as when an image's three colours are put last
                 along[-1], along[-2] = along[-2], along[-1]
@@ -129,6 +134,31 @@ class Plan:
         args = {"size": target.size, "itemsize": itemsize(target.dtype), "to": to, "from": from_}
         function, tasks = kernel("strided", "copy"), self.tasks(target.size)
         self.call(function, [target], [source], args, tasks, in_step=[source] * in_step)
+
+    def _transpose(
+        self, target: Array, source: Array, shape: list[int], to: list[int], from_: list[int]
+    ) -> bool:
+        """`assign` in squares, if that suits these axes, which are in the target's order."""
+        if target.dtype not in REAL_DTYPES or to[-1] != 1 or from_[-1] == 1 or 1 not in from_:
+            return False
+        row, first = from_.index(1), len(shape) - 1
+        while first - 1 > row and to[first - 1] == to[first] * shape[first]:
+            first -= 1
+        rows, columns = shape[row], prod(shape[first:])
+        if sizes.least(rows, columns) < SHORTEST_RUN or target.size < FEWEST_TRANSPOSED:
+            return False
+        outer = [[x[i] for i in range(first) if i != row] for x in (shape, to, from_)]
+        args = {
+            "matrices": prod(outer[0]),
+            "rows": rows,
+            "columns": columns,
+            "row_stride": to[row],
+            **dict(zip(("to_matrix", "from_matrix"), layouts(*outer), strict=True)),
+            "from_column": layout(shape, from_, slice(first, None)),
+        }
+        function = kernel("transpose", "copy_transposed", target.dtype)
+        self.call(function, [target], [source], args, self.tasks(target.size))
+        return True
 
     def take_over(self, new: Array, old: Array) -> None:
         """Copies `old` into an `empty_like` it. That is free if nothing reads `old` afterwards."""

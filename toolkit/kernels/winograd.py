@@ -18,10 +18,10 @@ from toolkit.kernels.plan import Plan
 OUT = 4  # the side of a square of outputs
 
 # For each filter size, where the polynomials are evaluated, besides at infinity. Numbers near 1 and
-# their reciprocals lose the least to rounding.
+# their reciprocals lose the least to rounding. After 0, each is followed by its negative.
 NODES = {3: (0, 0.75, -0.75, 1.5, -1.5), 5: (0, 1, -1, 2, -2, 0.5, -0.5)}
 
-TRANSFORM_COST = 20  # of an element, in multiplications
+TRANSFORM_COST, READING_COST = 20, 8  # of an element, in multiplications
 FEWEST_SQUARES, MOST_SQUARES = 24, 96  # in a chunk: whole tiles of tiles.h
 
 
@@ -66,14 +66,14 @@ def _squares(y: Array) -> list[int]:
     return [y.shape[0], *(-(-length // OUT) for length in y.shape[1:3])]
 
 
-def pays(y: Array, filters: Sequence[int]) -> bool:
-    """Whether this is the faster way to `y`, for filters of that shape."""
+def pays(y: Array, filters: Sequence[int], is_steady: bool) -> bool:
+    """Whether this is the faster way to `y`, for filters of that shape, which may be kept."""
     size, other_size, inputs, outputs = filters
     if size != other_size or size not in NODES:
         return False
     pairs, channels = inputs * _padded(outputs, y.dtype), (inputs, outputs)
     for_square = pairs + TRANSFORM_COST * sum(_padded(n, y.dtype) for n in channels)
-    for_filters = pairs * (size**2 + 2 * TRANSFORM_COST)
+    for_filters = pairs * (READING_COST if is_steady else size**2 + 2 * TRANSFORM_COST)
     cost = (OUT + size - 1) ** 2 * (prod(_squares(y)) * for_square + for_filters)
     return cost < prod(y.shape[:3]) * size**2 * pairs
 

@@ -48,11 +48,11 @@ class Conv(KernelOp):
 
     def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
         y = _channels_last(plan, self.shapes(x.shape, weight.shape)[0], x.dtype)
-        if self._suits_winograd(y, taps := self._filters(weight).take(0)):
+        if self._suits_winograd(y, taps := self._filters(weight).take(0), plan.is_steady(weight)):
             winograd.convolve(plan, _last(y), _last(x), taps, self._before, *bias)
             return [y]
         biases = [b.split(0, self.groups) for b in bias]
-        patches, filters = self._patches(plan, x), self._filters(weight)
+        patches, filters = self._patches(plan, x), self._filters(_taps_outside(plan, weight))
         contract(plan, self._grouped(y), patches, filters, 1, x.ndim - 1, *biases)
         return [y]
 
@@ -92,6 +92,7 @@ class Conv(KernelOp):
             for s, length, count in zip(sweeps, shape[2:], dout.shape[2:], strict=True)
         ]
         padded = self._grouped(_pad(plan, dout, before, after))
+        filters = self._filters(_taps_outside(plan, weight)).moveaxis(-1, -2)
         for phase in product(*(range(s.stride) for s in sweeps)):
             every = [slice(first, None, s.stride) for s, first in zip(sweeps, phase, strict=True)]
             target = self._grouped(dx).take(slice(None), slice(None), *every)
@@ -102,10 +103,10 @@ class Conv(KernelOp):
             contract(plan, target, patches, chosen, 1, len(sweeps) + 1)
         return dx
 
-    def _suits_winograd(self, y: Array, filters: Array) -> bool:
+    def _suits_winograd(self, y: Array, filters: Array, is_steady: bool = False) -> bool:
         is_plain = all(s.stride == s.dilation == 1 for s in self.window.sweeps)
         is_planar = y.ndim == 4 and self.groups == 1
-        return is_plain and is_planar and winograd.pays(_last(y), filters.shape)
+        return is_plain and is_planar and winograd.pays(_last(y), filters.shape, is_steady)
 
     @property
     def _before(self) -> list[int]:
@@ -249,14 +250,23 @@ def _channels_last(plan: Plan, shape: Sequence[int], dtype: str) -> Array:
     return plan.empty((shape[0], *shape[2:], shape[1]), dtype).moveaxis(-1, 1)
 
 
+def _taps_outside(plan: Plan, weight: Array) -> Array:
+    """The weight with its input channels side by side, from where it is quickly packed."""
+    return plan.dense(_last(weight)).moveaxis(-1, 1)
+
+
 def _pad(plan: Plan, x: Array, before: Sequence[int], after: Sequence[int]) -> Array:
     if not any(before) and not any(after):
         return plan.dense(_last(x)).moveaxis(-1, 1)
     spatial = [sum(parts) for parts in zip(before, x.shape[2:], after, strict=True)]
     padded = _channels_last(plan, (*x.shape[:2], *spatial), x.dtype)
-    plan.fill(padded, 0)
-    middle = [slice(start, start + n) for start, n in zip(before, x.shape[2:], strict=True)]
-    plan.assign(padded.take(slice(None), slice(None), *middle), x)
+    middle = padded
+    for axis, (start, length) in enumerate(zip(before, x.shape[2:], strict=True), 2):
+        every = [slice(None)] * axis
+        for border in (slice(start), slice(start + length, None)):
+            plan.fill(middle.take(*every, border), 0)
+        middle = middle.take(*every, slice(start, start + length))
+    plan.assign(middle, x)
     return padded
 
 

@@ -45,7 +45,7 @@ _FLOATING = {
     **{name: f"__builtin_{function}{{f}}({{0}})" for name, function in _LIBRARY.items()},
     **{
         name: f"{name.lower()}_{{t}}({{0}})"
-        for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Erf", "Erfc")
+        for name in ("Exp", "Expm1", "Log", "Log1p", "Tanh", "Sigmoid", "Erf", "Erfc")
     },
     **{
         name: f"{name.lower()}({{0}})"
@@ -60,7 +60,6 @@ _FLOATING = {
     "Reciprocal": "1 / {0}",
     "Pow": "__builtin_pow{f}({0}, {1})",
     "IsInf": "__builtin_fabs{f}({0}) == __builtin_inf{f}()",
-    "Sigmoid": "1 / (1 + exp_{t}(-{0}))",
     "Softplus": "({0} > 0 ? {0} : 0) + log1p_{t}(exp_{t}(-__builtin_fabs{f}({0})))",
 }
 _WHOLE = {"Abs": "{0} < 0 ? -{0} : {0}", "Pow": "power_{k}({0}, {1})", "IsInf": "0"}

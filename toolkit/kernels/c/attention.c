@@ -233,7 +233,7 @@ static real exponentiate(const place *p, i64 i) {
     const real top = largest_lane(tops);
     const int is_empty = top == HIDDEN && (p->args->may_be_empty || !p->args->keys);
     FOR_VECTORS(key, keys) {
-        const vec power = exp_of_negative(load(row + key) - (is_empty ? 0 : top));
+        const vec power = exp_vec(load(row + key) - (is_empty ? 0 : top));
         store(row + key, power), total += power;
     }
     return 1 / (sum_lanes(total) + is_empty);

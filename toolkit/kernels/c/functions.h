@@ -38,18 +38,24 @@ INLINE float polynomial(float x, const float *coefficients, int count) {
 
 INLINE float two_to(int32_t n) { return from_bits((uint32_t)(n + EXPONENT_BIAS) << MANTISSA_BITS); }
 
-INLINE float clamp(float x, float low, float high) {
-    x = x < low ? low : x;
-    return x > high ? high : x;
+/* With `?:` and a constant, GCC would compute what follows once for each case. */
+INLINE float pick(int condition, float yes, float no) {
+    return from_bits((-condition & bits_of(yes)) | (~-condition & bits_of(no)));
 }
 
-/* Writes x = n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1 by its Taylor series. */
+INLINE float clamp(float x, float low, float high) {
+    return pick(x < low, low, pick(x > high, high, x));
+}
+
+/* Writes x = n ln 2 + r with |r| <= ln 2 / 2, and returns exp(r) - 1. */
 INLINE float reduced_expm1(float x, int32_t *n) {
-    static const float series[] = {1.f / 2, 1.f / 6, 1.f / 24, 1.f / 120, 1.f / 720, 1.f / 5040};
+    /* (exp(r) - 1 - r) / r^2, fitted so that exp(r) has a relative error of at most 3.1e-9. */
+    static const float series[] = {
+        0.499999934f, 0.166665206f, 0.0416683881f, 0.0083687169f, 0.00138145984f};
     float shifted = multiply_add(x, LOG2_E, ROUNDER), rounded = shifted - ROUNDER;
     float r = multiply_add(rounded, -LN2_LOW, multiply_add(rounded, -LN2_HIGH, x));
     *n = bits_of(shifted) - bits_of(ROUNDER);
-    return multiply_add(r * r, polynomial(r, series, 6), r);
+    return multiply_add(r * r, polynomial(r, series, 5), r);
 }
 
 INLINE float exp_float32(float x) {
@@ -57,6 +63,15 @@ INLINE float exp_float32(float x) {
     float fraction = 1 + reduced_expm1(clamp(x, -104, 89), &n);
     return fraction * two_to(n >> 1) * two_to(n - (n >> 1)); /* 2^n alone may be out of range */
 }
+
+/* The same in fewer steps, for x up to 88. What would be subnormal may be zero. */
+INLINE float quick_exp_float32(float x) {
+    int32_t n;
+    const float fraction = reduced_expm1(x, &n), power = two_to(n);
+    return pick(x < -87.5f, 0, multiply_add(fraction, power, power));
+}
+
+INLINE float sigmoid_float32(float x) { return pick(x < -88, 0, 1 / (1 + quick_exp_float32(-x))); }
 
 INLINE float expm1_float32(float x) {
     int32_t n;
@@ -95,10 +110,11 @@ INLINE float erfc_float32(float x) {
         1.0215827f, -0.687160965f, 0.279472539f, -0.0364350826f, -0.0215122431f,
         0.00642893504f, 0.00307095855f, -0.000706247843f, -0.000555535732f, -6.82099549e-05f};
     static const float exp_series[] = {1, 1, 1.f / 2, 1.f / 6, 1.f / 24};
-    float a = clamp(__builtin_fabsf(x), 0, 10.5f), inverse = 1 / (a + 2);
+    float a = __builtin_fabsf(x), inverse = 1 / (a + 2);
     float high = from_bits(bits_of(a) & 0xfffff000); /* whose square is exact */
-    float gaussian = exp_float32(-high * high) * polynomial((high - a) * (high + a), exp_series, 5);
+    float gaussian = quick_exp_float32(-high * high) * polynomial((high - a) * (high + a), exp_series, 5);
     float tail = gaussian * (polynomial((a - 2) * inverse, scaled, 10) * inverse);
+    tail = pick(a > 10.5f, 0, tail);
     return x < 0 ? 2 - tail : tail;
 }
 
@@ -118,33 +134,24 @@ INLINE float erf_float32(float x) {
 #define tanh_float64 __builtin_tanh
 #define log_float64 __builtin_log
 #define log1p_float64 __builtin_log1p
+INLINE double sigmoid_float64(double x) { return 1 / (1 + __builtin_exp(-x)); }
 
 #if REAL_BYTES == 4
-#define exp_real exp_float32
+#define quick_exp_real quick_exp_float32
 #define log_real log_float32
+#define sigmoid_real sigmoid_float32
 #define tanh_real tanh_float32
 #else
-#define exp_real exp_float64
+#define quick_exp_real exp_float64
 #define log_real log_float64
+#define sigmoid_real sigmoid_float64
 #define tanh_real tanh_float64
 #endif
 
+/* For x <= 0, as in a softmax. */
 INLINE vec exp_vec(vec x) {
     real lanes[LANES];
     store(lanes, x);
-    VECTORISED FOR_LANES(lane) lanes[lane] = exp_real(lanes[lane]);
+    VECTORISED FOR_LANES(lane) lanes[lane] = quick_exp_real(lanes[lane]);
     return load(lanes);
-}
-
-/* The same for x <= 0, in fewer steps. What would be subnormal is zero. */
-INLINE vec exp_of_negative(vec x) {
-#if REAL_BYTES == 4
-    const vec shifted = x * LOG2_E + ROUNDER, rounded = shifted - ROUNDER;
-    const vec r = x - rounded * LN2_HIGH - rounded * LN2_LOW;
-    const vec series = ((((r * (1.f / 5040) + 1.f / 720) * r + 1.f / 120) * r + 1.f / 24) * r + 1.f / 6) * r + 0.5f;
-    const vec power = (vec)(((ivec)shifted + EXPONENT_BIAS) << MANTISSA_BITS);
-    return choose(x < -87.3f, splat(0), ((series * r + 1) * r + 1) * power);
-#else
-    return exp_vec(x);
-#endif
 }

@@ -14,8 +14,6 @@ typedef struct {
     i64 reverse;
 } recurrent_args;
 
-INLINE real sigmoid(real x) { return 1 / (1 + exp_real(-x)); }
-
 #define FOR_UNITS INDEPENDENT for (i64 j = 0; j < n; j++)
 
 /* One row's step. `s` comes holding the state's projection, and leaves what the gradient needs:
@@ -24,14 +22,14 @@ static void cell(i64 kind, i64 n, const real *x, real *s, real *h, real *c) {
     if (kind == TANH) FOR_UNITS s[j] = h[j] = tanh_real(x[j] + s[j]);
     if (kind == RELU) FOR_UNITS s[j] = h[j] = x[j] + s[j] <= 0 ? 0 : x[j] + s[j];
     if (kind == GRU) FOR_UNITS {
-        real r = sigmoid(x[j] + s[j]), z = sigmoid(x[n + j] + s[n + j]);
+        real r = sigmoid_real(x[j] + s[j]), z = sigmoid_real(x[n + j] + s[n + j]);
         real candidate = tanh_real(x[2 * n + j] + r * s[2 * n + j]);
         s[j] = r, s[n + j] = z, s[3 * n + j] = candidate;
         h[j] = candidate + z * (h[j] - candidate);
     }
     if (kind == LSTM) FOR_UNITS {
-        real i = sigmoid(x[j] + s[j]), f = sigmoid(x[n + j] + s[n + j]);
-        real g = tanh_real(x[2 * n + j] + s[2 * n + j]), o = sigmoid(x[3 * n + j] + s[3 * n + j]);
+        real i = sigmoid_real(x[j] + s[j]), f = sigmoid_real(x[n + j] + s[n + j]);
+        real g = tanh_real(x[2 * n + j] + s[2 * n + j]), o = sigmoid_real(x[3 * n + j] + s[3 * n + j]);
         s[j] = i, s[n + j] = f, s[2 * n + j] = g, s[3 * n + j] = o, s[4 * n + j] = c[j];
         c[j] = f * c[j] + i * g;
         h[j] = o * tanh_real(c[j]);
@@ -74,8 +72,12 @@ KERNEL(recur, recurrent_args) {
     range mine = share(args->batch, 1, task, tasks);
     for (i64 turn = 0; turn < steps; turn++) {
         i64 t = args->reverse ? steps - 1 - turn : turn;
-        multiply_rows(saved + (mine.start * steps + t) * kept, steps * kept, h + mine.start * n, n,
-                      mine.stop - mine.start, &weights, arrays[8], 0);
+        real *projected = saved + (mine.start * steps + t) * kept;
+        if (mine.stop - mine.start == 1)
+            add_row(memcpy(projected, arrays[8], wide * sizeof *h), h + mine.start * n, &weights);
+        else
+            multiply_rows(projected, steps * kept, h + mine.start * n, n, mine.stop - mine.start,
+                          &weights, arrays[8], 0);
         for (i64 row = mine.start, at = row * steps + t; row < mine.stop; row++, at += steps) {
             memcpy(old_h + at * n, h + row * n, n * sizeof *h);
             if (t < lengths[row]) {

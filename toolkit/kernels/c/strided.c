@@ -3,9 +3,8 @@
 
 enum {
     MAX_OPERANDS = 64,
-    BLOCK = 512,       /* elements gathered at a time: a few operands' worth stays in L1 */
+    BUFFER = 4096,     /* bytes gathered at a time: a few operands' worth stays in L1 */
     MAX_GATHERED = 12, /* operands that may need it */
-    WIDEST = 8,        /* bytes in an element of a loop's operand */
     GRAIN = 64,        /* tasks split at multiples of this, so they share no cache line */
 };
 
@@ -65,15 +64,49 @@ typedef struct {
     i64 step[]; /* bytes from element to element for each operand, then `gathers` of `gathered` */
 } map_args;
 
-static void gather(char *to, const char *from, const gathered *source, i64 start, i64 left) {
+/* An operand's elements for one turn of the loop. */
+typedef struct {
+    _Alignas(64) char elements[BUFFER];
+    i64 offset, column; /* of the first, if all are from one row that is repeated; else column is -1 */
+} buffer;
+
+/* The length of its rows if it repeats them, as a bias does; else 0. */
+INLINE i64 period_of(const layout *axes) {
+    return axes->rank > 1 && !axes->stride[axes->rank - 2] ? axes->shape[axes->rank - 1] : 0;
+}
+
+/* Returns where `left` elements from `start` on lie side by side, copying them if it must. */
+static char *gather(buffer *into, char *from, const gathered *source, i64 start, i64 left) {
+    const layout *axes = &source->axes;
+    const i64 last = axes->rank - 1, period = period_of(axes);
     cursor at;
-    seek(&at, &source->axes, start);
+    seek(&at, axes, start);
+    if (last_stride(axes) == 1 && left <= run_length(&at, axes))
+        return from + at.offset * source->itemsize;
+    const int repeats =
+        period && at.index[last] + left <= (axes->shape[last - 1] - at.index[last - 1]) * period;
+    if (repeats && into->column == at.index[last] && into->offset == at.offset) return into->elements;
+    into->column = repeats ? at.index[last] : -1, into->offset = at.offset;
+    char *to = into->elements;
     for (i64 count; left > 0; left -= count, to += count * source->itemsize) {
-        count = min(left, run_length(&at, &source->axes));
-        copy_run(to, 1, from + at.offset * source->itemsize, last_stride(&source->axes), count,
+        count = min(left, run_length(&at, axes));
+        copy_run(to, 1, from + at.offset * source->itemsize, last_stride(axes), count,
                  source->itemsize);
-        advance(&at, &source->axes, count);
+        advance(&at, axes, count);
     }
+    return into->elements;
+}
+
+/* The elements in a turn. With whole periods, what repeats is gathered only once. */
+static i64 turn_for(const gathered *sources, i64 count) {
+    i64 most = BUFFER, period = 0;
+    for (i64 i = 0; i < count; i++) {
+        most = min(most, BUFFER / sources[i].itemsize);
+        period = max(period, period_of(&sources[i].axes));
+    }
+    if (!period || period > most) return most;
+    while (period % LANES && 2 * period <= most) period *= 2;
+    return most / period * period;
 }
 
 /* Runs an elementwise loop. Broadcast and strided inputs reach it through small dense buffers. */
@@ -83,18 +116,18 @@ KERNEL(map, map_args) {
         return 0;
     }
     const gathered *sources = (const gathered *)(args->step + args->operands);
-    _Alignas(64) char buffers[MAX_GATHERED][BLOCK * WIDEST];
+    buffer buffers[MAX_GATHERED];
     void *operands[MAX_OPERANDS];
     range mine = share(args->size, GRAIN, task, tasks);
-    i64 block = args->gathers ? BLOCK : args->size;
-    for (i64 start = mine.start; start < mine.stop; start += block) {
-        i64 count = min(block, mine.stop - start);
+    const i64 turn = args->gathers ? turn_for(sources, args->gathers) : args->size;
+    for (i64 i = 0; i < args->gathers; i++) buffers[i].column = -1;
+    for (i64 start = mine.start; start < mine.stop; start += turn) {
+        i64 count = min(turn, mine.stop - start);
         for (i64 i = 0; i < args->operands; i++)
             operands[i] = (char *)arrays[i] + start * args->step[i];
-        for (i64 i = 0; i < args->gathers; i++) {
-            gather(buffers[i], arrays[sources[i].operand], &sources[i], start, count);
-            operands[sources[i].operand] = buffers[i];
-        }
+        for (i64 i = 0; i < args->gathers; i++)
+            operands[sources[i].operand] =
+                gather(buffers + i, arrays[sources[i].operand], sources + i, start, count);
         args->loop(count, operands);
     }
     return 0;

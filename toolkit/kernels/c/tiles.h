@@ -81,6 +81,29 @@ typedef struct {
     i64 depth, width;
 } matrix;
 
+/* One row of c += a b, for a dense `a`. With no other rows to keep the processor busy, it has
+ * several sums for each vector, which take the terms in turn. */
+INLINE void add_row_tile(real *c, const real *a, const real *b, i64 depth, const int vectors,
+                         i64 last) {
+    enum { rows = 8 / TILE_VECTORS };
+    vec sums[rows][TILE_VECTORS] = {0};
+    i64 k = 0;
+    for (; k + rows <= depth; k += rows)
+        FOR_TILE(i, j) sums[i][j] += a[k + i] * load(b + ((k + i) * vectors + j) * LANES);
+    FOR_TILE(i, j) if (k + i < depth) sums[i][j] += a[k + i] * load(b + ((k + i) * vectors + j) * LANES);
+    FOR_TILE(i, j) if (i) sums[0][j] += sums[i][j];
+    UNROLLED for (int j = 0; j < vectors; j++)
+        store_some(c + j * LANES, load_some(c + j * LANES, COUNT(j)) + sums[0][j], COUNT(j));
+}
+
+static inline void add_row(real *c, const real *a, const matrix *b) {
+    for (i64 n = 0; n < b->width; n += PANEL) {
+        const i64 vectors = panel_vectors(b->width - n), last = b->width - n - (vectors - 1) * LANES;
+        UNROLLED for (int count = 1; count <= TILE_VECTORS; count++)
+            if (count == vectors) add_row_tile(c + n, a, b->panels + n * b->depth, b->depth, count, last);
+    }
+}
+
 /* For `rows` rows with these strides, c = a b + bias, or c += a b. Each panel is read once. */
 static inline void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_stride, i64 rows,
                                  const matrix *b, const real *bias, int accumulate) {

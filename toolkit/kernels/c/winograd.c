@@ -24,15 +24,40 @@ typedef struct {
     pictures in, out;
 } winograd_args;
 
-/* to = m from, where m is `rows` x `columns` with these strides. */
-INLINE void apply(vec *to, const vec *from, const real *m, const int rows, const int columns,
-                  const int row_stride, const int column_stride) {
-    UNROLLED for (int i = 0; i < rows; i++) {
-        to[i] = splat(-0.0); /* which adds nothing to any number, so it compiles away too */
-        UNROLLED for (int j = 0; j < columns; j++) {
-            const real factor = m[i * row_stride + j * column_stride];
-            if (factor != 0) to[i] += factor * from[j];
+/* The sum of every `step`-th term, from the `first`, with factors that lie `stride` apart. */
+INLINE vec combine(const vec *terms, const real *factors, const int stride, const int first,
+                   const int step, const int count) {
+    vec sum = splat(-0.0); /* which adds nothing to any number, so it compiles away too */
+    UNROLLED for (int unit = 1; unit >= 0; unit--) /* a term with a factor of 1 starts the sum */
+        UNROLLED for (int j = first; j < count; j += step)
+            if (factors[j * stride] != 0 && (factors[j * stride] == 1) == unit)
+                sum += factors[j * stride] * terms[j];
+    return sum;
+}
+
+/* to = m from, where m is SIDE x `columns` with these strides. Its inner rows come in pairs, for a
+ * node and its negative, and those differ only in the signs of the odd columns. */
+INLINE void to_points(vec *to, const vec *from, const real *m, const int columns,
+                      const int row_stride, const int column_stride) {
+    to[0] = combine(from, m, column_stride, 0, 1, columns);
+    UNROLLED for (int i = 1; i < SIDE - 1; i += 2) {
+        const vec even = combine(from, m + i * row_stride, column_stride, 0, 2, columns);
+        const vec odd = combine(from, m + i * row_stride, column_stride, 1, 2, columns);
+        to[i] = even + odd, to[i + 1] = even - odd;
+    }
+    to[SIDE - 1] = combine(from, m + (SIDE - 1) * row_stride, column_stride, 0, 1, columns);
+}
+
+/* to = output_matrix from, whose columns come in such pairs. */
+INLINE void from_points(vec *to, const vec *from) {
+    UNROLLED for (int i = 0; i < OUT; i++) {
+        vec terms[SIDE / 2 + 1] = {from[0], [SIDE / 2] = from[SIDE - 1]};
+        real factors[SIDE / 2 + 1] = {output_matrix[i][0], [SIDE / 2] = output_matrix[i][SIDE - 1]};
+        UNROLLED for (int j = 1; j < SIDE / 2; j++) {
+            terms[j] = i % 2 ? from[2 * j - 1] - from[2 * j] : from[2 * j - 1] + from[2 * j];
+            factors[j] = output_matrix[i][2 * j - 1];
         }
+        to[i] = combine(terms, factors, 1, 0, 1, SIDE / 2 + 1);
     }
 }
 
@@ -64,18 +89,23 @@ INLINE void gather(real *points, const real *from, const pictures p, const winog
         for (i64 c = 0; c < p.channels; c += LANES) {
             vec half[SIDE][SIDE], line[SIDE], result[SIDE];
             for (int i = 0; i < side; i++) {
-                i64 row = at.offset + i * p.width * p.channels + c;
-                UNROLLED for (int j = 0; j < side; j++)
-                    line[j] = holds(at.rows, i) && holds(at.columns, j)
-                                  ? load_some(from + (row + j * p.channels), p.channels - c)
-                                  : splat(0);
-                apply(half[i], line, m, SIDE, side, row_stride, column_stride);
+                const i64 row = at.offset + i * p.width * p.channels + c;
+                const int is_inside = holds(at.rows, i) && holds(at.columns, 0) && holds(at.columns, side - 1);
+                if (is_inside && c + LANES <= p.channels) {
+                    UNROLLED for (int j = 0; j < side; j++) line[j] = load(from + (row + j * p.channels));
+                } else {
+                    UNROLLED for (int j = 0; j < side; j++)
+                        line[j] = holds(at.rows, i) && holds(at.columns, j)
+                                      ? load_some(from + (row + j * p.channels), p.channels - c)
+                                      : splat(0);
+                }
+                to_points(half[i], line, m, side, row_stride, column_stride);
             }
             i64 first = c / panel * panel;
             real *to = points + first * count + square * min(panel, wide - first) + (c - first);
             for (int j = 0; j < SIDE; j++) {
                 UNROLLED for (int i = 0; i < side; i++) line[i] = half[i][j];
-                apply(result, line, m, SIDE, side, row_stride, column_stride);
+                to_points(result, line, m, side, row_stride, column_stride);
                 UNROLLED for (int i = 0; i < SIDE; i++)
                     store(to + (i * SIDE + j) * p.point_stride, result[i]);
             }
@@ -104,12 +134,12 @@ static void scatter(real *y, const real *points, const real *bias, const winogra
             for (int j = 0; j < SIDE; j++) {
                 UNROLLED for (int i = 0; i < SIDE; i++)
                     line[i] = load(points + (i * SIDE + j) * p.point_stride);
-                apply(half[j], line, *output_matrix, OUT, SIDE, SIDE, 1);
+                from_points(half[j], line);
             }
             for (int i = 0; i < min(OUT, at.rows.stop); i++) {
                 real *row = y + at.offset + i * p.width * p.channels + c;
                 UNROLLED for (int j = 0; j < SIDE; j++) line[j] = half[j][i];
-                apply(result, line, *output_matrix, OUT, SIDE, SIDE, 1);
+                from_points(result, line);
                 UNROLLED for (int j = 0; j < OUT; j++)
                     if (j < at.columns.stop)
                         store_some(row + j * p.channels, result[j] + shift, p.channels - c);
