@@ -15,7 +15,7 @@ def _same_start():
     tk.seed(0)
     np.random.seed(0)  # which DeepFried2's layers draw from
     yield
-    tk.set_backend("numba")
+    tk.set_backend("auto")
     tk.set_num_threads(threads)
 
 

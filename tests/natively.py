@@ -55,7 +55,7 @@ class Natively:
         port = ctypes.POINTER(word).from_address(frame)
         for i, value in enumerate([x.ctypes.data for x in imports] + key):
             port[i] = value
-        prepare = ctypes.CFUNCTYPE(ctypes.POINTER(word), *[word] * 4)(("prepare", library))
+        prepare = ctypes.PYFUNCTYPE(ctypes.POINTER(word), *[word] * 4)(("prepare", library))
         if not (shapes := prepare(frame, 1, len(imports), len(key))):
             raise self.frame.abandon()
         lengths = iter(shapes[: sum(y.ndim for y in self.results)])

@@ -20,7 +20,7 @@ TRAIN = """
         step = tk.TrainStep(stateful_mlp(), tk.losses.CrossEntropy(), tk.optim.Adam())
         return [float(step(*batch(rows, seed=i))) for i in range(3)]
 """
-PRINT = TRAIN + "\n    print(train())"
+PRINT = TRAIN + "\n    print(train()); tk.set_backend('numba'); print(train())"
 
 
 def test_eight_threads_each_get_their_own_answer(backend):
@@ -97,7 +97,8 @@ def test_a_large_constant_leaves_the_second_process_nothing_to_compile(tmp_path)
     code = """
         import numpy as np
         from numba.core import event
-        from support import Apply
+        from support import Apply, tk
+        tk.set_backend("numba")
         table = np.arange(600_000, dtype="float32").reshape(-1, 3)
         import pytensor.tensor as pt
         with event.install_recorder("numba:run_pass") as passes:

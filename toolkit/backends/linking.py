@@ -26,6 +26,7 @@ from pytensor.tensor.sort import ArgSortOp
 
 from toolkit.backends.index_checks import check_indices
 from toolkit.backends.lazy_branches import lazily
+from toolkit.backends.pausing import paused
 from toolkit.compiler.axes import axes_of
 from toolkit.graph import internals
 from toolkit.graph.nodes import (
@@ -81,7 +82,9 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
     if inner := inline_definition(node, inputs) or internals.inline_inner_graph(node, inputs):
         return rebuild(inner, rule, {x: x for x in inputs})
     if isinstance(node.op, Scan):
-        return internals.linked_scan(node, inputs, linker, rule)
+        return internals.linked_scan(
+            node, inputs, linker, lambda body: paused(linker, rebuild(body, rule))
+        )
     if isinstance(node.op, Blockwise):  # PyTensor 3.0 runs one that follows another in Python
         return reapply(node, [view_op(x) if is_made_by(x, Blockwise) else x for x in inputs])
     if (y := _as_on_the_kernels(linker, node, inputs)) is not None:
@@ -94,7 +97,11 @@ def _linkable(linker: str, node: Apply, inputs: list[Symbol]) -> list[Symbol] | 
 def link(
     inputs: list[Symbol], outputs: list[Symbol], linker: str
 ) -> tuple[Callable[..., Any], list[Any]]:
-    """A function of `inputs` and then some constants, and those constants."""
+    """A function of `inputs` and then some constants, and those constants.
+
+    `linker` is "numba", "c", "python", or "c|py": the C backend for a graph of one node, without
+    the virtual machine, which takes PyTensor a second to build and a third of that to load.
+    """
     large = [
         x
         for x in leaves_of(outputs)
@@ -116,6 +123,8 @@ def link(
 
     with internals.without_blas_advice():
         function = _compile_with_numba(make) if linker == "numba" else make()
+    if linker == "c|py":
+        function = internals.c_entry_point(function)
     for node in internals.run_in_python(function) if linker == "c" else ():
         warn_once(f"{node.op} has neither a kernel nor C code, so it runs in Python")
     return function, [np.ascontiguousarray(x.data) for x in large]

@@ -5,6 +5,7 @@ from importlib import import_module
 from toolkit.backends.base import Backend
 
 BACKENDS = {
+    "auto": "toolkit.backends.native.executable",
     "numba": "toolkit.backends.native.executable",
     "c": "toolkit.backends.native.executable",
     "python": "toolkit.backends.definitions",

@@ -1,5 +1,6 @@
 """Where a call's options come from: the user's choices, and the blocks that it is made in."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -10,7 +11,17 @@ from toolkit.compiler.options import Options
 from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
 from toolkit.support import arguments, extras
 
-_chosen = Options(threads=usable_cpus())
+
+def _default_threads() -> int:
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the outermost level's
+    if asked.isdecimal() and int(asked):
+        return min(int(asked), usable_cpus())
+    if asked:
+        arguments.warn(f"OMP_NUM_THREADS is ignored: expected a positive number, got {asked!r}")
+    return usable_cpus()
+
+
+_chosen = Options(threads=_default_threads())
 _overrides: ContextVar[dict[str, Any] | None] = ContextVar("overrides", default=None)
 
 
@@ -33,9 +44,10 @@ def overriding(**overrides: Any) -> Iterator[None]:
 def set_backend(backend: str) -> None:
     """Chooses what runs compiled functions, from the next call on.
 
-    ``"numba"`` (the default) and ``"c"`` call the kernels. ``"python"`` compiles nothing and runs
-    each operation's definition in NumPy: it is slow, and meant for debugging. ``"jax"`` runs on
-    JAX's default device.
+    ``"numba"`` and ``"c"`` call the kernels, and compile the operations that have none. ``"auto"``,
+    the default, takes for each function the one that starts sooner. ``"python"`` compiles nothing
+    and runs each operation's definition in NumPy: it is slow, and meant for debugging. ``"jax"``
+    runs on JAX's default device.
     """
     global _chosen
     if arguments.one_of("set_backend", "backend", backend, BACKENDS) == "jax":
@@ -48,7 +60,10 @@ def get_backend() -> str:
 
 
 def set_num_threads(n: int) -> None:
-    """Sets how many threads the kernels use. The default is one for each usable CPU."""
+    """Sets how many threads the kernels use.
+
+    The default is one for each CPU that the process may use, and at most ``OMP_NUM_THREADS``.
+    """
     global _chosen
     _chosen = _chosen._replace(threads=min(arguments.whole("set_num_threads", "n", n), MAX_THREADS))
 

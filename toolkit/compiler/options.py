@@ -8,7 +8,7 @@ from toolkit.kernels.runtime import Meter
 class Options(NamedTuple):
     """Read once for each call, passed down from there, and part of its key in the cache."""
 
-    backend: str = "numba"
+    backend: str = "auto"
     threads: int = 1
     meter: Meter | None = None  # times the kernels, for a profile
     guards_loss: bool = False  # whether a loss that is not finite fails the call

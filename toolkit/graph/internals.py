@@ -16,9 +16,10 @@ import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
-from pytensor.graph import Apply
+from pytensor.graph import Apply, Op
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.c.op import COp
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import special, subtensor
@@ -26,7 +27,7 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.graph.nodes import Rule, Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import Symbol, is_tensor, reapply, rebuild, typed_like
 from toolkit.graph.storage import CountingContainer
 
 # The attributes that PyTensor itself puts on a shared variable.
@@ -92,7 +93,7 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
     inputs = [x.type() for x in node.inputs]
     # A node of its own, because preparing one writes on it.
     is_scan = isinstance(node.op, Scan)
-    op = _plain_scan(node.op, "python", interpret_scans) if is_scan else node.op
+    op = _plain_scan(node.op, "python", _interpreted) if is_scan else node.op
     own = op.make_node(*inputs) if is_scan else reapply(node, inputs)[0].owner
     own.op.prepare_node(own, None, None, "py")
 
@@ -179,6 +180,26 @@ def numba_entry_point(function: Any) -> Callable[..., Sequence[Any]]:
     return call
 
 
+def c_entry_point(function: Any) -> Callable[..., Sequence[Any]]:
+    """Runs the thunk of a function that is one node, with nothing converted, checked or kept."""
+    _, ins, outs, (thunk,), _ = function.maker.linker.make_all()
+    given, made = ([container.storage for container in side] for side in (ins, outs))
+
+    def call(*inputs: Any) -> Sequence[Any]:
+        for i, cell in enumerate(given):
+            cell[0] = inputs[i]
+        thunk()
+        results = []
+        for cell in made:
+            results.append(cell[0])
+            cell[0] = None
+        for cell in given:
+            cell[0] = None
+        return results
+
+    return call
+
+
 def numba_cache_directory() -> Path:
     from pytensor.link.numba.cache import NUMBA_CACHE_PATH
 
@@ -248,27 +269,32 @@ def plain_mode(linker: str) -> Mode:
     return Mode(chosen, RewriteDatabaseQuery(wanted, exclude=optional))
 
 
-def _plain_scan(op: Any, linker: str, rule: Rule) -> Scan:
+def _plain_scan(op: Any, linker: str, edit: Callable[[list[Symbol]], list[Symbol]]) -> Scan:
     arguments, results = inner_graph(op)
-    return Scan(
-        arguments, rebuild(results, rule), op.info, plain_mode(linker), allow_gc=op.allow_gc
-    )
+    return Scan(arguments, edit(results), op.info, plain_mode(linker), allow_gc=op.allow_gc)
 
 
 def scan_with_body(op: Any, arguments: list[Symbol], results: list[Symbol]) -> Scan:
     return Scan(arguments, results, op.info, op.mode, truncate_gradient=op.truncate_gradient)
 
 
-def linked_scan(node: Apply, inputs: list[Symbol], linker: str, rule: Rule) -> list[Symbol]:
-    """A scan in `plain_mode`, with `rule` applied to its body. Left alone, it has its own mode."""
-    op = _plain_scan(node.op, linker, rule)
+def linked_scan(
+    node: Apply, inputs: list[Symbol], linker: str, edit: Callable[[list[Symbol]], list[Symbol]]
+) -> list[Symbol]:
+    """A scan in `plain_mode`, with its body's results edited. Left alone, it has its own mode."""
+    op = _plain_scan(node.op, linker, edit)
     return list(map(typed_like, op.make_node(*inputs).outputs, node.outputs))
 
 
 def interpret_scans(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild` that has scans run in Python."""
     is_scan = isinstance(node.op, Scan)
-    return linked_scan(node, inputs, "python", interpret_scans) if is_scan else None
+    return linked_scan(node, inputs, "python", _interpreted) if is_scan else None
+
+
+_interpreted = partial(rebuild, rule=interpret_scans)
+
+_USUAL_THUNKS = (Op.make_thunk, COp.make_thunk)  # an op that makes its own sees to its speed
 
 
 def run_in_python(function: Any) -> Iterator[Apply]:
@@ -276,7 +302,7 @@ def run_in_python(function: Any) -> Iterator[Apply]:
     for node, thunk in zip(function.vm.nodes, function.vm.thunks, strict=True):
         if isinstance(node.op, Scan):
             yield from run_in_python(node.op.fn)
-        elif not hasattr(thunk, "cthunk") and not is_ifelse(node.op):
+        elif not hasattr(thunk, "cthunk") and type(node.op).make_thunk in _USUAL_THUNKS:
             yield node
 
 

@@ -58,8 +58,8 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
     seconds = arguments.number("profile", "seconds", seconds, 0)
-    if settings.get_backend() not in ("numba", "c"):
-        raise ValueError("profile: no kernel runs on this backend; use 'numba' or 'c'")
+    if settings.get_backend() not in ("auto", "numba", "c"):
+        raise ValueError("profile: no kernel runs on this backend; use 'auto', 'numba' or 'c'")
     meter = Meter()
     with cache.LOCK, cache.undoing_writes(), settings.overriding(meter=meter):
         step(*batch)  # compiles

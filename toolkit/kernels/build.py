@@ -8,6 +8,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,7 @@ C_TYPES = {
 _FLAGS = (
     *("-std=gnu11", "-O3", "-shared", "-fPIC", "-pthread", "-fwrapv", "-fno-strict-aliasing"),
     *("-fno-math-errno", "-fno-trapping-math", "-ffp-contract=fast"),
+    *(("-undefined", "dynamic_lookup") if sys.platform == "darwin" else ()),  # for interpreter.h
 )
 _DIGEST_BYTES = 32
 
@@ -121,13 +123,13 @@ def _ensure_built(source: str) -> Path:
     return path
 
 
-_loaded: dict[str, ctypes.CDLL] = {}
+_loaded: dict[str, ctypes.PyDLL] = {}
 
 
-def load(source: str) -> ctypes.CDLL:
-    """The library for a C source, built if the cache lacks it."""
+def load(source: str) -> ctypes.PyDLL:
+    """The library for a C source, built if the cache lacks it. Calls to it hold the GIL."""
     if source not in _loaded:
-        _loaded[source] = ctypes.CDLL(str(_ensure_built(source)))
+        _loaded[source] = ctypes.PyDLL(str(_ensure_built(source)))
     return _loaded[source]
 
 

@@ -43,8 +43,7 @@ class Repeat:
         writes = [*self._written, arena]
         args = {"count": self._count, "arena": len(writes) - 1}
         args |= {"operands": len(self._operands), "steps": len(self.plan.steps)}
-        may_fail = any(step.may_fail for step in self.plan.steps)
         function, tail = kernel("runtime", "repeat"), [*self._steps, *code]
         reads = [Array(Block(0, TAPE), "int64", (0,), (1,)), *self._operands]
-        self._outer.call(function, writes, reads, args, may_fail=may_fail, tail=tail)
+        self._outer.call(function, writes, reads, args, may_fail=True, tail=tail)  # by Ctrl-C
         self._outer.constants += self.plan.constants

@@ -6,7 +6,7 @@ import os
 import weakref
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Sequence
-from ctypes import c_int64, c_void_p
+from ctypes import c_double, c_int64, c_void_p
 from enum import IntEnum
 from functools import cache
 from typing import Generic, TypeVar
@@ -18,6 +18,7 @@ from toolkit.kernels.array import FIRST_FREE_SLOT
 from toolkit.kernels.keeping import Keep
 from toolkit.kernels.sizes import Size, Tape
 from toolkit.kernels.step import Label
+from toolkit.support.cgroups import cpu_quotas
 
 MAX_THREADS = 256  # as in threads.h
 
@@ -32,6 +33,8 @@ class Status(IntEnum):
     UNPLANNED = 1
     CHECK_FAILED = 2
     OUT_OF_MEMORY = 3
+    INTERRUPTED = 4
+    OVERTAKEN = 5
 
 
 class _Plan(ctypes.Structure):
@@ -42,6 +45,8 @@ class _Plan(ctypes.Structure):
         *((name, c_int64) for name in ("hole_count", "shape_words", "steps", "first_slot")),
         *((name, c_int64) for name in ("imports", "exports", "last", "answers", "answers_slot")),
         *((name, c_int64) for name in ("recipe_count", "recipe_bytes", "kept_first", "kept_end")),
+        ("pace", c_double),
+        ("user", c_void_p),
     )
 
 
@@ -61,19 +66,14 @@ class _Frame(ctypes.Structure):
         ("kept", c_void_p),
         ("kept_bytes", c_int64),
         *((name, c_void_p) for name in ("versions", "written")),
+        ("raised", c_void_p * 3),
     )
 
 
 def usable_cpus() -> int:
     """The CPUs that this process may use: its affinity mask, capped by a container's quota."""
     count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        with open("/sys/fs/cgroup/cpu.max") as limit:
-            quota, period = map(int, limit.read().split())
-        count = min(count or 1, -(-quota // period))
-    except (OSError, ValueError):  # no cgroup, or a quota of "max"
-        pass
-    return min(count or 1, MAX_THREADS)
+    return min(count or 1, MAX_THREADS, *cpu_quotas())
 
 
 @cache
@@ -237,9 +237,16 @@ class Frame(Generic[State]):
         weakref.finalize(self, discard, ctypes.byref(self._struct)).atexit = False
 
     def abandon(self) -> BaseException | None:
-        """Cleans up after a failed call. If the runtime failed it, returns the reason."""
-        build.load(build.source_of("runtime")).abandon(c_void_p(int(self.address)))
-        status, self._struct.status = self._struct.status, Status.OK
+        """Cleans up after a failed call. If the runtime failed it, returns the reason.
+
+        If a signal's handler did, raises what that raised.
+        """
+        try:
+            status = build.load(build.source_of("runtime")).abandon(c_void_p(int(self.address)))
+        except BaseException as error:
+            raise error from None
+        if status == Status.OVERTAKEN:
+            return RuntimeError("a signal's handler called the function that it had interrupted")
         if status == Status.UNPLANNED:
             # Only an interrupt can leave the callback before its `try`.
             return self._errors.pop() if self._errors else KeyboardInterrupt()

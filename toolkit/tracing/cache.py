@@ -37,9 +37,9 @@ MOST_EXECUTABLES = 64
 
 RECOMPILES_BEFORE_WARNING = 3
 
-# Neither compiled functions nor PyTensor's compiler are thread-safe. Both hold the GIL and the
-# kernels share one pool, so one lock costs no parallelism. Holding it across a fork leaves the
-# child consistent.
+# Neither compiled functions nor PyTensor's compiler are thread-safe. The kernels share one pool, so
+# one lock costs no parallelism. A long call releases the GIL, but not this. Holding it across a
+# fork leaves the child consistent.
 LOCK = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
@@ -131,20 +131,19 @@ class Binding:
         data = _conform(leaves, self._dtypes)
         if self._written.owners:
             data = self._written.kept_apart(data)
-        function, before, after, _, _ = self._runner
+        function, before, after, abandon, _ = self._runner
         if self._graph.needs_generator:
             after = (stream.call_generator(), *after)
         try:
             results = function(*before, *data, *after)
         except BaseException as error:
-            self._explain(error, data)
+            self._explain(abandon() or error, data)
         for place, tap in self._taps:
             tap(results[place])
         result = results[0] if self._is_bare else tree.unflatten(self._structure, iter(results))
         return self._afterwards(result) if self._afterwards else result
 
     def _explain(self, error: BaseException, data: Sequence[np.ndarray]) -> NoReturn:
-        error = self._runner.abandon() or error
         while isinstance(error, SystemError) and error.__cause__:  # how Numba reports Ctrl-C
             error = error.__cause__
         if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):

@@ -12,15 +12,30 @@ from toolkit.backends.native.schedule import Schedule
 from toolkit.backends.packing import MOST_OUTPUTS, Packing
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
-from toolkit.graph.nodes import Symbol, leaves_of
+from toolkit.graph.nodes import Symbol, leaves_of, nodes_of
 from toolkit.graph.storage import version_of
 from toolkit.kernels import runtime
+
+
+def _linker(backend: str, results: Sequence[Symbol]) -> str:
+    """C starts sooner on a lone stage, and Numba on other ops, for which C builds a module each."""
+    if backend != "numba" and len(nodes_of(results)) == 1:
+        return "c|py"
+    if backend == "c":
+        if pytensor.config.cxx:
+            return "c"
+        warn_once(
+            "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
+            "install g++"
+        )
+    import_module("toolkit.backends.native.numba_binding")  # Numba is slow to import
+    return "numba"
 
 
 class KernelExecutable:
     """Runs on the kernels, which also write the updates."""
 
-    def __init__(self, program: Program, linker: str, meter: runtime.Meter | None) -> None:
+    def __init__(self, program: Program, backend: str, meter: runtime.Meter | None) -> None:
         self._packing = Packing(program.outputs) if len(program.outputs) > MOST_OUTPUTS else None
         outputs = self._packing.outputs if self._packing else program.outputs
         self._schedule = schedule = Schedule(
@@ -34,6 +49,7 @@ class KernelExecutable:
             *program.generators,
             *(x for x in program.state if x in read),
         ]
+        linker = _linker(backend, schedule.results)
         self._function, self._constants = link(inputs, schedule.results, linker)
 
     def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
@@ -54,13 +70,4 @@ def compile(program: Program, options: Options) -> Executable:  # noqa: A001
             "in $CC."
         )
         return DefinitionExecutable(program, "numba")
-    linker = options.backend
-    if linker == "c" and not pytensor.config.cxx:
-        warn_once(
-            "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
-            "install g++"
-        )
-        linker = "numba"
-    if linker == "numba":
-        import_module("toolkit.backends.native.numba_binding")  # Numba is slow to import
-    return KernelExecutable(program, linker, options.meter)
+    return KernelExecutable(program, options.backend, options.meter)

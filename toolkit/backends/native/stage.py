@@ -1,14 +1,17 @@
 """The op through which the Numba and C backends call the kernels."""
 
+import ctypes
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from pytensor.graph import Apply
-from pytensor.link.c.op import COp
+from pytensor.graph import Apply, Op
 from pytensor.scalar import get_scalar_type
 
 from toolkit.graph.nodes import Symbol
+from toolkit.kernels import build
 
 FRAME_TYPE = get_scalar_type("int64")
 
@@ -18,13 +21,26 @@ PORT, PREPARE, RUN = range(3)
 FAILURE = "a kernel stage failed"
 
 
+def c_source() -> str:
+    return build.source_of("stage", FAILURE=f'"{FAILURE}"')
+
+
+@cache
+def _in_c() -> Callable[..., Any]:
+    function: Callable[..., Any] = ctypes.PYFUNCTYPE(ctypes.py_object)(
+        ("stage_function", build.load(c_source()))
+    )()
+    return function
+
+
 @dataclass(frozen=True)
-class Stage(COp):
+class Stage(Op):
     """Runs the next stage of the frame whose address is its first input, and passes that on.
 
     It writes the other inputs' addresses, shapes and strides to the frame's port, asks for the
     outputs' shapes, allocates them and runs. What the stage computes is the frame's business, so
-    one compiled binding serves all models with inputs and outputs of the same ranks and dtypes.
+    one binding in Numba serves all models with inputs and outputs of the same ranks and dtypes, and
+    one in C serves all.
     """
 
     is_first: bool
@@ -39,10 +55,6 @@ class Stage(COp):
     def __str__(self) -> str:
         return "Stage"
 
-    def _prepare_arguments(self, node: Apply) -> str:
-        imports = node.inputs[1:]
-        return f"{int(self.is_first)}, {len(imports)}, {sum(2 * x.ndim for x in imports)}"
-
     def numba_source(self, node: Apply) -> str:
         """Python for Numba, in terms of the intrinsics of numba_binding.py."""
         imports = [f"x{i}" for i in range(node.nin - 1)]
@@ -51,8 +63,9 @@ class Stage(COp):
         lines = [f"port = read(frame, {PORT})", f"key = port + {8 * len(imports)}"]
         for i, name in enumerate(imports):
             lines += [f"write_address(port, {i}, {name})", f"key = write_layout(key, {name})"]
+        counts = f"{int(self.is_first)}, {len(imports)}, {sum(2 * x.ndim for x in node.inputs[1:])}"
         lines += [
-            f"shapes = call(read(frame, {PREPARE}), (frame, {self._prepare_arguments(node)}))",
+            f"shapes = call(read(frame, {PREPARE}), (frame, {counts}))",
             f"if shapes == 0: {fail}",
         ]
         at = 0
@@ -69,29 +82,15 @@ class Stage(COp):
         lines += [f"return {', '.join(['frame', *exports])}"]
         return "\n    ".join([f"def stage({', '.join(['frame', *imports])}):", *lines])
 
-    def c_code(self, node: Apply, name: str, inputs: Any, outputs: Any, sub: Any) -> str:
-        (frame, *imports), (frame_out, *exports) = inputs, outputs
-        fail = f'{{ PyErr_SetString(PyExc_ValueError, "{FAILURE}"); {sub["fail"]}; }}'
-        lines = [
-            "typedef npy_int64 word;",
-            f"word *frame = (word *){frame}, *port = (word *)frame[{PORT}];",
-            f"word *key = port + {len(imports)}; npy_intp *shapes;",
-        ]
-        for i, (array, x) in enumerate(zip(imports, node.inputs[1:], strict=True)):
-            lines.append(f"port[{i}] = (word)PyArray_DATA({array});")
-            for part in ("DIM", "STRIDE"):
-                lines += [f"*key++ = PyArray_{part}({array}, {axis});" for axis in range(x.ndim)]
-        prepare = f"((npy_intp *(*)(word *, word, word, word))frame[{PREPARE}])"
-        lines.append(f"if (!(shapes = {prepare}(frame, {self._prepare_arguments(node)}))) {fail}")
-        for i, (array, type_) in enumerate(zip(exports, self.export_types, strict=True)):
-            empty = f"PyArray_EMPTY({type_.ndim}, shapes, {np.dtype(type_.dtype).num}, 0)"
-            lines += [
-                f"Py_XDECREF({array});",
-                f"if (!({array} = (PyArrayObject *){empty})) {{ {sub['fail']}; }}",
-                f"port[{i}] = (word)PyArray_DATA({array}), shapes += {type_.ndim};",
-            ]
-        lines += [f"if (((word (*)(word *))frame[{RUN}])(frame)) {fail}", f"{frame_out} = {frame};"]
-        return "\n".join(["{", *lines, "}"])
-
-    def c_code_cache_version(self) -> tuple[int]:
-        return (1,)  # PyTensor trusts this, not the code: raise it with every change to c_code
+    def make_thunk(
+        self, node: Apply, storage_map: Any, compute_map: Any, *_: Any, **__: Any
+    ) -> Any:
+        """For the C backend, which would otherwise build a module for each kind of stage."""
+        frames = (storage_map[x] for x in (node.inputs[0], node.outputs[0]))
+        arrays = (
+            tuple((storage_map[x], np.dtype(x.dtype), x.ndim) for x in side[1:])
+            for side in (node.inputs, node.outputs)
+        )
+        flags = tuple(compute_map[y] if compute_map else [False] for y in node.outputs)
+        given = (self.is_first, *frames, *arrays, np.asarray, np.empty, flags, True, None)
+        return partial(_in_c(), *given)

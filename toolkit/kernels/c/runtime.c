@@ -5,12 +5,16 @@
 #include <sys/mman.h>
 
 #include "arena.h"
+#include "interpreter.h"
 #include "tape.h"
 #include "threads.h"
 
 enum { ARENA, ABSOLUTE, TAPE, KEPT, FIRST_FREE_SLOT }; /* slots of a table of bases */
 enum { HUGE_PAGE = 2 << 20, ALWAYS_KEPT_BYTES = 256 << 20 };
-enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY };
+enum { OK, UNPLANNED, CHECK_FAILED, OUT_OF_MEMORY, INTERRUPTED, OVERTAKEN };
+
+/* Nanoseconds. Getting the GIL back from a busy thread takes 5 ms, so a short call keeps it. */
+enum { LONG_CALL = 1000000, BETWEEN_SIGNAL_CHECKS = 100000000, BETWEEN_CLOCK_READINGS = 100000 };
 
 /* The part of a plan that holds sizes. */
 typedef struct {
@@ -22,8 +26,8 @@ typedef struct {
  * A plan may also end within its stage, with `answers` to a decision. They are its children's key.
  * Other plans' key is the shapes and strides of their imports.
  *
- * Plans never change. A frame fits one to a key in its own words, from `first` to `end`: there lie
- * the plan's number, the key, the sizes on its tape and, from `program_at`, its program. */
+ * A frame fits a plan to a key in its own words, from `first` to `end`: there lie the plan's
+ * number, the key, the sizes on its tape and, from `program_at`, its program. */
 typedef struct plan {
     struct plan *sibling, *child;
     const instruction *tape;
@@ -34,6 +38,8 @@ typedef struct plan {
     i64 number, first, program_at, end, instructions, hole_count, shape_words;
     i64 steps, first_slot, imports, exports, last, answers, answers_slot;
     i64 recipe_count, recipe_bytes, kept_first, kept_end;
+    double pace;        /* of its latest run: nanoseconds for each unit of `bulk`, or 0 */
+    struct frame *user; /* in a root, the frame that is in a call */
 } plan;
 
 typedef struct {
@@ -57,10 +63,57 @@ typedef struct frame {
     arena kept;       /* what their recipes made, likewise */
     i64 **versions;   /* of the state, by slot */
     i64 **written;    /* those of the state that a call writes, up to a NULL */
+    PyObject *raised[3]; /* by a signal's handler: the type, value and traceback */
 } frame;
 
 static pthread_mutex_t busy = PTHREAD_MUTEX_INITIALIZER; /* guards the pool and `spare` */
 static arena spare;                                      /* passed from call to call, still warm */
+
+/* What holds while a thread has `busy` to run a plan. */
+static struct {
+    frame *call;
+    PyThreadState *thread; /* if it has released the GIL */
+    uint64_t float_mode;   /* Python's */
+    i64 due;               /* when a loop should next look for signals */
+} running;
+
+static void lock(void) { pthread_mutex_lock(&busy); }
+static void unlock(void) { pthread_mutex_unlock(&busy); }
+
+/* Nobody waits for the GIL with `busy` held, since a thread that forks takes both. */
+static void leave_python(frame *call, int releases_gil, i64 now) {
+    PyThreadState *thread = releases_gil ? PyEval_SaveThread() : NULL;
+    lock();
+    running.call = call, running.thread = thread, running.float_mode = float_mode();
+    running.due = now + (releases_gil ? BETWEEN_SIGNAL_CHECKS : LONG_CALL);
+    set_float_mode(running.float_mode | FLUSH_TO_ZERO);
+}
+
+static void return_to_python(void) {
+    PyThreadState *thread = running.thread;
+    set_float_mode(running.float_mode);
+    unlock();
+    if (thread) PyEval_RestoreThread(thread);
+}
+
+/* A signal's handler may call the function that it interrupted, which spoils the first call. */
+static int is_overtaken(frame *call) {
+    if (call->root->user != call) call->status = OVERTAKEN;
+    return call->status == OVERTAKEN;
+}
+
+/* Lets Python handle signals, and goes on without the GIL. Returns whether the call must end. */
+static int handle_signals(void) {
+    frame *call = running.call;
+    return_to_python();
+    if (PyErr_CheckSignals()) {
+        PyErr_Fetch(call->raised, call->raised + 1, call->raised + 2);
+        call->status = INTERRUPTED;
+    }
+    int ends = call->status == INTERRUPTED || is_overtaken(call);
+    leave_python(call, 1, nanoseconds());
+    return ends;
+}
 
 /* Makes room for so many bytes, and keeps the contents. */
 static int grow(arena *own, i64 bytes, i64 alignment) {
@@ -154,14 +207,21 @@ typedef struct {
     i64 words[];                       /* the bytes that each operand moves a turn, then the code */
 } repeat_args;
 
-/* Runs an inner plan `count` times. It is always one task, so the inner steps may use the pool. */
+/* Runs an inner plan `count` times. It is always one task, so the inner steps may use the pool.
+ * It precedes all writes to state, so a signal may end it. */
 KERNEL(repeat, repeat_args) {
     (void)task, (void)tasks;
     char *bases[FIRST_FREE_SLOT + args->operands], **moving = bases + FIRST_FREE_SLOT;
     bases[ARENA] = arrays[args->arena], bases[ABSOLUTE] = NULL;
     bases[TAPE] = arrays[args->arena + 1];
     memcpy(moving, arrays + args->arena + 2, args->operands * sizeof *moving);
+    i64 start = nanoseconds(), next_reading = 1;
     for (i64 turn = 0; turn < args->count; turn++) {
+        if (turn == next_reading) {
+            i64 now = nanoseconds();
+            next_reading += 1 + turn * BETWEEN_CLOCK_READINGS / (now - start + 1);
+            if (now > running.due && handle_signals()) return 1;
+        }
         if (run_steps(args->words + args->operands, args->steps, bases, NULL)) return 1;
         for (i64 i = 0; i < args->operands; i++) moving[i] += args->words[i];
     }
@@ -195,34 +255,45 @@ static int refresh(frame *call, char *scratch) {
     return 1;
 }
 
+/* A rough measure of the work in the current plan, which grows with the shapes it is fitted to. */
+static double bulk(const frame *call) {
+    const i64 *key = call->words + call->current->first + 1;
+    double sum = 1 + program_of(call)->arena_bytes;
+    for (i64 i = 0; i < call->key_words; i++) sum += llabs(key[i]);
+    return sum;
+}
+
 static i64 execute(frame *call) {
-    const plan *now = call->current;
+    plan *now = call->current;
     const program *own = program_of(call);
-    pthread_mutex_lock(&busy);
-    const uint64_t mode = float_mode();
-    set_float_mode(mode | FLUSH_TO_ZERO);
-    call->status = OUT_OF_MEMORY;
+    const double work = bulk(call);
+    const i64 start = nanoseconds();
+    leave_python(call, !now->pace || now->pace * work > LONG_CALL, start);
+    int status = OUT_OF_MEMORY;
     if (reserve(&call->arena, own->arena_bytes + now->recipe_bytes) &&
         (!now->recipe_count || refresh(call, call->arena.memory + own->arena_bytes))) {
         call->bases[ARENA] = call->arena.memory, call->bases[TAPE] = (char *)call->words;
-        call->status = run_steps(own->words + now->shape_words, now->steps, call->bases, now->clocks);
-        for (i64 **version = call->written; now->last && *version; version++) ++**version;
+        status = run_steps(own->words + now->shape_words, now->steps, call->bases, now->clocks);
     }
-    set_float_mode(mode);
-    if (now->last) hand_back(&call->arena);
-    pthread_mutex_unlock(&busy);
+    if (!status) now->pace = (nanoseconds() - start + 1) / work;
+    if (!status && now->last) hand_back(&call->arena), call->root->user = NULL;
+    return_to_python();
+    for (i64 **version = call->written; !status && now->last && *version; version++) ++**version;
+    if (!call->status) call->status = status;
     return call->status;
 }
 
 /* Picks the plan for the arrays in the port, and runs those that lead to decisions. Returns the
  * shapes to allocate for the plan that ends the stage, or NULL. */
 const i64 *prepare(frame *call, i64 first, i64 imports, i64 key_words) {
-    if (first) call->current = call->root, call->status = OK;
+    if (first) call->current = call->root, call->root->user = call, call->status = OK;
+    if (is_overtaken(call)) return NULL;
     call->key = call->port + imports, call->key_words = key_words;
     for (;;) {
         plan *found = find(call);
         if (!found) {
             call->make_plan();
+            if (is_overtaken(call)) return NULL;
             found = find(call);
         }
         if (!found) {
@@ -246,12 +317,16 @@ i64 run(frame *call) {
     return execute(call);
 }
 
-static void lock(void) { pthread_mutex_lock(&busy); }
-static void unlock(void) { pthread_mutex_unlock(&busy); }
 static void unlock_in_child(void) { forget_workers(), unlock(); }
 
-/* Ends a call that did not reach its last stage. */
-void abandon(frame *call) { lock(), hand_back(&call->arena), unlock(); }
+/* Ends a call that did not reach its last stage. Returns its status, or raises what ended it. */
+i64 abandon(frame *call) {
+    i64 status = call->status;
+    lock(), hand_back(&call->arena), unlock();
+    call->root->user = NULL, call->status = OK;
+    if (status == INTERRUPTED) PyErr_Restore(call->raised[0], call->raised[1], call->raised[2]);
+    return status;
+}
 
 /* Ends the life of a frame. */
 void discard(frame *call) { free(call->words), free(call->kept.memory); }
