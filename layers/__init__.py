@@ -25,7 +25,7 @@ from toolkit.layers.conv import (
     ConvTranspose3d,
 )
 from toolkit.layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
-from toolkit.layers.embedding import Embedding, RotaryPositions, SinusoidalPositions
+from toolkit.layers.embedding import Embedding, EmbeddingBag, RotaryPositions, SinusoidalPositions
 from toolkit.layers.linear import Linear
 from toolkit.layers.normalization import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from toolkit.layers.padding import (
@@ -112,6 +112,7 @@ __all__ = [
     "Dropout2d",
     "Dropout3d",
     "Embedding",
+    "EmbeddingBag",
     "Flatten",
     "GRUCell",
     "GlobalAvgPool",

@@ -6,6 +6,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit import init
+from toolkit.functional.bags import MODES, embedding_bag
 from toolkit.functional.dense import embedding
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init, initial_value
@@ -20,6 +21,7 @@ class Embedding(Module):
     """Looks up rows of `weight`, from indices of any shape to ``(..., embedding_dim)``.
 
     The row `padding_idx` starts as zeros, unless `weight_init` is an array, and gets no gradient.
+    If `sparse`, a step updates only the rows that were looked up, and costs only what they cost.
 
     Examples
     --------
@@ -33,6 +35,7 @@ class Embedding(Module):
         embedding_dim: int,
         padding_idx: int | None = None,
         *,
+        sparse: bool = False,
         weight_init: Init = None,
     ) -> None:
         super().__init__()
@@ -48,14 +51,78 @@ class Embedding(Module):
             self.padding_idx = padding_idx % count
             if np.ndim(weight_init) == 0:  # type: ignore[arg-type]
                 weight[padding_idx] = 0
-        self.weight = Parameter(weight)
+        self.weight = Parameter(weight, sparse=sparse)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether `weight` is sparse. One that takes the place of a sparse one becomes so too."""
+        return getattr(vars(self).get("weight"), "sparse", False)
+
+    @sparse.setter
+    def sparse(self, value: bool) -> None:
+        self.weight.sparse = value
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "weight" and self.sparse and isinstance(value, Parameter):
+            value.sparse = True
+        super().__setattr__(name, value)
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return embedding(x, self.weight, self.padding_idx)
 
     def extra_repr(self) -> str:
         padding = f", padding_idx={self.padding_idx}" * (self.padding_idx is not None)
-        return f"{self.num_embeddings}, {self.embedding_dim}{padding}"
+        return (
+            f"{self.num_embeddings}, {self.embedding_dim}{padding}{', sparse=True' * self.sparse}"
+        )
+
+
+class EmbeddingBag(Embedding):
+    """The sum, mean or largest entries of the rows in each bag, as ``(bags, embedding_dim)``.
+
+    The input is ``(bags, length)``, or else a vector in which the bags start at `offsets`. The
+    arguments of a call may also come as one tuple. See `functional.embedding_bag`.
+
+    Examples
+    --------
+    >>> bag = EmbeddingBag(3, 1, mode="sum", weight_init=np.array([[1], [10], [100]]))
+    >>> bag.forward([0, 1, 2, 2], offsets=[0, 2, 2]).ravel()
+    array([ 11.,   0., 200.], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        num_embeddings: int,
+        embedding_dim: int,
+        *,
+        mode: str = "mean",
+        sparse: bool = False,
+        include_last_offset: bool = False,
+        padding_idx: int | None = None,
+        weight_init: Init = None,
+    ) -> None:
+        self.mode = arguments.one_of(self, "mode", mode, MODES)
+        self.include_last_offset = bool(include_last_offset)
+        super().__init__(
+            num_embeddings, embedding_dim, padding_idx, sparse=sparse, weight_init=weight_init
+        )
+
+    def symb_forward(self, x: Any, offsets: Any = None, per_sample_weights: Any = None) -> Symbol:
+        is_packed = isinstance(x, tuple) and offsets is None and per_sample_weights is None
+        if is_packed and len(x) in (2, 3):
+            x, offsets, per_sample_weights = (*x, None)[:3]
+        return embedding_bag(
+            x,
+            self.weight,
+            offsets,
+            mode=self.mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=self.include_last_offset,
+            padding_idx=self.padding_idx,
+        )
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
 
 
 class _Positions(Module):

@@ -293,6 +293,8 @@ def with_lengths(name, state):
 SEQUENCE_LAYERS = [
     same("Embedding", 5, 3, inputs=[LABELS.reshape(2, 3)]),
     same("Embedding", 5, 3, -3, inputs=[LABELS], is_smooth=False),
+    same("EmbeddingBag", 5, 3, inputs=[LABELS.reshape(2, 3)]),
+    same("EmbeddingBag", 5, 3, mode="sum", inputs=[LABELS, np.array([0, 2, 2]), (6,)]),
     *(
         same(name, 4, 6, inputs=[SEQUENCES], torch_extra=BATCH_FIRST)
         for name in ("RNN", "GRU", "LSTM")

@@ -19,8 +19,9 @@ X, Y = batch(41)
 OWN = slice(None) if SIZE == 1 else slice(*(0, 1, 11, 41)[RANK : RANK + 2])  # uneven
 
 
-def clipped():
-    return distributed.DataParallel(optim.chain(optim.clip_by_global_norm(0.1), optim.Adam(0.05)))
+def clipped(eps=1e-8):
+    adam = optim.Adam(0.05, eps=eps)
+    return distributed.DataParallel(optim.chain(optim.clip_by_global_norm(0.1), adam))
 
 
 def prefixed(**states):
@@ -47,6 +48,30 @@ def equal_steps():
             cost = step(X[OWN], Y[OWN])
         results |= prefixed(**{name: model.state_dict(), f"{name} step": other.state_dict()})
         results[f"{name} cost"] = cost
+    return results
+
+
+def sparse_tables():
+    """Each rank looks up other rows, and other numbers of them."""
+    results, loss = {}, losses.CrossEntropy()
+    ids = np.random.default_rng(0).integers(200, size=(4, 41, 2))
+    for backend in ("numba", "python", "jax"):
+        tk.set_backend(backend)
+        tk.seed(RANK)
+        model, other = (
+            layers.Sequential(layers.EmbeddingBag(200, 4, sparse=True), mlp()) for _ in range(2)
+        )
+        opt, step = clipped(1e-4), tk.TrainStep(other, loss, clipped(1e-4))
+        for i, x in enumerate(ids):
+            model.zero_grad_parameters()
+            if i != 2:
+                model.accumulate_gradients(x[OWN], Y[OWN], loss)
+            elif RANK == SIZE - 1:  # the others have no rows
+                model.accumulate_gradients(x, Y, loss)
+            opt.update_parameters(model)
+            step(x[OWN], Y[OWN])
+        states = {"": model.state_dict(), "step": other.state_dict(), "grad": gradients(model)}
+        results |= prefixed(**{f"{backend} {name}": state for name, state in states.items()})
     return results
 
 

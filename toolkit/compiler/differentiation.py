@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import pytensor.tensor as pt
 from pytensor.graph import Apply
 
+from toolkit.compiler import row_gradients
 from toolkit.compiler.backpropagation import backpropagate, total
 from toolkit.compiler.loop_motion import streamlined
 from toolkit.compiler.placeholder import Differentiate
@@ -22,6 +23,8 @@ def differentiate(outputs: Sequence[Symbol], outside: Iterable[Symbol] = ()) -> 
             return outputs_like(
                 node, streamlined(Loop.of(node, inputs).rebuilt(expand), wants_gradients)
             )
+        if isinstance(node.op, row_gradients.AsRows):
+            return row_gradients.spelt_out(node, *inputs)
         if not isinstance(node.op, Differentiate):
             return None
         cost, scale, *wrt = inputs

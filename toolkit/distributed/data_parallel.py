@@ -15,6 +15,7 @@ from toolkit.graph.nodes import Symbol, attribute
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import Module
 from toolkit.ops.collective import sum_over_ranks
+from toolkit.ops.rows import PutRows, TakeRows, distinct
 from toolkit.state.members import Holder
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import world
@@ -107,9 +108,14 @@ class DataParallel:
             replicas.start_together(model)
             self._start_together()
         absent = [p.grad.is_absent for p in parameters]
-        reports = world.current.gather((weight, is_sum, absent, replicas.local_buffers(model)))
-        if any(len(report[2]) != len(absent) for report in reports):
-            raise ValueError("the ranks differ in which parameters are trainable")
+        own_rows = {i: p.grad.rows() for i, p in enumerate(parameters) if p.sparse}
+        buffers = replicas.local_buffers(model)
+        reports = world.current.gather((weight, is_sum, absent, buffers, own_rows))
+        if any(len(r[2]) != len(absent) or r[4].keys() != own_rows.keys() for r in reports):
+            raise ValueError("the ranks differ in which parameters are trainable, or sparse")
+        rows = [np.concatenate([report[4][i] for report in reports]) for i in own_rows]
+        for i, indices in zip(own_rows, rows, strict=True):
+            parameters[i].grad.note_rows(indices)
         # Where gradients were set by hand, no rank has a weight, and all count alike.
         active = [report for report in reports if report[0]] or reports
         weight = weight if active is not reports else 1
@@ -119,7 +125,7 @@ class DataParallel:
         is_sum = any(report[1] for report in active)
         build = partial(self._build, parameters, replicas.settle(model, parameters, names), is_sum)
         variant = (id(model), names, is_sum)
-        self._functions.call(model, Purpose.UPDATE, variant, build, np.array(float(weight)))
+        self._functions.call(model, Purpose.UPDATE, variant, build, np.array(float(weight)), *rows)
 
     def _build(
         self,
@@ -128,8 +134,10 @@ class DataParallel:
         is_sum: bool,
         trace: Trace,
         weight: Symbol,
+        *rows: Symbol,
     ) -> None:
-        grads = [p.grad for p in parameters]
+        indices = dict(zip([p for p in parameters if p.sparse], map(distinct, rows), strict=True))
+        grads = [TakeRows()(p.grad, indices[p]) if p.sparse else p.grad for p in parameters]
         pooled = _pooled(trace, Share(weight, is_sum), grads, statistics)
-        for grad, value in zip(grads, pooled, strict=True):
-            trace.update(grad, value)
+        for p, value in zip(parameters, pooled, strict=True):
+            trace.update(p.grad, PutRows()(p.grad, indices[p], value) if p.sparse else value)

@@ -9,12 +9,14 @@ from toolkit.distributed import replicas
 from toolkit.distributed.data_parallel import DataParallel
 from toolkit.distributed.replicas import Share
 from toolkit.graph import tree
-from toolkit.graph.nodes import Symbol, is_symbol
+from toolkit.graph.nodes import Symbol, is_symbol, zeros
 from toolkit.modules.cost import Reduction
 from toolkit.modules.gradient_pooling import GradientPooling
+from toolkit.ops.checks import lengths
 from toolkit.ops.collective import sum_over_ranks
+from toolkit.ops.rows import PutRows, Rows
 from toolkit.state.variables import Parameter
-from toolkit.support import arguments
+from toolkit.support import arguments, world
 from toolkit.tracing.operands import double, rounded_for
 from toolkit.tracing.trace import Trace
 
@@ -33,6 +35,24 @@ def _share_of(how: Reduction, batch: Any) -> Share:
     )
 
 
+def _joined(rows: Rows) -> Rows:
+    """The ranks' indices one after another, with zeros for the values of the others."""
+    rank, count = world.current.rank, rows.indices.shape[0]
+    (counts,) = sum_over_ranks(zeros([world.current.size], "int64")[rank].set(count))
+    total, own = counts.sum(), counts[:rank].sum() + pt.arange(count, dtype="int64")
+    indices, values = (zeros([total, *lengths(x)[1:]], x.dtype)[own].set(x) for x in rows)
+    return Rows(sum_over_ranks(indices)[0], values)
+
+
+def _over_all_rows(table: Parameter, rows: Rows) -> Rows:
+    """With a place for each row of the table, since on JAX no length can come from other ranks."""
+    indices, values = rows.merged()
+    unmarked = zeros(lengths(table)[:1], values.dtype)
+    (marks,) = sum_over_ranks(PutRows()(unmarked, indices, pt.ones_like(indices, values.dtype)))
+    named = pt.switch(marks > 0, pt.arange(marks.shape[0], dtype="int64"), -1)
+    return Rows(named, PutRows()(zeros(lengths(table), values.dtype), indices, values))
+
+
 class RankPooling(GradientPooling):
     start = staticmethod(replicas.start_together)
     require_alike = staticmethod(replicas.require_alike)
@@ -44,6 +64,11 @@ class RankPooling(GradientPooling):
         trace.taps.append(
             (weight, lambda n: replicas.contribute(Share(n, is_sum), parameters, changed))
         )
+
+    def align(self, trace: Trace, opt: Any, table: Parameter, rows: Rows) -> Rows:
+        if not isinstance(opt, DataParallel):
+            return rows
+        return _over_all_rows(table, rows) if trace.options.backend == "jax" else _joined(rows)
 
     def pool(
         self, trace: Trace, opt: Any, how: Reduction, batch: Any, terms: Sequence[Symbol]

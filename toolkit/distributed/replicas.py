@@ -13,6 +13,7 @@ from toolkit.support import world
 from toolkit.tracing.trace import Trace
 
 DRIFT = 1e-4  # relative. Unlike processors may round a clipping factor differently.
+MOST_COMPARED_ROWS = 10_000  # of a sparse parameter, so that its size does not show in the steps
 
 _started: WeakSet[State] = WeakSet()
 _local: WeakSet[Buffer] = WeakSet()  # updated by this rank since the ranks last agreed on them
@@ -37,10 +38,15 @@ def start_afresh() -> None:
     _started.clear()
 
 
+def _size(p: Parameter) -> float:
+    compared = p.array[:: len(p.array) // MOST_COMPARED_ROWS + 1] if p.sparse else p.get_value()
+    return float(abs(compared).sum(dtype=float))
+
+
 def require_alike(*models: Holder) -> None:
     """Raises ValueError if the ranks' parameters have drifted apart by more than rounding."""
     own = [pair for model in models for pair in named(model, Parameter)]
-    sizes = np.array(world.current.gather([abs(p.get_value()).sum(dtype=float) for _, p in own]))
+    sizes = np.array(world.current.gather([_size(p) for _, p in own]))
     for (name, _), column in zip(own, sizes.T, strict=True):
         if np.ptp(column) > DRIFT * column.max():
             raise ValueError(

@@ -13,6 +13,7 @@ from toolkit.func.grad import functional_call, grad, value_and_grad
 from toolkit.functional import (
     activations,
     attention,
+    bags,
     convolution,
     dense,
     dropping,
@@ -26,6 +27,7 @@ from toolkit.functional._calling import for_each_rank, public
 
 linear = public(dense.linear)
 embedding = public(dense.embedding)
+embedding_bag = public(bags.embedding_bag)
 one_hot = public(dense.one_hot)
 conv1d, conv2d, conv3d = for_each_rank(convolution.conv)
 conv_transpose1d, conv_transpose2d, conv_transpose3d = for_each_rank(convolution.conv_transpose)
@@ -100,6 +102,7 @@ __all__ = [
     "dropout3d",
     "elu",
     "embedding",
+    "embedding_bag",
     "functional_call",
     "gelu",
     "glu",

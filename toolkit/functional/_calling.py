@@ -24,7 +24,7 @@ _MISSING_OPTIONS = {
     "divisor_override": "scale the result",
     "max_norm": "scale the rows that are returned",
     "scale_grad_by_freq": "leave it out",
-    "sparse": "gradients are always dense",
+    "sparse": "make the weight a tk.Parameter(..., sparse=True)",
     "recompute_scale_factor": "give size in place of scale_factor",
     "antialias": "use adaptive average pooling to shrink smoothly",
 }

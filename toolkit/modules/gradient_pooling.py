@@ -8,6 +8,7 @@ from typing import Any
 
 from toolkit.graph.nodes import Symbol
 from toolkit.modules.cost import Reduction
+from toolkit.ops.rows import Rows
 from toolkit.state.members import Holder
 from toolkit.state.variables import Parameter
 from toolkit.tracing.trace import Trace
@@ -21,6 +22,10 @@ class GradientPooling:
         self, trace: Trace, how: Reduction, batch: Any, parameters: Sequence[Parameter]
     ) -> None:
         """Has a call that accumulates gradients record how much its batch counts."""
+
+    def align(self, trace: Trace, opt: Any, table: Parameter, rows: Rows) -> Rows:
+        """For a whole step: this rank's gradient, over indices that are the same on all ranks."""
+        return rows
 
     def pool(
         self, trace: Trace, opt: Any, how: Reduction, batch: Any, terms: Sequence[Symbol]

@@ -13,6 +13,7 @@ from numpy.typing import DTypeLike
 
 from toolkit import tracing
 from toolkit.compiler.placeholder import gradients
+from toolkit.compiler.row_gradients import as_rows
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
@@ -26,6 +27,7 @@ from toolkit.modules.cost import (
     total_cost,
     warn_of_strays,
 )
+from toolkit.ops.rows import PutRows
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, children, named, walk
 from toolkit.state.state_dict import LoadResult
@@ -151,9 +153,14 @@ class Module(Holder):
         scale = np.array(arguments.number("accumulate_gradients", "weight", weight))
         variant = (loss_key(loss), bool(return_output))
         build = partial(self._build_gradients, loss, return_output)
-        result = self._functions.call(
-            self, Purpose.GRADIENTS, variant, build, data_in, data_tgt, scale
-        )
+        try:
+            result = self._functions.call(
+                self, Purpose.GRADIENTS, variant, build, data_in, data_tgt, scale
+            )
+        except KeyboardInterrupt:  # which may come between writing rows and noting them
+            for touched in filter(None, (p.grad.touched for p in self.parameters())):
+                touched.may_miss_some = True
+            raise
         return (result[0][()], result[1]) if return_output else result[()]
 
     def _build_gradients(
@@ -168,7 +175,12 @@ class Module(Holder):
         gradient_pooling.current.start(*trace.watched.values())
         gradient_pooling.current.note(trace, reduction_of(cost), data_in, parameters)
         for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
-            trace.update(parameter.grad, pt.add(parameter.grad, gradient))
+            if parameter.sparse:
+                rows = as_rows(gradient)
+                trace.update(parameter.grad, PutRows(adds=True)(parameter.grad, *rows))
+                trace.taps.append((rows.indices, parameter.grad.note_rows))
+            else:
+                trace.update(parameter.grad, pt.add(parameter.grad, gradient))
         got_one = set(trained)
         misses = [(p.grad, p not in got_one) for p in parameters if p.trainable]
 

@@ -10,7 +10,7 @@ import numpy as np
 from pytensor.graph import Apply
 
 from toolkit.graph.nodes import Symbol
-from toolkit.kernels.array import Array, itemsize
+from toolkit.kernels.array import Array
 from toolkit.kernels.interface import Kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
@@ -19,13 +19,14 @@ from toolkit.support import world
 
 @ctypes.CFUNCTYPE(c_int, POINTER(c_void_p), POINTER(c_int64), c_int64, c_int64)
 def _kernel(arrays: Any, args: Any, task: int, tasks: int) -> int:
-    """A kernel in Python. Its one array has ``args[0]`` numbers of ``args[1]`` bytes."""
-    memory = (ctypes.c_char * (args[0] * args[1])).from_address(arrays[0])
-    world.current.add_up(np.frombuffer(memory, f"f{args[1]}"))
+    """A kernel in Python. Its one array has ``args[0]`` numbers of the type ``chr(args[1])``."""
+    dtype = np.dtype(chr(args[1]))
+    memory = (ctypes.c_char * (args[0] * dtype.itemsize)).from_address(arrays[0])
+    world.current.add_up(np.frombuffer(memory, dtype))
     return 0
 
 
-_FIELDS = {"sum_args": {"size": "i64", "itemsize": "i64"}}
+_FIELDS = {"sum_args": {"size": "i64", "type": "i64"}}
 _SUM = Kernel(ctypes.cast(_kernel, c_void_p).value or 0, "sum_args", 2, _FIELDS)
 
 
@@ -43,7 +44,7 @@ def summed(vector: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class SumOverRanks(KernelOp):
-    """Sums arrays of one floating dtype, in one message. It has no definition and no gradient."""
+    """Sums arrays of one dtype, in one message. It has no definition and no gradient."""
 
     is_pure = False
 
@@ -59,7 +60,7 @@ class SumOverRanks(KernelOp):
         for x in inputs:
             totals.append(plan.reshape(flat.take(slice(start, start := start + x.size)), x.shape))
             plan.assign(totals[-1], x)
-        args = {"size": flat.size, "itemsize": itemsize(flat.dtype)}
+        args = {"size": flat.size, "type": ord(np.dtype(flat.dtype).char)}
         plan.call(_SUM, [flat], [flat], args, may_fail=True)  # so that it is never dropped
         return totals
 

@@ -27,6 +27,8 @@ def _correction(decay: Symbol, count: Symbol, like: Symbol, power: float = -1) -
 
 
 class ScaleByAdam(PerParameter):
+    works_on_rows = True
+
     def __init__(self, owner: str, betas: Any, eps: float, *others: Setting) -> None:
         super().__init__(
             Setting(owner, "betas", betas, below=1, count=2), Setting(owner, "eps", eps), *others
@@ -36,14 +38,24 @@ class ScaleByAdam(PerParameter):
         return {"count": 0, "mean": filled_like(param), "square": filled_like(param)}
 
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        return self._step(g, state, s, corrects_eps=False)
+
+    def update_rows(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        """As PyTorch's SparseAdam, which adds eps before it corrects the bias."""
+        return self._step(g, state, s, corrects_eps=True)
+
+    def _step(self, g: Symbol, state: Any, s: Any, corrects_eps: bool) -> tuple[Symbol, Any]:
         b1, b2, count = s.exact.betas[0], s.exact.betas[1], state["count"] + 1
         mean, square = _average(state["mean"], g, b1), _average(state["square"], g * g, b2)
-        size = pt.sqrt(square) * _correction(b2, count, g, -0.5) + s.eps
+        root, correction = pt.sqrt(square), _correction(b2, count, g, -0.5)
+        size = (root + s.eps) * correction if corrects_eps else root * correction + s.eps
         new = {"count": count, "mean": mean, "square": square}
         return mean * _correction(b1, count, g) / size, new
 
 
 class ScaleByAdamax(ScaleByAdam):
+    works_on_rows = False
+
     def init_one(self, param: np.ndarray) -> Any:
         return {"count": 0, "mean": filled_like(param), "peak": filled_like(param)}
 
@@ -73,6 +85,10 @@ class ScaleByRoot(PerParameter):
             )
         self._decay, self._initial = decay, arguments.number(owner, "initial value", initial, 0)
         self._eps_in_sqrt, self._centred = eps_in_sqrt, bool(centred)
+
+    @property
+    def works_on_rows(self) -> bool:  # type: ignore[override]
+        return self._decay is None
 
     def init_one(self, param: np.ndarray) -> Any:
         return {
@@ -119,6 +135,8 @@ class ScaleByLion(PerParameter):
 
 
 class ScaleByMuon(ScaleByAdam):
+    works_on_rows = False
+
     def __init__(
         self, owner: str, momentum: float, nesterov: bool, steps: int, betas: Any, eps: float
     ) -> None:

@@ -15,6 +15,18 @@ from toolkit.optim.settings import Setting
 Tree = Mapping[str, Any]
 
 
+class Name(str):
+    """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
+
+    __slots__ = ()
+
+
+class TableName(Name):
+    """That of a sparse parameter. Under it `update` gets, and returns, only some of the rows."""
+
+    __slots__ = ()
+
+
 class Transform(Protocol):
     """Turns gradients into other gradients, or in the end into the step that is added."""
 
@@ -32,9 +44,17 @@ def filled_like(param: np.ndarray, value: float = 0) -> np.ndarray:
 class Base:
     """The built-in transforms' further interface."""
 
+    # Whether it may be given just those rows of a sparse parameter that have a gradient.
+    works_on_rows = False
+
     def __init__(self, *settings: Setting) -> None:
         self.settings = {setting.name: setting for setting in settings}
         self.counters: tuple[str, ...] = ()  # keys of state that the optimizer shows as attributes
+
+    @property
+    def label(self) -> str:
+        """What the user calls it."""
+        return next(iter(self.settings.values())).owner
 
     def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
         """What a parameter becomes, given its value after the step and before."""
@@ -57,6 +77,9 @@ class PerParameter(Base):
     def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
         raise NotImplementedError
 
+    def update_rows(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        return self.update_one(g, state, p, s)
+
     def init(self, params: Tree) -> Tree:
         return {name: self.init_one(param) for name, param in params.items()}
 
@@ -67,12 +90,15 @@ class PerParameter(Base):
             s = SimpleNamespace(
                 exact=SimpleNamespace(**exact), **{k: x.astype(g.dtype) for k, x in exact.items()}
             )
-            steps[name], states[name] = self.update_one(g, state[name], params[name], s)
+            update = self.update_rows if isinstance(name, TableName) else self.update_one
+            steps[name], states[name] = update(g, state[name], params[name], s)
         return steps, states
 
 
 class Chain(Base):
     """Transforms applied in turn. Where two have a setting of one name, the later one's shows."""
+
+    works_on_rows = True
 
     def __init__(self, *transforms: Transform) -> None:
         super().__init__()
@@ -123,3 +149,19 @@ class Chain(Base):
     def after_overflow(self, state: Any) -> Any:
         pairs = zip(self.transforms, state, strict=True)
         return [t.after_overflow(own) if isinstance(t, Base) else own for t, own in pairs]
+
+
+def require_support_for_rows(transform: Any, name: TableName) -> None:
+    if not getattr(transform, "works_on_rows", False):
+        is_own = isinstance(transform, Base)
+        remedy = (
+            "train the table with SGD, Adagrad or Adam, and clipping"
+            if is_own
+            else "set works_on_rows = True on it if it may leave the other rows alone"
+        )
+        raise ValueError(
+            f"{transform.label if is_own else type(transform).__name__} cannot update just some "
+            f"rows, as the sparse parameter {name} needs; {remedy}, or use sparse=False"
+        )
+    for inner in transform.transforms if isinstance(transform, Chain) else ():
+        require_support_for_rows(inner, name)

@@ -16,11 +16,15 @@ def _shrinkage(bound: Symbol, norm: Symbol) -> Symbol:
 
 
 class _ClipByValue(PerParameter):
+    works_on_rows = True
+
     def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
         return pt.clip(g, -s.max_value, s.max_value), None
 
 
 class _ClipByNorm(PerParameter):
+    works_on_rows = True
+
     def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
         return g * _shrinkage(s.max_norm, global_norm([g])), None
 

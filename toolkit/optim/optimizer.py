@@ -14,9 +14,11 @@ from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, attribute, zeros
 from toolkit.modules.module import Module
 from toolkit.ops import checks
-from toolkit.optim.base import Chain, Transform, Tree
+from toolkit.ops.rows import Rows, rows_in
+from toolkit.optim.base import Chain, Transform, Tree, require_support_for_rows
+from toolkit.optim.part import Part
 from toolkit.optim.settings import Setting, Settings, matches
-from toolkit.optim.state import AVERAGE, Name, Store, select
+from toolkit.optim.state import AVERAGE, Store, select
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Parameter
 from toolkit.tracing.cache import CacheInfo, FunctionCache
@@ -106,14 +108,20 @@ class Optimizer(Settings):
         """Takes one step from the gradients accumulated in the model's trainable parameters."""
         if not isinstance(model, Module):
             raise TypeError(f"update_parameters: expected a Module, got {type(model).__name__}")
-        absent = tuple([p for p in model.parameters() if p.grad.was_missed and p.grad.is_absent])
+        parameters = model.parameters()
+        absent = tuple([p for p in parameters if p.grad.was_missed and p.grad.is_absent])
+        rows = [p.grad.rows() for p in parameters if p.grad.touched]
         build = partial(self._build_update, model, absent)
-        self._functions.call(model, Purpose.UPDATE, (id(model), absent), build)
+        self._functions.call(model, Purpose.UPDATE, (id(model), absent), build, *rows)
 
-    def _build_update(self, model: Module, absent: tuple[Parameter, ...], trace: Trace) -> None:
-        self.trace_update(
-            trace, model, {p: p.grad for p in model.parameters() if p.trainable and p not in absent}
-        )
+    def _build_update(
+        self, model: Module, absent: tuple[Parameter, ...], trace: Trace, *rows: Symbol
+    ) -> None:
+        parameters = model.parameters()
+        tables = dict(zip([p for p in parameters if p.sparse], rows, strict=True))
+        moving = [p for p in parameters if p.trainable and p not in absent]
+        grads = {p: rows_in(p.grad, tables[p]) if p.sparse else p.grad for p in moving}
+        self.trace_update(trace, model, grads)
 
     def __call__(self, params: Any, grads: Any) -> Any:
         """Takes one step from `params` (a module, an array or a nest), and returns new ones."""
@@ -123,7 +131,7 @@ class Optimizer(Settings):
         self,
         trace: Trace,
         model: Holder,
-        grads: Mapping[Parameter, Symbol],
+        grads: Mapping[Parameter, Symbol | Rows],
         condition: Symbol | None = None,
     ) -> None:
         """Adds to `trace` a step in place, on gradients of some of a model's parameters."""
@@ -137,22 +145,27 @@ class Optimizer(Settings):
     ) -> Tree:
         """The new values of those parameters that have `grads`. The state's updates go to `trace`.
 
-        Unless `condition` is None or holds, all stands still.
+        Unless `condition` is None or holds, all stands still. For a gradient that is `Rows`, none
+        of them named twice, the transform sees only those rows of the parameter and of its state.
         """
         trace.watch(self)
         self._check_groups(everything)
-        params: dict[str, Symbol] = {Name(name): everything[name] for name in grads}
-        if not params:
+        if not grads:
             return {}
-        first = self.init({name: _example(p) for name, p in params.items()})
-        buffers = tree.map_with_paths(partial(self._store.buffer, params, trace.dtype), first)
+        part = Part(everything, grads)
+        for name in part.tables:
+            require_support_for_rows(self._transform, name)
+        whole: Tree = {name: everything[name] for name in part.grads}
+        first = self.init({name: _example(p) for name, p in whole.items()})
+        buffers = tree.map_with_paths(partial(self._store.buffer, whole, trace.dtype), first)
         self._store.met(
             trace.root,
             everything,
             lambda: self.init({name: _example(p) for name, p in everything.items()}),
         )
-        state = tree.map_with_paths(lambda _, buffer: trace.latest(buffer), buffers)
-        steps, new_state = self.update({name: grads[name] for name in params}, state, params)
+        params: Tree = {name: part.of((name,), p) for name, p in whole.items()}
+        state = tree.map_with_paths(lambda path, x: part.of(path, trace.latest(x)), buffers)
+        steps, new_state = self.update(part.grads, state, params)
         if differences := tree.leaves_by_path(state).keys() ^ tree.leaves_by_path(new_state).keys():
             raise ValueError(
                 "the optimizer's state must keep the structure that init gave it; these differ: "
@@ -166,9 +179,11 @@ class Optimizer(Settings):
             new_state = select(condition, new_state, self._transform.after_overflow(state))
         new = tree.leaves_by_path(new_state)
         for path, buffer in tree.leaves_by_path(buffers).items():
-            trace.update(buffer, pt.as_tensor_variable(new[path]).astype(buffer.dtype))
+            value = pt.as_tensor_variable(new[path]).astype(buffer.dtype)
+            trace.update(buffer, part.put(path, trace.latest(buffer), value))
+        values = {name: part.put((name,), whole[name], x) for name, x in values.items()}
         made = [*values.values(), *map(trace.latest, tree.leaves_by_path(buffers).values())]
-        attribute(made, type(self).__name__, set(grads.values()))
+        attribute(made, type(self).__name__, set(part.grads.values()))
         return values
 
     def _check_groups(self, names: Collection[str]) -> None:

@@ -42,6 +42,10 @@ class Setting:
         self.overrides: dict[str, Setting] = {}  # by pattern; the first that matches holds
         self.set(value)
 
+    @property
+    def owner(self) -> str:
+        return self._owner
+
     def get(self) -> Any:
         value = self.buffer.array.tolist()
         return self.schedule or (tuple(value) if isinstance(value, list) else value)

@@ -11,18 +11,12 @@ import pytensor.tensor as pt
 from toolkit.func.module_trees import name_of
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
-from toolkit.optim.base import Transform
+from toolkit.optim.base import Name, Transform
 from toolkit.state.members import named
 from toolkit.state.variables import Buffer, Lineage, Parameter
 from toolkit.support import arguments
 
 AVERAGE = "averaged_weights"  # the key under which `ema` keeps them
-
-
-class Name(str):
-    """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
-
-    __slots__ = ()
 
 
 def select(condition: Symbol, yes: Any, no: Any) -> Any:

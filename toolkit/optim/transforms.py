@@ -10,13 +10,16 @@ import pytensor.tensor as pt
 
 from toolkit import random
 from toolkit.graph.nodes import Symbol
+from toolkit.ops import checks
 from toolkit.ops.random import Uniform, derived_stream
-from toolkit.optim.base import Base, PerParameter, Transform, Tree, filled_like
+from toolkit.optim.base import Base, PerParameter, TableName, Transform, Tree, filled_like
 from toolkit.optim.settings import Setting
 from toolkit.support import arguments
 
 
 class Scale(Base):
+    works_on_rows = True
+
     def __init__(self, factor: Setting, negate: bool = False) -> None:
         super().__init__(factor)
         self._factor, self._negate, self.counters = factor, negate, ("updates",)
@@ -32,7 +35,39 @@ class Scale(Base):
         return steps, {"updates": state["updates"] + 1}
 
 
-class AddDecayedWeights(PerParameter):
+class _MovesAllRows(PerParameter):
+    """A transform whose one setting must be 0 for a sparse parameter, which it then leaves alone.
+
+    Settings change without a compile, so each step checks that.
+    """
+
+    works_on_rows = True
+
+    def init(self, params: Tree) -> Tree:
+        dense = {name: p for name, p in params.items() if not isinstance(name, TableName)}
+        return dict.fromkeys(params) | {**super().init(dense)}
+
+    def update(self, grads: Tree, state: Tree, params: Tree) -> tuple[Tree, Tree]:
+        dense = {name: g for name, g in grads.items() if not isinstance(name, TableName)}
+        steps, states = super().update(dense, state, params)
+        unmoved = {
+            name: g + self._zero(name).astype(g.dtype)
+            for name, g in grads.items()
+            if name not in dense
+        }
+        return {**steps, **unmoved}, {**state, **states}
+
+    def _zero(self, name: str) -> Symbol:
+        ((key, setting),) = self.settings.items()
+        message = (
+            f"{key} would move every row of the sparse parameter {name}; switch it off there, as "
+            f"with groups={ {str(name): {key: 0}} }, or use sparse=False"
+        )
+        value = setting.of(name)
+        return checks.require(value, pt.eq(value, 0), message.replace("{", "{{").replace("}", "}}"))
+
+
+class AddDecayedWeights(_MovesAllRows):
     def __init__(self, owner: str, weight_decay: float) -> None:
         super().__init__(Setting(owner, "weight_decay", weight_decay))
 
@@ -40,7 +75,7 @@ class AddDecayedWeights(PerParameter):
         return g + s.weight_decay * p, None
 
 
-class Momentum(PerParameter):
+class Momentum(_MovesAllRows):
     def __init__(self, owner: str, name: str, decay: float, nesterov: bool = False) -> None:
         super().__init__(Setting(owner, name, decay))
         self._name, self._nesterov = name, bool(nesterov)

@@ -42,6 +42,8 @@ class _Gate(_Wrapper):
 
 
 class _ApplyEvery(_Gate):
+    works_on_rows, label = False, "apply_every"
+
     def __init__(self, k: int, inner: Transform, mean: bool) -> None:
         super().__init__(inner)
         self._k, self._mean = arguments.whole("apply_every", "k", k), bool(mean)
@@ -82,6 +84,8 @@ class _SkipNonfinite(_Gate):
 
 
 class _Ema(_Wrapper):
+    works_on_rows, label = False, "ema"
+
     def __init__(self, inner: Transform, decay: float) -> None:
         super().__init__(inner)
         self._decay = self.settings["ema_decay"] = Setting("ema", "ema_decay", decay, below=1)

@@ -16,6 +16,7 @@ from toolkit.graph import internals
 from toolkit.graph.storage import CountingContainer, changing, lend
 from toolkit.graph.tree import to_array
 from toolkit.kernels.arena import ALIGNMENT
+from toolkit.state.touched import TouchedRows, zero_rows
 
 
 def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -158,17 +159,40 @@ class GradientBuffer(Buffer):
 
     clears = 0  # how many there have been, which tells one accumulation from the next
 
+    touched: TouchedRows | None = None  # of a sparse parameter's
+
+    @property
+    def array(self) -> np.ndarray:
+        if self.touched:
+            self.touched.may_miss_some = True  # whoever asks may write anywhere
+        return super().array
+
+    def rows(self) -> np.ndarray:
+        """For a sparse parameter, the rows that have got a gradient. Some may come twice."""
+        assert self.touched
+        if self.touched.may_miss_some:
+            self.touched.search(self.array)
+        return self.touched.indices()
+
+    def note_rows(self, indices: np.ndarray) -> None:
+        assert self.touched
+        self.touched.add(indices)
+
     def clear(self) -> None:
         cell, self.clears = internals.storage_of(self), self.clears + 1
-        if type(cell[0]) is np.ndarray:
-            cell[0].fill(0)
-        else:  # nothing needs to come back from a device
+        if type(cell[0]) is not np.ndarray:  # nothing needs to come back from a device
             cell[0] = _zeros(self.type.shape, self.dtype)
+        elif self.touched:
+            zero_rows(cell[0], self.rows())
+        else:
+            cell[0].fill(0)
+        if self.touched:
+            self.touched = TouchedRows(self.touched.length)
 
     @property
     def is_absent(self) -> bool:
         """Whether optimizers should leave the parameter alone, even with decay or momentum."""
-        return self.was_missed and not self.array.any()
+        return self.was_missed and not (self.rows().size if self.touched else self.array.any())
 
 
 class Lineage:
@@ -184,15 +208,24 @@ class Parameter(State):
         The first value, which is copied as float32.
     trainable : bool
         Whether it gets gradients and updates. Can be changed at any time.
+    sparse : bool
+        Whether it is a table of which a step updates only the rows that were looked up, as by
+        ``table[indices]``. Can be changed at any time.
     """
 
     def __init__(
-        self, array: ArrayLike, trainable: bool = True, *, name: str | None = None
+        self,
+        array: ArrayLike,
+        trainable: bool = True,
+        *,
+        sparse: bool = False,
+        name: str | None = None,
     ) -> None:
         super().__init__(to_array(array), "float32", name)
         self.grad = GradientBuffer(np.broadcast_to(np.float32(0), self.type.shape))
-        self.flags = [bool(trainable)]  # a list, so that caches can watch it cheaply
+        self.flags: list[Any] = [bool(trainable)]  # a list, so that caches can watch it cheaply
         self.lineage = Lineage()
+        self.sparse = sparse
 
     def successor(self, value: np.ndarray) -> Any:
         twin = super().successor(value)
@@ -200,15 +233,28 @@ class Parameter(State):
             np.broadcast_to(self.readable.dtype.type(0), self.type.shape)
         )
         twin.flags = list(self.flags)
+        twin.grad.touched = TouchedRows(len(self.array)) if self.sparse else None
         return twin
 
     @property
     def trainable(self) -> bool:
-        return self.flags[0]
+        return bool(self.flags[0])
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.flags[0] = bool(value)
+
+    @property
+    def sparse(self) -> bool:
+        return self.grad.touched is not None
+
+    @sparse.setter
+    def sparse(self, value: bool) -> None:
+        if value and not self.ndim:
+            raise ValueError("Parameter: expected rows in a sparse parameter, got shape ()")
+        if bool(value) != self.sparse:
+            self.grad.touched = TouchedRows(len(self.array), may_miss_some=True) if value else None
+            self.flags[1:] = ["sparse"] if value else []
 
     def switch_dtype(self, dtype: str) -> None:
         super().switch_dtype(dtype)

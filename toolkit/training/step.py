@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 
 from toolkit import tracing
 from toolkit.compiler.placeholder import gradients
+from toolkit.compiler.row_gradients import as_rows
 from toolkit.func.protocols import TracedOptimizer, follows
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.modules import gradient_pooling
@@ -22,6 +23,7 @@ from toolkit.modules.cost import (
     with_added_losses,
 )
 from toolkit.modules.module import Module, require_model
+from toolkit.ops.rows import Rows
 from toolkit.optim.base import Transform
 from toolkit.optim.loss_scale import DynamicLossScale, LossScale, global_norm
 from toolkit.state.members import Holder, named
@@ -156,6 +158,11 @@ class TrainStep:
         scale = self._scale.symbol if override is None and self._scale else override
         seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
         grads, is_finite = gradients(cost, seed, trained), None
+        indices: dict[Parameter, Symbol] = {}  # of the rows that `grads` has for a sparse parameter
+        for i, p in enumerate(trained):
+            if p.sparse:
+                rows = gradient_pooling.current.align(trace, self.opt, p, as_rows(grads[i]))
+                indices[p], grads[i] = rows.merged()
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
@@ -170,7 +177,9 @@ class TrainStep:
             trace.update(self._norm, norm)
             if self._scale and override is None:
                 self._scale.trace_update(trace, is_finite)
-        self.opt.trace_update(trace, self.model, dict(zip(trained, grads, strict=True)), is_finite)
+        pairs = zip(trained, grads, strict=True)
+        given = {p: Rows(indices[p], g) if p.sparse else g for p, g in pairs}
+        self.opt.trace_update(trace, self.model, given, is_finite)
         return (cost, *extras) if extras else cost
 
     @property

@@ -36,6 +36,7 @@ from toolkit.kernels.plan import Plan
 from toolkit.kernels.runtime import Frame, Meter, PlanNode, PlanTree
 from toolkit.kernels.sizes import Tape
 from toolkit.kernels.step import Label
+from toolkit.ops.rows import PutRows
 
 
 @dataclass
@@ -199,13 +200,19 @@ class Schedule:
         return stages
 
     def _updates_last(self, nodes: Sequence[Apply], outputs: list[Symbol]) -> list[Apply]:
-        """Delays arithmetic that only feeds updates, until it may overwrite the old state."""
-        late: set[Apply] = set()
+        """Delays arithmetic that only feeds updates, until it may overwrite the old state.
+
+        Writes to rows of a table come after even that, so that they never take a copy of it.
+        """
+        late, last = set[Apply](), set[Apply]()
         for node in reversed(nodes):
             y = node.outputs[0]
-            if node in self._fusible and y not in outputs and late.issuperset(self._clients[y]):
+            if isinstance(node.op, PutRows) and not self._clients[y]:
+                last.add(node)
+            may_wait = node in self._fusible or node in last
+            if may_wait and y not in outputs and late.issuperset(self._clients[y]):
                 late.add(node)
-        return sorted(nodes, key=late.__contains__)
+        return sorted(nodes, key=lambda node: (node in last, node in late))
 
     def _task(self, item: Apply | Fusion) -> Task:
         if isinstance(item, Fusion):
