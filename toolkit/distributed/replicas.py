@@ -39,7 +39,7 @@ def start_afresh() -> None:
 
 
 def _size(p: Parameter) -> float:
-    compared = p.array[:: len(p.array) // MOST_COMPARED_ROWS + 1] if p.sparse else p.get_value()
+    compared = p.readable[:: len(p.readable) // MOST_COMPARED_ROWS + 1] if p.sparse else p.readable
     return float(abs(compared).sum(dtype=float))
 
 

@@ -161,17 +161,16 @@ class GradientBuffer(Buffer):
 
     touched: TouchedRows | None = None  # of a sparse parameter's
 
-    @property
-    def array(self) -> np.ndarray:
+    def _on_host(self) -> np.ndarray:
         if self.touched:
             self.touched.may_miss_some = True  # whoever asks may write anywhere
-        return super().array
+        return super()._on_host()
 
     def rows(self) -> np.ndarray:
         """For a sparse parameter, the rows that have got a gradient. Some may come twice."""
         assert self.touched
         if self.touched.may_miss_some:
-            self.touched.search(self.array)
+            self.touched.search(self.readable)
         return self.touched.indices()
 
     def note_rows(self, indices: np.ndarray) -> None:
@@ -233,7 +232,7 @@ class Parameter(State):
             np.broadcast_to(self.readable.dtype.type(0), self.type.shape)
         )
         twin.flags = list(self.flags)
-        twin.grad.touched = TouchedRows(len(self.array)) if self.sparse else None
+        twin.grad.touched = TouchedRows(len(self.readable)) if self.sparse else None
         return twin
 
     @property
@@ -253,7 +252,7 @@ class Parameter(State):
         if value and not self.ndim:
             raise ValueError("Parameter: expected rows in a sparse parameter, got shape ()")
         if bool(value) != self.sparse:
-            self.grad.touched = TouchedRows(len(self.array), may_miss_some=True) if value else None
+            self.grad.touched = TouchedRows(len(self.readable), True) if value else None
             self.flags[1:] = ["sparse"] if value else []
 
     def switch_dtype(self, dtype: str) -> None:
