@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 CLASSES = 10
+PIECE = 100_000  # weights drawn at once, so that drawing does not set the peak of memory
 
 Batch = tuple[np.ndarray, ...]
 Arrays = dict[str, np.ndarray]  # under PyTorch's names, in PyTorch's layouts
@@ -76,14 +77,18 @@ class Case:
         rng.shuffle(smaller)
         return (self._batch(rng, *lengths) for lengths in (largest, *smaller))
 
-    def weight(self, name: str, shape: tuple[int, ...]) -> np.ndarray:
-        """A parameter's or a statistic's first value, under PyTorch's name and in its layout."""
+    def fill(self, name: str, array: np.ndarray) -> np.ndarray:
+        """Gives a parameter or a statistic, under PyTorch's name and layout, its first value."""
         rng = np.random.default_rng(zlib.crc32(name.encode()))
-        bound = prod(shape[1:]) ** -0.5 if shape[1:] else 0.1
-        value = bound * (2 * rng.random(shape, "float32") - 1)
-        if name.endswith("running_var"):  # near the true one, or the signal would die out
-            return value + 0.25
-        return self.gain * (value + (name.endswith("weight") and not shape[1:]))
+        bound, middle = 0.1, float(name.endswith("weight"))
+        if array.ndim > 1:
+            bound, middle = prod(array.shape[1:]) ** -0.5, 0
+        elif name.endswith("running_var"):
+            middle = 0.25  # near the true variance, or the signal would die out in eval mode
+        for piece in np.array_split(array, 1 + array.size // PIECE):
+            values = self.gain * rng.uniform(middle - bound, middle + bound, piece.shape)
+            piece[...] = values.astype("float32")
+        return array
 
 
 class Contestant(ABC):

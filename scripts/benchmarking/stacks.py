@@ -46,7 +46,7 @@ def shapes_of(kind: str, *sizes: Any) -> dict[str, tuple[int, ...]]:
 
 def first_weights(case: Case) -> Arrays:
     return {
-        f"{i}.{name}": case.weight(f"{i}.{name}", shape)
+        f"{i}.{name}": case.fill(f"{i}.{name}", np.empty(shape, "float32"))
         for i, layer in enumerate(case.sizes)
         for name, shape in shapes_of(*layer).items()
     }

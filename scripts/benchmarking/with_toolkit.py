@@ -13,7 +13,7 @@ import numpy as np
 import toolkit as tk
 from benchmarking import built_in
 from benchmarking.case import Arrays, Case, Contestant, Predictor, token_by_token
-from toolkit import optim
+from toolkit import layers, optim
 
 
 class Objective(tk.Module):
@@ -35,11 +35,16 @@ class Entry(Contestant):
             tk.set_backend(variant)
         self.case = case
         self.model = getattr(self.models, case.model)(*case.sizes).astype(case.dtype)
-        statistics = {k: v for k, v in self.model.state_dict().items() if "running_" in k}
-        state = statistics | {name: p.get_value() for name, p in self.model.named_parameters()}
-        for name, view in map(self.in_torch, state, state.values()):
-            view[...] = case.weight(name, view.shape)
-        self.model.load_state_dict(state, strict=False)
+        statistics = [
+            (f"{path}.{name}", getattr(module, name))
+            for path, module in self.model.named_modules()
+            for name in ("running_mean", "running_var")
+            if isinstance(module, layers.BatchNorm)
+        ]
+        for own_name, variable in (*self.model.named_parameters(), *statistics):
+            value = variable.get_value()
+            case.fill(*self.in_torch(own_name, value))
+            variable.set_value(value)
 
         self.criterion: Any = getattr(self.model, "criterion", None)
         self.opt = getattr(optim, case.optimizer)(lr=1e-3)

@@ -21,7 +21,7 @@ def twin(case: Case) -> torch.nn.Module:
     model = getattr(twins, case.model)(*case.sizes).to(getattr(torch, case.dtype))
     statistics = [pair for pair in model.named_buffers() if "running_" in pair[0]]
     for name, value in (*model.named_parameters(), *statistics):
-        value.data.copy_(torch.from_numpy(case.weight(name, tuple(value.shape))))
+        case.fill(name, value.detach().numpy())
     return model
 
 
