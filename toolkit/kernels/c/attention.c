@@ -59,6 +59,7 @@ INLINE i64 length(range r) { return r.stop - r.start; }
 typedef struct {
     rows keys_across, values, weights;                     /* the first two are k^T and v */
     rows values_across, keys, slopes, kept, queries, dout; /* for the backward pass */
+    rows dk_across, dv_across;
 } scratch;
 
 /* Returns the size. Long rows are an odd number of vectors apart, to use all of the cache. */
@@ -71,6 +72,7 @@ static i64 lay_out(scratch *s, real *memory, i64 keys, i64 size, i64 value_size,
     if (!is_backward) return TAKE(values, keys, value_wide);
     TAKE(values_across, value_size, across), TAKE(keys, keys, wide);
     TAKE(slopes, BLOCK, across), TAKE(kept, 1, across);
+    TAKE(dk_across, size, across), TAKE(dv_across, value_size, across);
     return TAKE(queries, BLOCK, wide), TAKE(dout, BLOCK, value_wide);
 }
 
@@ -94,8 +96,8 @@ static int pack(rows to, rows from, range which, i64 width, int cleans) {
     return sum_lanes(choose(spoilt, splat(1), splat(0))) > 0;
 }
 
-/* Copies rows to columns, times `scale`. The first starts a vector. */
-static void pack_across(rows to, rows from, range which, i64 width, real scale) {
+/* Copies rows to columns, times `scale`. */
+static void copy_across(rows to, rows from, range which, i64 width, real scale) {
     FOR_VECTORS(i, which)
         for (i64 j = 0; j < width; j += LANES) {
             vec square[LANES];
@@ -103,7 +105,8 @@ static void pack_across(rows to, rows from, range which, i64 width, real scale) 
                 square[lane] = load_some(row_of(from, min(i + lane, which.stop - 1)) + j, width - j);
             transpose(square);
             UNROLLED FOR_LANES(lane)
-                if (j + lane < width) store(row_of(to, j + lane) + i, square[lane] * scale);
+                if (j + lane < width)
+                    store_some(row_of(to, j + lane) + i, square[lane] * scale, which.stop - i);
         }
 }
 
@@ -172,7 +175,8 @@ static void add_left_out(const place *p, rows c, rows pairs, rows b, i64 width, 
             const i64 i = is_by_key ? from : to, key = is_by_key ? to : from;
             if (is_hidden(p, i, key)) continue;
             for (i64 j = 0; j < width; j++)
-                if (!__builtin_isfinite(x[j])) row_of(c, to)[j] += row_of(pairs, i)[key] * x[j];
+                if (!__builtin_isfinite(x[j]))
+                    *(is_by_key ? row_of(c, j) + key : row_of(c, i) + j) += row_of(pairs, i)[key] * x[j];
         }
     }
 }
@@ -192,12 +196,12 @@ static void sum_by_query(const place *p, rows c, rows pairs, rows b, rows packed
     if (p->is_spoilt) add_left_out(p, c, pairs, b, width, 0);
 }
 
-/* For each key, adds the sum over the block of `pairs` times the rows of b. */
+/* To the column of each key, adds the sum over the block of `pairs` times the rows of b. */
 static void add_by_key(const place *p, rows c, rows pairs, rows b, rows packed, i64 width) {
     b = from_row(b, p->block.start);
     const int is_spoilt = pack(packed, b, (range){0, length(p->block)}, width, hides(p));
-    multiply(from_row(c, p->keys.start), (rows){pairs.at + p->keys.start, 1}, pairs.row, packed,
-             length(p->keys), length(p->block), width, 1);
+    multiply(from_column(c, p->keys.start), (rows){packed.at, 1}, packed.row,
+             from_column(pairs, p->keys.start), width, length(p->block), length(p->keys), 1);
     if (is_spoilt) add_left_out(p, c, pairs, b, width, 1);
 }
 
@@ -254,7 +258,7 @@ static void forward_block(place *p, void **writes) {
     const rows out = matrix_of(writes[0], &args->out, p->head);
     const range new = newly_needed(p);
     real factors[BLOCK];
-    pack_across(p->s.keys_across, p->k, new, args->size, args->scale);
+    copy_across(p->s.keys_across, p->k, new, args->size, args->scale);
     p->is_spoilt |= pack(p->s.values, p->v, new, args->value_size, hides(p));
     to_pairs(p, p->s.weights, p->q, p->s.keys_across, args->size);
     for (i64 i = 0; i < length(p->block); i++) {
@@ -280,8 +284,8 @@ static void differentiate(place *p, range new, i64 first, real scale) {
     const attention_args *args = p->args;
     const range keys = p->keys;
     const rows dout = matrix_of(p->reads[DOUT], &args->out, p->head);
-    pack_across(p->s.keys_across, p->k, new, args->size, args->scale);
-    pack_across(p->s.values_across, p->v, new, args->value_size, 1);
+    copy_across(p->s.keys_across, p->k, new, args->size, args->scale);
+    copy_across(p->s.values_across, p->v, new, args->value_size, 1);
     to_pairs(p, p->s.weights, p->q, p->s.keys_across, args->size);
     to_pairs(p, p->s.slopes, dout, p->s.values_across, args->value_size);
     for (i64 i = 0; i < length(p->block); i++) {
@@ -306,34 +310,33 @@ static void differentiate(place *p, range new, i64 first, real scale) {
     }
 }
 
-static void fill_rows(rows x, range which, i64 width) {
-    for (i64 i = which.start; i < which.stop; i++)
-        for (i64 j = 0; j < width; j += LANES) store_some(row_of(x, i) + j, splat(0), width - j);
+static void fill_rows(rows x, range which) {
+    memset(row_of(x, which.start), 0, length(which) * x.row * sizeof(real));
 }
 
 static void backward_block(place *p, void **writes) {
     const attention_args *args = p->args;
-    const i64 own = p->part * args->heads + p->head;
-    const rows dq = matrix_of(writes[0], &args->dq, p->head);
-    const rows dk = matrix_of(writes[1], &args->dk, own), dv = matrix_of(writes[2], &args->dv, own);
-    if (p->block.start == p->part * BLOCK) {
-        fill_rows(dk, (range){0, args->keys}, args->size);
-        fill_rows(dv, (range){0, args->keys}, args->value_size);
-    }
+    const rows dq = matrix_of(writes[0], &args->dq, p->head), dk = p->s.dk_across;
+    const rows dout = matrix_of(p->reads[DOUT], &args->out, p->head), dv = p->s.dv_across;
+    const range sizes = {0, args->size}, value_sizes = {0, args->value_size};
+    if (p->block.start == p->part * BLOCK) fill_rows(dk, sizes), fill_rows(dv, value_sizes);
     const range new = newly_needed(p);
     p->is_spoilt |= pack(p->s.keys, p->k, new, args->size, hides(p));
     differentiate(p, new, 0, args->scale);
     sum_by_query(p, dq, p->s.slopes, p->k, p->s.keys, args->size);
     add_by_key(p, dk, p->s.slopes, p->q, p->s.queries, args->size);
-    const rows dout = matrix_of(p->reads[DOUT], &args->out, p->head);
     add_by_key(p, dv, p->s.weights, dout, p->s.dout, args->value_size);
+    if (p->block.start + args->parts * BLOCK < args->queries) return;
+    const i64 own = p->part * args->heads + p->head;
+    copy_across(matrix_of(writes[1], &args->dk, own), dk, sizes, args->keys, 1);
+    copy_across(matrix_of(writes[2], &args->dv, own), dv, value_sizes, args->keys, 1);
 }
 
 static void bias_block(place *p, void **writes) {
     const attention_args *args = p->args;
     const rows all = {(real *)writes[0] + p->head * args->queries * args->keys, args->keys};
     differentiate(p, newly_needed(p), args->bias, 1);
-    fill_rows(all, p->block, args->keys);
+    fill_rows(all, p->block);
     for (i64 i = 0; i < length(p->block); i++)
         memcpy(row_of(all, p->block.start + i) + p->keys.start,
                row_of(p->s.slopes, i) + p->keys.start, length(p->keys) * sizeof(real));
