@@ -19,7 +19,7 @@ from toolkit.kernels.array import (
 )
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.interface import Arguments, Kernel, kernel
-from toolkit.kernels.keeping import Keep
+from toolkit.kernels.steadiness import Steady
 from toolkit.kernels.step import Label, Step, encode
 
 SHORTEST_RUN = 6  # of elements that are worth a turn of a copy's inner loop
@@ -35,11 +35,13 @@ COPYING = ("(copying results)",) * 2
 class Plan:
     """Collects kernel calls. Those whose results nothing uses are dropped when it is finished.
 
-    Those that follow from the `steady` state alone go to `keep`, if there is one.
+    Those that need not run every time are handed to `steady`.
     """
 
-    def __init__(self, threads: int, is_repeated: bool = False, keep: Keep | None = None) -> None:
-        self.threads, self._is_repeated, self._keep = threads, is_repeated, keep
+    def __init__(
+        self, threads: int, is_repeated: bool = False, steady: Steady | None = None
+    ) -> None:
+        self.threads, self._is_repeated, self._steady = threads, is_repeated, steady
         self.steps: list[Step] = []
         self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
@@ -55,8 +57,8 @@ class Plan:
         return sizes.most(1, wanted if limit is None else sizes.least(wanted, limit))
 
     def is_steady(self, array: Array) -> bool:
-        """Whether what is made of it alone will be kept, so that preparing it costs nothing."""
-        return self._keep is not None and self._keep.is_steady(array.block)
+        """Whether what is made of it alone is made once, so that preparing it costs nothing."""
+        return self._steady is not None and array.block in self._steady
 
     def call(
         self,
@@ -84,9 +86,12 @@ class Plan:
             step = Step(
                 function.address, writes, reads, words, tasks, replaceable, may_fail, self.label
             )
-            self.steps.append(step)
-            if self._keep:
-                self._keep.note(step)
+            self.add(step)
+
+    def add(self, step: Step) -> None:
+        self.steps.append(step)
+        if self._steady:
+            self._steady.note(step)
 
     def empty(self, shape: Sequence[int], dtype: str) -> Array:
         if any(length < 0 for length in shape):
@@ -200,8 +205,8 @@ class Plan:
         pairs = [(to, self.copy(value) if value.block in targets else value) for to, value in pairs]
         needed = {value.block for _, value in pairs}.union(kept)
         self._drop_unused({*needed})
-        if self._keep:
-            self.steps = self._keep.take_from(self.steps, needed)
+        if self._steady:
+            self.steps = self._steady.take_from(self.steps, needed)
         for target, value in self._redirect(pairs, kept):
             self.assign(target, value)
         arena_bytes = self._place(kept)

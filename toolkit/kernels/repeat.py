@@ -1,17 +1,24 @@
 """Loops in plans: an inner plan that the runtime runs many times, moving along outer arrays."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from toolkit.kernels.array import FIRST_FREE_SLOT, TAPE, Array, Block, external, itemsize
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
+from toolkit.kernels.steadiness import Recipe, Steady
 
 
-class Repeat:
-    """Builds a loop of `count` turns in `outer`. Its body goes into `plan`."""
+class Repeat(Steady):
+    """Builds a loop of `count` turns in `outer`. Its body goes into `plan`.
+
+    Steps that would give the same on every turn, such as packing a weight, come before the loop.
+    """
 
     def __init__(self, outer: Plan, count: int) -> None:
-        self.plan = Plan(outer.threads, is_repeated=True)
+        self._outside: dict[Block, tuple[Block, int]] = {}  # and how many elements further on
+        super().__init__(self._outside)
+        self.plan = Plan(outer.threads, is_repeated=True, steady=self)
         self._outer, self._count = outer, count
         self._operands: list[Array] = []
         self._steps: list[int] = []
@@ -26,7 +33,10 @@ class Repeat:
 
     def whole(self, array: Array, is_written: bool = False) -> Array:
         """An outer array, as the body sees it on every turn."""
-        return self._add(array, 0, is_written)
+        inner = self._add(array, 0, is_written)
+        if not is_written:
+            self._outside[inner.block] = array.block, array.start - inner.start
+        return inner
 
     def at(self, array: Array, start: int, is_written: bool = False) -> Array:
         """``array[start + turn]``."""
@@ -35,6 +45,20 @@ class Repeat:
                 f"an array of shape {array.shape} is too short for {self._count} steps"
             )
         return self._add(array.take(slice(start, start + self._count)), 1, is_written)
+
+    def take(self, recipes: Sequence[Recipe], results: Sequence[Block]) -> None:
+        def moved(x: Array) -> Array:
+            if x.block.slot is None:
+                self._outside.setdefault(x.block, (Block(x.block.nbytes), 0))
+            block, shift = self._outside.get(x.block, (x.block, 0))
+            return x._replace(block=block, start=x.start + shift)
+
+        for step in (step for recipe in recipes for step in recipe):
+            writes, reads = [*map(moved, step.writes)], [*map(moved, step.reads)]
+            self._outer.add(replace(step, writes=writes, reads=reads, replaceable=()))
+        for block in results:
+            everything = moved(Array(block, "uint8", (block.nbytes,), (1,)))
+            block.slot = self._add(everything, 0, is_written=False).block.slot
 
     def finish(self, deliveries: Iterable[tuple[Array, Array]]) -> None:
         """Ends the body with these ``(target, value)`` assignments, and adds the loop."""

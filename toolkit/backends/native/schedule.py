@@ -285,7 +285,7 @@ class Schedule:
     def _plan(self, progress: _Progress, key: list[int], tape: Tape) -> PlanNode[_Progress]:
         """The next plan, for the layouts of a stage's imports or for the outcome of a decision."""
         keep = Keep(progress.steady, progress.kept_end) if progress.steady else None
-        stage, plan = self._stages[progress.stage], Plan(progress.threads, keep=keep)
+        stage, plan = self._stages[progress.stage], Plan(progress.threads, steady=keep)
         read = [tape.given(n, True) for n in key] if progress.asked else stage.read_key(key, tape)
         values, words = dict(progress.values), iter(read)
         for x in progress.asked:
