@@ -73,6 +73,17 @@ def experts(batch: int, width: int, hidden: int, experts: int) -> Case:
     return replace(case, peers=BOTH_TORCHES)
 
 
+def _ratings(users: int, items: int, rng: np.random.Generator, batch: int) -> Batch:
+    pairs = rng.integers((users, items), size=(batch, 2))
+    return pairs, rng.standard_normal((batch, 1))
+
+
+def recommender(optimizer: str, batch: int, users: int, items: int, width: int) -> Case:
+    draw = partial(_ratings, users, items)
+    case = Case("Recommender", (users, items, width), draw, (batch,), peers=("torch",))
+    return replace(case, optimizer=optimizer, pool=500)  # so that the rows are not in the caches
+
+
 def _points(features: int, rng: np.random.Generator, batch: int) -> Batch:
     return (rng.standard_normal((batch, features)),)
 
@@ -146,6 +157,7 @@ AWKWARD = (
 )
 
 _GPT = {"vocabulary": 503, "width": 204, "heads": 6, "hidden": 816, "depth": 3}
+_TABLES = {"batch": 1000, "users": 500_000, "items": 50_000, "width": 48}
 
 MODELS: dict[str, partial[Case]] = {
     "resnet20": partial(stacks.resnet, batch=50, side=32, channels=(16, 32, 64), blocks=3, stem=3),
@@ -162,6 +174,9 @@ MODELS: dict[str, partial[Case]] = {
     "dilated": partial(stacks.dilated, batch=12, steps=1000, features=9, channels=56, depth=7),
     "bigru": partial(stacks.bigru, batch=27, steps=70, features=40, hidden=100, depth=2),
     "pinn": partial(stacks.pinn, batch=2000, width=50, depth=4),
+    "recommender-sgd": partial(recommender, "SGD", **_TABLES),
+    "recommender-adagrad": partial(recommender, "Adagrad", **_TABLES),
+    "recommender-adam": partial(recommender, "Adam", **_TABLES),
 }
 GENERATION = {"generation": partial(generation, batch=1, steps=300, **_GPT)}
 

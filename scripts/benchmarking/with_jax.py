@@ -59,7 +59,10 @@ class Entry(Contestant):
         }
         running = {
             i: jnp.array(
-                [case.fill(f"{i}.running_{what}", np.empty(layer[1], "float32")) for what in ("mean", "var")]
+                [
+                    case.fill(f"{i}.running_{what}", np.empty(layer[1], "float32"))
+                    for what in ("mean", "var")
+                ]
             )
             for i, layer in enumerate(self.layers)
             if layer[0] == "norm"

@@ -25,15 +25,23 @@ def twin(case: Case) -> torch.nn.Module:
     return model
 
 
+def optimizers(model: torch.nn.Module, name: str) -> list[torch.optim.Optimizer]:
+    """A fused one, and another for the sparse tables if there are any."""
+    tables = [module.weight for module in model.modules() if getattr(module, "sparse", False)]
+    others = [p for p in model.parameters() if not any(p is table for table in tables)]
+    found = [getattr(torch.optim, name)(others, 1e-3, fused=True)]
+    if tables:
+        found.append(getattr(torch.optim, "SparseAdam" if name == "Adam" else name)(tables, 1e-3))
+    return found
+
+
 class Entry(Contestant):
     def __init__(self, case: Case, variant: str) -> None:
         if variant != "reference":
             torch.set_flush_denormal(True)  # as the others do
         self.case, self.is_compiled = case, variant == "compile"
         self.model = twin(case).to(memory_format=torch.channels_last)
-        self.opts = [
-            getattr(torch.optim, case.optimizer)(self.model.parameters(), 1e-3, fused=True)
-        ]
+        self.opts = optimizers(self.model, case.optimizer)
         if not case.has_cache:
             self.loss = torch.compile(self.model.loss) if self.is_compiled else self.model.loss
 

@@ -6,6 +6,7 @@ from benchmarking.built_in.models import (
     GraphNetwork,
     GRUClassifier,
     Perceptron,
+    Recommender,
     Transformer,
 )
 from benchmarking.built_in.stack import Burgers, Stack
@@ -17,6 +18,7 @@ __all__ = [
     "GRUClassifier",
     "GraphNetwork",
     "Perceptron",
+    "Recommender",
     "Stack",
     "Transformer",
 ]

@@ -93,6 +93,23 @@ class GraphNetwork(tk.Module):
         return self.cross_entropy(self(x, source, sink), labels)
 
 
+class Recommender(tk.Module):
+    """From pairs of a user and an item to ratings."""
+
+    criterion = losses.MSE()
+
+    def __init__(self, users: int, items: int, width: int) -> None:
+        super().__init__()
+        self.users = layers.Embedding(users, width, sparse=True)
+        self.items = layers.Embedding(items, width, sparse=True)
+        self.hidden, self.head = layers.Linear(2 * width, width), layers.Linear(width, 1)
+
+    def symb_forward(self, pairs: Any) -> Any:
+        user, item = self.users(pairs[:, 0]), self.items(pairs[:, 1])
+        hidden = functional.relu(self.hidden(pt.concatenate([user, item], 1)))
+        return self.head(hidden) + (user * item).sum(1, keepdims=True)
+
+
 class Perceptron(Classifier):
     def __init__(self, *widths: int) -> None:
         super().__init__()

@@ -12,6 +12,7 @@ from benchmarking.twins.models import (
     GraphAttentionNetwork,
     GraphNetwork,
     MixtureOfExperts,
+    Recommender,
     Transformer,
 )
 from benchmarking.twins.stack import Burgers, Stack
@@ -26,6 +27,7 @@ __all__ = [
     "GraphAttentionNetwork",
     "GraphNetwork",
     "MixtureOfExperts",
+    "Recommender",
     "Stack",
     "Transformer",
 ]

@@ -162,6 +162,19 @@ class GraphNetwork(nn.Module):
         return functional.cross_entropy(self.head(x), labels)
 
 
+class Recommender(nn.Module):
+    def __init__(self, users: int, items: int, width: int) -> None:
+        super().__init__()
+        self.users = nn.Embedding(users, width, sparse=True)
+        self.items = nn.Embedding(items, width, sparse=True)
+        self.hidden, self.head = nn.Linear(2 * width, width), nn.Linear(width, 1)
+
+    def loss(self, pairs: Tensor, ratings: Tensor) -> Tensor:
+        user, item = self.users(pairs[:, 0]), self.items(pairs[:, 1])
+        hidden = torch.relu(self.hidden(torch.cat([user, item], 1)))
+        return functional.mse_loss(self.head(hidden) + (user * item).sum(1, keepdim=True), ratings)
+
+
 class GraphAttention(nn.Module):
     def __init__(self, before: int, heads: int, width: int) -> None:
         super().__init__()
