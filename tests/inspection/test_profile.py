@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 from support import Apply, assert_same, batch, everything, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses, optim
+from toolkit.backends import registry
+from toolkit.inspection import profile as profiling
 
 
 def test_it_names_layers_and_ops_and_accounts_for_all_time():
@@ -43,3 +47,38 @@ def test_what_cannot_be_profiled():
     tk.set_backend("python")
     with pytest.raises(ValueError, match="no kernel runs"):
         tk.profile(Apply(lambda x: x + 1), 1.0, seconds=0)
+
+
+def test_equal_graphs_are_compiled_once_in_a_profile(monkeypatch):
+    model, opt = stateful_mlp(), optim.Adam()
+    backend, programs = registry.backend(tk.get_backend()), []
+    compile_program = backend.compile
+    monkeypatch.setattr(
+        backend, "compile", lambda *given: programs.append(given) or compile_program(*given)
+    )
+
+    def step(x, y):
+        model.zero_grad_parameters()
+        model.accumulate_gradients(
+            x, y, lambda output, target: losses.CrossEntropy()(output, target)
+        )
+        opt.update_parameters(model)
+
+    tk.profile(step, *batch(), seconds=0)
+    assert len(programs) == 2
+
+
+def test_calls_that_compile_are_not_timed(monkeypatch):
+    model, now = Apply(lambda x: x + 1), [0.0]
+    monkeypatch.setattr(profiling, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    inputs = iter([normal(2)] * 4 + [normal(2, 2)] * 20)
+
+    def step():
+        x = next(inputs)
+        is_first = x.ndim not in ranks
+        ranks.add(x.ndim)
+        now[0] += 1000 if is_first else 1
+        model.forward(x)
+
+    ranks = set()
+    assert tk.profile(step, seconds=5).total == 1

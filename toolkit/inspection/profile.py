@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from toolkit.backends import settings
@@ -13,6 +14,10 @@ from toolkit.tracing import cache
 
 OUTSIDE = "(Python, and operations without a kernel)"
 MOST_ROWS = 25  # in each printed table
+
+# The second call may trace again, for the first makes the optimizer's state. A step that never
+# stops compiling really takes that time.
+FEWEST_WARM_UPS, MOST_WARM_UPS = 2, 20
 
 
 @dataclass(frozen=True)
@@ -48,12 +53,25 @@ class Profile:
         return "\n".join(lines)
 
 
+def _repeat(step: Callable[[], Any], seconds: float, meter: Meter) -> tuple[int, float]:
+    """A number of calls and their seconds. The count starts afresh after a call that compiles."""
+    calls, total, warm_ups = 0, 0.0, 0
+    while not calls or total < seconds:
+        plans, start = meter.plan_count, time.perf_counter()
+        step()
+        calls, total = calls + 1, total + time.perf_counter() - start
+        if warm_ups < FEWEST_WARM_UPS or (meter.plan_count > plans and warm_ups < MOST_WARM_UPS):
+            calls, total, warm_ups = 0, 0.0, warm_ups + 1
+            meter.reset()
+    return calls, total
+
+
 def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Profile:
     """Calls ``step(*batch)`` again and again for about `seconds`, and times every kernel.
 
     `step` is a `TrainStep`, a model, or any function that makes compiled calls. All that those
     calls write (parameters, statistics, optimizer state, the random stream) is put back afterwards.
-    A loop that several layers share counts for the last of them.
+    Compiling is not counted. A loop that several layers share counts for the last of them.
     """
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
@@ -62,12 +80,7 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
         raise ValueError("profile: no kernel runs on this backend; use 'auto', 'numba' or 'c'")
     meter = Meter()
     with cache.LOCK, cache.undoing_writes(), settings.overriding(meter=meter):
-        step(*batch)  # compiles
-        meter.reset()
-        calls, total, start = 0, 0.0, time.perf_counter()
-        while not calls or total < seconds:
-            step(*batch)
-            calls, total = calls + 1, time.perf_counter() - start
+        calls, total = _repeat(partial(step, *batch), seconds, meter)
     if not (readings := meter.seconds()):
         raise ValueError("profile: no kernel ran; it needs a compiled call, and a C compiler")
     readings[OUTSIDE, OUTSIDE] = total - sum(readings.values())

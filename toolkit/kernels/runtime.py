@@ -5,11 +5,11 @@ import itertools
 import os
 import weakref
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from ctypes import c_double, c_int64, c_void_p
 from enum import IntEnum
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -92,6 +92,11 @@ class Meter:
     def __init__(self) -> None:
         self._plans: list[tuple[Sequence[Label], np.ndarray]] = []
         self.outside: dict[Label, None] = {}  # the nodes that were left to the backend
+        self.executables: dict[Hashable, Any] = {}  # the code that was compiled to report here
+
+    @property
+    def plan_count(self) -> int:
+        return len(self._plans)
 
     def clocks(self, labels: Sequence[Label]) -> np.ndarray:
         """Counters of nanoseconds for a plan with these steps."""

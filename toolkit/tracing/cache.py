@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product, repeat
 from operator import attrgetter, is_, itemgetter
-from typing import Any, Literal, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn, cast
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -106,8 +106,8 @@ class Binding:
         self._cells = [internals.storage_of(x) for x in graph.state]
         self._bind()
         for journal, x in product(_journals, graph.updates):
-            cell = internals.storage_of(x)
-            journal.setdefault(id(cell), (x, cell[0].copy()))
+            if id(cell := internals.storage_of(x)) not in journal:
+                journal[id(cell)] = x, cell[0].copy()
 
     def _bind(self) -> None:
         self._runner = self._executable.bind(self._graph.state, self._trace.options.threads)
@@ -251,9 +251,12 @@ class FunctionCache:
     def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
         options = graph.options.for_code()
         backend = registry.backend(options.backend)
-        if options.meter:  # code of its own, which is timed and knows this model's names
-            return backend.compile(graph.program(), options)
         fingerprint = (options, graph.fingerprint())
+        if options.meter:  # code of its own, which is timed and knows this model's names
+            timed = options.meter.executables
+            if (name, fingerprint) not in timed:
+                timed[name, fingerprint] = backend.compile(graph.program(), options)
+            return cast(Executable, timed[name, fingerprint])
         executable = self._compiled.pop(fingerprint, None)
         if executable:
             self._hits += 1
