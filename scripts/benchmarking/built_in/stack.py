@@ -52,7 +52,7 @@ LAYERS: dict[str, Callable[..., tk.Module]] = {
 
 
 class Stack(layers.Sequential):
-    criterion: Any = losses.CrossEntropy()
+    criterion: Any = losses.CrossEntropy(axis=1)
 
     def __init__(self, *described: Layer) -> None:
         super().__init__(*(LAYERS[kind](*sizes) for kind, *sizes in described))
