@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from toolkit.ops.attention import Attention, Dropout, Kind, Mask
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
-from toolkit.ops.norm import BatchNorm, Standardize
+from toolkit.ops.norm import BatchNorm, GroupNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.ops.relu import relu
@@ -93,6 +93,13 @@ def batch_norm(rng, free):
     *rows, channels = sizes(free, rng.integers(1, 3))
     shapes = [(*sizes(free, 1, SIZES[3:]), *rows, channels), (channels,), (channels,)]
     return lambda *inputs: BatchNorm(1e-3)(*inputs)[0], shapes
+
+
+def group_norm(rng, free):
+    width, groups = int(rng.integers(1, 8)), int(free.integers(1, 6))
+    channels, spatial = width * groups, sizes(free, rng.integers(1, 3), SIZES[3:])
+    shapes = [(*sizes(free, 1, [1, 2, 3, 7]), channels, *spatial), (channels,), (channels,)]
+    return lambda *inputs: GroupNorm(1e-3, width)(*inputs)[0], shapes
 
 
 def pooled_norm(rng, free):
@@ -249,5 +256,6 @@ def recurrence(kind, rng, free):
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm, attention]
+CASES += [group_norm]
 CASES = {case.__name__: case for case in CASES}
 CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}

@@ -11,10 +11,12 @@ from toolkit import tracing
 from toolkit.functional._checks import Length, items_of, per_axis, require_length, require_shape
 from toolkit.graph.nodes import Symbol, broadcast, is_shared, is_symbol, zeros
 from toolkit.ops import checks
-from toolkit.ops.norm import BatchNorm, Standardize
+from toolkit.ops.norm import BatchNorm, GroupNorm, Standardize
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating, on_axis, tensor
 from toolkit.tracing.trace import Purpose
+
+FEWEST_CHANNELS = 8  # that fill enough of a vector for a group norm to work channels-last
 
 
 def batch_operands(
@@ -194,6 +196,15 @@ def _over_groups(
     batch, channels, *spatial = checks.lengths(x)
     size = width * prod(spatial)
     x = checks.require(x, size > 1, "expected more than one value to normalise over, got shape {0}")
+    if spatial and not is_symbol(channels) and channels >= FEWEST_CHANNELS:
+        vectors = [
+            pt.full((channels,), default, x.dtype)
+            if value is None
+            else require_shape(floating(value)[0], name, [channels])
+            for name, value, default in (("weight", weight, 1), ("bias", bias, 0))
+        ]
+        if all(vector.dtype == x.dtype for vector in vectors):
+            return GroupNorm(op.eps, width)(x, *vectors)[0]
     return _standardise(op, x, (batch, groups, size), [channels], weight, bias, channel_axis=1)
 
 

@@ -7,13 +7,13 @@ from math import prod
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import kernel
+from toolkit.kernels.moments import Normaliser
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
-
-MOST_LANES = 16  # in any vector of common.h
+from toolkit.ops.checks import lengths
 
 
 @dataclass(frozen=True)
@@ -35,67 +35,61 @@ class BatchNorm(KernelOp):
     def shapes(self, x: Lengths, weight: Lengths, bias: Lengths) -> list[Lengths]:
         return [x, weight, weight]
 
-    def _prepare(self, plan: Plan, x: Array) -> tuple[Array, dict[str, float], int]:
-        """The array for the tasks' sums, the kernels' arguments, and the number of tasks."""
-        rows, channels = prod(x.shape[:-1]), x.shape[-1]
-        tasks, padded = plan.tasks(x.size, rows), -(-channels // MOST_LANES) * MOST_LANES
-        sums = plan.empty((tasks, 2, padded), "float64")
-        args = {"rows": rows, "channels": channels, "parts": tasks, "padded": padded}
-        return sums, args | {"eps": self.eps}, tasks
-
     def forward(self, plan: Plan, x: Array, weight: Array, bias: Array) -> list[Array]:
-        if not x.size or not x.shape[-1:] == weight.shape == bias.shape:
-            raise ValueError(
-                f"cannot normalise shape {x.shape} with weights of shape {weight.shape}"
-            )
-        x, mean, variance = plan.dense(x), *(plan.empty(weight.shape, x.dtype) for _ in range(2))
-        sums, args, tasks = self._prepare(plan, x)
-        plan.call(kernel("batchnorm", "moment_sums", x.dtype), [sums], [x], args, tasks)
-        plan.call(kernel("batchnorm", "moments", x.dtype), [mean, variance], [sums, x], args)
-        return [self.normalise(plan, x, weight, bias, mean, variance), mean, variance]
-
-    def normalise(self, plan: Plan, x: Array, *vectors: Array) -> Array:
-        """The output for a dense `x`, given the weight, bias, mean and variance."""
-        weight, bias, mean, variance = map(plan.dense, vectors)
-        _, args, tasks = self._prepare(plan, x)
-        y, scale = plan.empty(x.shape, x.dtype), plan.empty(weight.shape, x.dtype)
-        plan.call(kernel("batchnorm", "scales", x.dtype), [scale], [variance, weight], args)
-        function = kernel("batchnorm", "normalize", x.dtype)
-        plan.call(function, [y], [x, mean, scale, bias], args, tasks, [x])
-        return y
-
-    def sum_gradients(
-        self,
-        plan: Plan,
-        x: Array,
-        dy: Array,
-        weight: Array,
-        mean: Array,
-        variance: Array,
-        rows: int,
-    ) -> list[Array]:
-        """The parameters' gradients and the coefficients of the input's, for a batch of `rows`.
-
-        The dense `x` and `dy` may leave out those rows in which `dy` is zero.
-        """
-        weight, mean, variance = map(plan.dense, (weight, mean, variance))
-        sums, args, tasks = self._prepare(plan, x)
-        results = [plan.empty((*lead, *weight.shape), x.dtype) for lead in ((), (), (3,))]
-        plan.call(kernel("batchnorm", "gradient_sums", x.dtype), [sums], [x, dy, mean], args, tasks)
-        function = kernel("batchnorm", "parameter_gradients", x.dtype)
-        plan.call(function, results, [sums, variance, weight], args | {"rows": rows})
-        return results
+        return _normalised(Normaliser(plan, self.eps), x, weight, bias)
 
     def backward(
         self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
     ) -> list[Array]:
-        x, weight, mean, variance, dout = map(plan.dense, (*inputs[:2], *outputs[1:], dout))
-        rows, dx = prod(x.shape[:-1]), plan.empty(x.shape, x.dtype)
-        dweight, dbias, factors = self.sum_gradients(plan, x, dout, weight, mean, variance, rows)
-        _, args, tasks = self._prepare(plan, x)
-        function = kernel("batchnorm", "input_gradient", x.dtype)
-        plan.call(function, [dx], [x, dout, mean, factors], args, tasks, [dout])
-        return [dx, dweight, dbias]
+        return Normaliser(plan, self.eps).gradients(inputs[0], dout, inputs[1], *outputs[1:])
+
+
+@dataclass(frozen=True)
+class GroupNorm(KernelOp):
+    """Standardises groups of `width` channels of ``(batch, channels, ...)``; scales and shifts.
+
+    It works channels-last, as convolutions do. Two more outputs are for the backward kernel alone.
+    """
+
+    eps: float
+    width: int
+
+    def definition(self, x: Symbol, weight: Symbol, bias: Symbol) -> list[Symbol]:
+        batch, channels, *spatial = lengths(x)
+        groups = x.reshape((batch, channels // self.width, self.width * prod(spatial)))
+        y = Standardize(self.eps)(groups)[0].reshape(lengths(x))
+        weight, bias = (pt.shape_padright(vector, len(spatial)) for vector in (weight, bias))
+        return [y * weight + bias, *[zeros((batch, channels), x.dtype)] * 2]
+
+    def shapes(self, x: Lengths, weight: Lengths, bias: Lengths) -> list[Lengths]:
+        return [x, x[:2], x[:2]]
+
+    def _normaliser(self, plan: Plan, x: Array) -> Normaliser:
+        if x.shape[1] % self.width:
+            raise ValueError(f"cannot divide shape {x.shape} into groups of {self.width} channels")
+        return Normaliser(plan, self.eps, self.width, by_sample=True)
+
+    def forward(self, plan: Plan, x: Array, weight: Array, bias: Array) -> list[Array]:
+        y, *moments = _normalised(self._normaliser(plan, x), x.moveaxis(1, -1), weight, bias)
+        return [y.moveaxis(-1, 1), *moments]
+
+    def backward(
+        self, plan: Plan, inputs: Sequence[Array], outputs: Sequence[Array], dout: Array
+    ) -> list[Array]:
+        x, weight, _ = inputs
+        if not x.size:
+            nothing = plan.constant(0, x.dtype).broadcast_to(weight.shape)
+            return [x, nothing, nothing]
+        pictures = x.moveaxis(1, -1), dout.moveaxis(1, -1)
+        dx, *others = self._normaliser(plan, x).gradients(*pictures, weight, *outputs[1:])
+        return [dx.moveaxis(-1, 1), *others]
+
+
+def _normalised(normaliser: Normaliser, x: Array, weight: Array, bias: Array) -> list[Array]:
+    if 0 in x.shape[normaliser.by_sample :] or not x.shape[-1:] == weight.shape == bias.shape:
+        raise ValueError(f"cannot normalise shape {x.shape} with weights of shape {weight.shape}")
+    moments = normaliser.moments(x := normaliser.plan.dense(x))
+    return [normaliser.output(x, weight, bias, *moments), *moments]
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
+from toolkit.kernels.moments import Normaliser
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.ops.norm import BatchNorm
@@ -46,7 +47,9 @@ class PooledNorm(KernelOp):
         weight, bias, mean, variance = vectors
         results = list(zip(self.pool.shapes(x.shape), self.pool.dtypes(x.dtype), strict=True))
         picked, winner = self.pool.call(plan, "directed_max_pool", x, results, x, weight)
-        y = self.norm.normalise(plan, picked.moveaxis(1, -1), weight, bias, mean, variance)
+        y = Normaliser(plan, self.norm.eps).output(
+            picked.moveaxis(1, -1), weight, bias, mean, variance
+        )
         return [y.moveaxis(-1, 1), winner, picked]
 
     def backward(
@@ -55,8 +58,8 @@ class PooledNorm(KernelOp):
         (x, weight, _, mean, variance), (_, winner, picked) = inputs, outputs
         picked, dy = (plan.dense(array.moveaxis(1, -1)) for array in (picked, dout))
         rows = x.size // x.shape[1]
-        dweight, dbias, factors = self.norm.sum_gradients(
-            plan, picked, dy, weight, mean, variance, rows
+        dweight, dbias, factors = Normaliser(plan, self.norm.eps).sum_gradients(
+            picked, dy, weight, mean, variance, rows=rows
         )
         reads = dy.moveaxis(-1, 1), winner, x, mean, plan.reshape(factors, [factors.size])
         (dx,) = self.pool.call(plan, "pooled_norm_gradient", x, [(x.shape, x.dtype)], *reads)

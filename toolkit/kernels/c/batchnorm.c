@@ -1,50 +1,72 @@
-/* Batch normalisation of a dense [rows][channels] array, in three steps each way: every task sums
- * over its rows, one task turns the sums into coefficients, and every task applies them. */
+/* Normalises a dense [samples][rows][channels] array by the moments of each sample's groups of
+ * `width` channels. Batch normalisation has one sample and a width of 1.
+ *
+ * It takes three steps each way: every task sums over its rows, the sums are turned into
+ * coefficients, and every task applies them. Moments and coefficients are [samples][channels]. */
 #include "common.h"
 
 /* Rows summed in `real` before the sum moves to double. Such a block also stays in L1. */
 enum { BLOCK = 32 };
 
 typedef struct {
-    i64 rows, channels;
-    i64 parts, padded; /* sums are doubles, [parts][2][padded]; padded is a multiple of LANES */
+    i64 samples, rows, channels, width;
+    i64 parts, padded; /* sums are doubles, [parts][samples][2][padded], padded to whole vectors */
     double eps;
 } norm_args;
 
-#define FOR_BLOCKS(block, c)                                                                   \
-    for (range mine = share(args->rows, 1, task, tasks), block = {mine.start, 0};              \
-         block.stop = min(mine.stop, block.start + BLOCK), block.start < mine.stop;            \
-         block.start += BLOCK)                                                                 \
-        for (i64 c = 0; c < channels; c += LANES)
-#define FOR_ROWS(i, block, c) \
-    for (i64 i = block.start * channels + c; i < block.stop * channels; i += channels)
+/* Rows of one sample, counted from the first sample's first. */
+typedef struct {
+    i64 start, stop, sample;
+} block;
+
+INLINE block block_at(i64 start, i64 stop, const norm_args *args) {
+    const i64 sample = args->samples > 1 ? start / args->rows : 0;
+    return (block){start, min(min(stop, start + BLOCK), (sample + 1) * args->rows), sample};
+}
+
+/* `c` is a vector's first channel, and `own` its place among the moments. */
+#define FOR_BLOCKS(b, c, own)                                                                  \
+    const i64 channels = args->channels;                                                       \
+    const range mine = share(args->samples * args->rows, 1, task, tasks);                      \
+    for (block b = block_at(mine.start, mine.stop, args); b.start < mine.stop;                 \
+         b = block_at(b.stop, mine.stop, args))                                                \
+        for (i64 c = 0, own = b.sample * channels; c < channels; c += LANES, own += LANES)
+#define FOR_ROWS(i, b, c) for (i64 i = b.start * channels + c; i < b.stop * channels; i += channels)
 #define AT(array, i, c) load_some((const real *)(array) + (i), channels - (c))
 
+/* The groups of a sample, each by its first channel, that fall to this task. */
+#define FOR_GROUPS(first)                                                                      \
+    for (range mine = share(args->channels, args->width, task, tasks); mine.start < mine.stop; \
+         mine.start += args->width)                                                            \
+        for (i64 sample = 0, first = mine.start; sample < args->samples; sample++)
+#define FOR_MEMBERS(c, first) for (i64 c = first; c < first + args->width; c++)
+
 static double *own_sums(void *sums, const norm_args *args, i64 task) {
-    i64 size = 2 * args->padded;
+    i64 size = 2 * args->samples * args->padded;
     return memset((double *)sums + task * size, 0, size * sizeof(double));
 }
 
-static double total(const double *sums, const norm_args *args, int which, i64 c) {
+INLINE double total(const double *sums, const norm_args *args, i64 sample, int which, i64 c) {
     double result = 0;
     for (i64 part = 0; part < args->parts; part++)
-        result += sums[(2 * part + which) * args->padded + c];
+        result += sums[(2 * (part * args->samples + sample) + which) * args->padded + c];
     return result;
 }
 
-/* arrays: sums, x. Sums d and d^2 for d = x - x[0]. Within a block, deviations are taken from its
- * own first row, so a large mean cancels nothing. */
+/* arrays: sums, x. Sums d and d^2, for the distance d from the sample's first row. Within a block,
+ * deviations are taken from its own first row, so a large mean cancels nothing. */
 KERNEL(moment_sums, norm_args) {
-    const i64 channels = args->channels;
-    double *first = own_sums(arrays[0], args, task), *second = first + args->padded;
+    double *sums = own_sums(arrays[0], args, task);
     const real *x = arrays[1];
-    FOR_BLOCKS(block, c) {
-        vec origin = AT(x, c, c), local = AT(x, block.start * channels + c, c), s = {0}, q = {0};
-        FOR_ROWS(i, block, c) {
+    FOR_BLOCKS(b, c, own) {
+        double *first = sums + 2 * b.sample * args->padded, *second = first + args->padded;
+        vec origin = AT(x, b.sample * args->rows * channels + c, c);
+        vec local = AT(x, b.start * channels + c, c), s = {0}, q = {0};
+        FOR_ROWS(i, b, c) {
             vec d = AT(x, i, c) - local;
             s += d, q += d * d;
         }
-        double n = block.stop - block.start;
+        double n = b.stop - b.start;
         FOR_LANES(lane) {
             double shift = (double)local[lane] - origin[lane];
             first[c + lane] += s[lane] + n * shift;
@@ -56,48 +78,55 @@ KERNEL(moment_sums, norm_args) {
 
 /* arrays: mean, variance, sums, x */
 KERNEL(moments, norm_args) {
-    real *mean = arrays[0], *variance = arrays[1];
-    const real *x = arrays[3];
-    range mine = share(args->channels, 1, task, tasks);
-    for (i64 c = mine.start; c < mine.stop; c++) {
-        double d = total(arrays[2], args, 0, c) / args->rows;
-        double spread = total(arrays[2], args, 1, c) / args->rows - d * d;
-        mean[c] = x[c] + d;
-        variance[c] = spread < 0 ? 0 : spread;
+    const double count = args->rows * args->width;
+    FOR_GROUPS(first) {
+        const real *origins = (real *)arrays[3] + sample * args->rows * args->channels;
+        double d = 0, squares = 0; /* now from the group's first element */
+        FOR_MEMBERS(c, first) {
+            const double shift = (double)origins[c] - origins[first];
+            const double s = total(arrays[2], args, sample, 0, c);
+            d += s + args->rows * shift;
+            squares += total(arrays[2], args, sample, 1, c) + shift * (2 * s + args->rows * shift);
+        }
+        const double mean = d / count, spread = squares / count - mean * mean;
+        FOR_MEMBERS(c, first) {
+            ((real *)arrays[0])[sample * args->channels + c] = origins[first] + mean;
+            ((real *)arrays[1])[sample * args->channels + c] = spread < 0 ? 0 : spread;
+        }
     }
     return 0;
 }
 
 /* arrays: scale, variance, weight */
 KERNEL(scales, norm_args) {
-    real *scale = arrays[0];
     const real *variance = arrays[1], *weight = arrays[2];
-    range mine = share(args->channels, 1, task, tasks);
-    for (i64 c = mine.start; c < mine.stop; c++)
-        scale[c] = weight[c] / __builtin_sqrt(variance[c] + args->eps);
+    FOR_GROUPS(first) {
+        const i64 own = sample * args->channels;
+        const double deviation = __builtin_sqrt(variance[own + first] + args->eps);
+        FOR_MEMBERS(c, first) ((real *)arrays[0])[own + c] = weight[c] / deviation;
+    }
     return 0;
 }
 
 /* arrays: y, x, mean, scale, bias */
 KERNEL(normalize, norm_args) {
-    const i64 channels = args->channels;
     real *y = arrays[0];
     const real *x = arrays[1];
-    FOR_BLOCKS(block, c) {
-        vec mean = AT(arrays[2], c, c), scale = AT(arrays[3], c, c), bias = AT(arrays[4], c, c);
-        FOR_ROWS(i, block, c) store_some(y + i, (AT(x, i, c) - mean) * scale + bias, channels - c);
+    FOR_BLOCKS(b, c, own) {
+        vec mean = AT(arrays[2], own, c), scale = AT(arrays[3], own, c), bias = AT(arrays[4], c, c);
+        FOR_ROWS(i, b, c) store_some(y + i, (AT(x, i, c) - mean) * scale + bias, channels - c);
     }
     return 0;
 }
 
 /* arrays: sums, x, dy, mean. Sums dy and dy (x - mean). */
 KERNEL(gradient_sums, norm_args) {
-    const i64 channels = args->channels;
-    double *first = own_sums(arrays[0], args, task), *second = first + args->padded;
+    double *sums = own_sums(arrays[0], args, task);
     const real *x = arrays[1], *dy = arrays[2];
-    FOR_BLOCKS(block, c) {
-        vec mean = AT(arrays[3], c, c), s = {0}, q = {0};
-        FOR_ROWS(i, block, c) {
+    FOR_BLOCKS(b, c, own) {
+        double *first = sums + 2 * b.sample * args->padded, *second = first + args->padded;
+        vec mean = AT(arrays[3], own, c), s = {0}, q = {0};
+        FOR_ROWS(i, b, c) {
             vec g = AT(dy, i, c);
             s += g, q += g * (AT(x, i, c) - mean);
         }
@@ -107,34 +136,42 @@ KERNEL(gradient_sums, norm_args) {
 }
 
 /* arrays: dweight, dbias, coefficients, sums, variance, weight.
- * The coefficients are [3][channels]: dx = scale (dy - offset - slope (x - mean)). */
+ * The coefficients are [3][samples][channels]: dx = scale dy - offset - slope (x - mean). */
 KERNEL(parameter_gradients, norm_args) {
-    real *dweight = arrays[0], *dbias = arrays[1], *scale = arrays[2];
-    real *offset = scale + args->channels, *slope = offset + args->channels;
+    const i64 size = args->samples * args->channels;
+    const double count = args->rows * args->width;
     const real *variance = arrays[4], *weight = arrays[5];
-    range mine = share(args->channels, 1, task, tasks);
-    for (i64 c = mine.start; c < mine.stop; c++) {
-        double inverse = 1 / __builtin_sqrt(variance[c] + args->eps);
-        double s = total(arrays[3], args, 0, c), q = total(arrays[3], args, 1, c);
-        dweight[c] = q * inverse, dbias[c] = s;
-        scale[c] = weight[c] * inverse;
-        offset[c] = s / args->rows;
-        slope[c] = q * inverse * inverse / args->rows;
+    real *dweight = arrays[0], *dbias = arrays[1];
+    FOR_GROUPS(first) {
+        const i64 own = sample * args->channels;
+        real *scale = (real *)arrays[2] + own, *offset = scale + size, *slope = offset + size;
+        const double inverse = 1 / __builtin_sqrt(variance[own + first] + args->eps);
+        double plain = 0, tilted = 0;
+        FOR_MEMBERS(c, first) {
+            const double s = total(arrays[3], args, sample, 0, c);
+            const double q = total(arrays[3], args, sample, 1, c) * inverse;
+            dweight[c] = (sample ? dweight[c] : 0) + q, dbias[c] = (sample ? dbias[c] : 0) + s;
+            plain += weight[c] * s, tilted += weight[c] * q;
+        }
+        FOR_MEMBERS(c, first) {
+            scale[c] = weight[c] * inverse, offset[c] = plain * inverse / count;
+            slope[c] = tilted * inverse * inverse / count;
+        }
     }
     return 0;
 }
 
 /* arrays: dx, x, dy, mean, coefficients */
 KERNEL(input_gradient, norm_args) {
-    const i64 channels = args->channels;
+    const i64 size = args->samples * args->channels;
     real *dx = arrays[0];
     const real *x = arrays[1], *dy = arrays[2];
-    FOR_BLOCKS(block, c) {
-        vec mean = AT(arrays[3], c, c), scale = AT(arrays[4], c, c);
-        vec offset = AT(arrays[4], channels + c, c), slope = AT(arrays[4], 2 * channels + c, c);
-        FOR_ROWS(i, block, c) {
-            vec centred = AT(dy, i, c) - offset - slope * (AT(x, i, c) - mean);
-            store_some(dx + i, scale * centred, channels - c);
+    FOR_BLOCKS(b, c, own) {
+        vec mean = AT(arrays[3], own, c), scale = AT(arrays[4], own, c);
+        vec offset = AT(arrays[4], size + own, c), slope = AT(arrays[4], 2 * size + own, c);
+        FOR_ROWS(i, b, c) {
+            vec sum = scale * AT(dy, i, c) - offset - slope * (AT(x, i, c) - mean);
+            store_some(dx + i, sum, channels - c);
         }
     }
     return 0;

@@ -136,13 +136,13 @@ INLINE void spread_max(void *const *arrays, const pool_args *p, const window *v)
 /* These two make batchnorm.c's input_gradient: the part that all pixels get, and the winners'. */
 
 INLINE void start_norm(void *const *arrays, const pool_args *p, i64 image) {
-    const real *mean = arrays[4], *scale = arrays[5];
-    const real *offset = scale + p->channels, *slope = offset + p->channels;
+    const real *mean = arrays[4];
+    const real *offset = (real *)arrays[5] + p->channels, *slope = offset + p->channels;
     for (i64 at = image; at < image + image_size(p, p->in); at += p->channels)
         for (i64 c = 0, left = p->channels; left > 0; c += LANES, left -= LANES) {
             vec centred = load_some((real *)arrays[3] + at + c, left) - load_some(mean + c, left);
             vec part = load_some(offset + c, left) + load_some(slope + c, left) * centred;
-            store_some((real *)arrays[0] + at + c, -load_some(scale + c, left) * part, left);
+            store_some((real *)arrays[0] + at + c, -part, left);
         }
 }
 
