@@ -16,6 +16,7 @@ from toolkit.kernels.sizes import below, call, ceil_div, varies
 
 MULTIPLIES = 24  # that take as long as streaming one element
 FEW_ROWS = 3  # as in contract.c
+SKINNY = 4  # one side of a matrix over the other
 
 
 def sum_over(plan: Plan, x: Array, axes: Collection[int]) -> Array:
@@ -97,6 +98,11 @@ def contract(
         _contract_lanes(plan, c, a, b, k_axes, bias)
         return
 
+    is_matrices = bias is None and not batch_axes and a.ndim == b.ndim == k_axes + 1
+    if is_matrices and a.strides[0] == 1 and _is_better_transposed(*sizes[1:], c.dtype):
+        contract(plan, c.transpose(1, 0), b.moveaxis(-1, 0), a.moveaxis(0, -1), 0, k_axes)
+        return
+
     tasks, parts = plan.tasks(prod(sizes) // MULTIPLIES), [1, 1, 1, 1]
     if varies(tasks) or tasks > 1:
         divide = build.address(build.source_of("contract", c.dtype), "divide")
@@ -117,6 +123,7 @@ def contract(
         "c_batch": layout(c.shape, out.strides, batch),
         "c_m": layout(c.shape, out.strides, m),
         "bias_batch": layout(c.shape, (bias or c).strides, batch),
+        "has_epilogue": False,
     }
     is_weight = plan.is_steady(b) and not plan.is_steady(a) and all(b.strides[batch])
     is_matrix = len(merge_axes(b.shape[b_k], b.strides[b_k])[0]) == 1
@@ -132,6 +139,12 @@ def contract(
         plan.call(kernel("contract", "add_parts", c.dtype), [out], [partial_sums], args, tasks)
     if not is_direct:
         plan.assign(c, out)
+
+
+def _is_better_transposed(m: int, k: int, n: int, dtype: str) -> bool:
+    """For an `a` that is dense along m, as in a weight's gradient. Few columns hardly use it."""
+    panel = tile_shape(dtype).columns
+    return n <= panel and m >= SKINNY * n and k >= SKINNY * panel
 
 
 def _contract_lanes(
@@ -152,6 +165,7 @@ def _contract_lanes(
         "a_m": layout(a.shape, a.strides, m),
         "a_k": layout(a.shape, a.strides, k),
         "c_m": layout(a.shape, out.strides, m),
+        "has_epilogue": False,
     }
     reads = [a, b] if bias is None else [a, b, bias]
     plan.call(kernel("depthwise", "contract_lanes", c.dtype), [out], reads, args, tasks)

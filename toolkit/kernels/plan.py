@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels import arena, sizes
+from toolkit.kernels import arena, epilogues, sizes
 from toolkit.kernels.array import (
     ABSOLUTE,
     TAPE,
@@ -75,7 +75,8 @@ class Plan:
 
         `in_step` are the reads of which element i is used only to write element i of the results.
         `tail` is for a struct that ends in an array of open length. A call of no `tasks` does
-        nothing, so a size can choose between two calls.
+        nothing, so a size can choose between two calls. A kernel whose `args` end in a false
+        "has_epilogue" may be given one, on its first result.
         """
         for array in (*writes, *reads):
             array.check_bounds()
@@ -86,6 +87,8 @@ class Plan:
             step = Step(
                 function.address, writes, reads, words, tasks, replaceable, may_fail, self.label
             )
+            if "has_epilogue" in args and writes[0].transpose(*writes[0].memory_order()).is_whole:
+                step.finishes = writes[0].block
             self.add(step)
 
     def add(self, step: Step) -> None:
@@ -209,6 +212,7 @@ class Plan:
             self.steps = self._steady.take_from(self.steps, needed)
         for target, value in self._redirect(pairs, kept):
             self.assign(target, value)
+        self.steps = epilogues.fuse(self.steps, kept)
         arena_bytes = self._place(kept)
         return encode(self.steps), arena_bytes
 

@@ -55,7 +55,9 @@ class Repeat(Steady):
 
         for step in (step for recipe in recipes for step in recipe):
             writes, reads = [*map(moved, step.writes)], [*map(moved, step.reads)]
-            self._outer.add(replace(step, writes=writes, reads=reads, replaceable=()))
+            self._outer.add(
+                replace(step, writes=writes, reads=reads, replaceable=(), finishes=None)
+            )
         for block in results:
             everything = moved(Array(block, "uint8", (block.nbytes,), (1,)))
             block.slot = self._add(everything, 0, is_written=False).block.slot

@@ -18,10 +18,12 @@ class Step:
     replaceable: Sequence[Block]  # those it reads that a result of the same size may overwrite
     may_fail: bool
     label: Label
+    finishes: Block | None = None  # its first result, if it can run an epilogue on all of that
+    order: Sequence[Array] | None = None  # of the kernel's arrays, if the writes are not the first
 
     @property
-    def arrays(self) -> tuple[Array, ...]:
-        return (*self.writes, *self.reads)
+    def arrays(self) -> Sequence[Array]:
+        return self.order or (*self.writes, *self.reads)
 
 
 def encode(steps: Iterable[Step]) -> list[int]:

@@ -16,6 +16,7 @@ from toolkit.kernels.interface import Arguments, Kernel, kernel_in
 from toolkit.kernels.plan import Plan
 
 OUT = 4  # the side of a square of outputs
+GATHER, MULTIPLY, SCATTER, ALL_PHASES = 1, 2, 4, 7  # as in winograd.c
 
 # For each filter size, where the polynomials are evaluated, besides at infinity. Numbers near 1 and
 # their reciprocals lose the least to rounding. After 0, each is followed by its negative.
@@ -82,16 +83,21 @@ class _Layout:
     """How the kernels divide the work, for input `x` and an output like `y`."""
 
     def __init__(self, plan: Plan, x: Array, y: Array, size: int, before: Sequence[int]) -> None:
-        self.points, squares = (OUT + size - 1) ** 2, _squares(y)
+        self.plan, self.points, squares = plan, (OUT + size - 1) ** 2, _squares(y)
         self.inputs, self.outputs = (_padded(a.shape[-1], a.dtype) for a in (x, y))
         # A chunk takes about as much room as the filters, which are read once for each chunk.
         balanced = self.inputs * self.outputs // (self.inputs + self.outputs)
         self.chunk = min(-(-balanced // FEWEST_SQUARES) * FEWEST_SQUARES, MOST_SQUARES)
-        work = self.points * prod(squares) * self.inputs * self.outputs // MULTIPLIES
-        self.tasks = plan.tasks(work, -(-prod(squares) // self.chunk))
+        for_square = self.inputs * self.outputs + TRANSFORM_COST * (self.inputs + self.outputs)
+        work = self.points * (prod(squares) + READING_COST) * for_square // MULTIPLIES
+        self.tasks = self.workspaces = plan.tasks(work)
+        self.most_squares = self.chunk * plan.threads  # in any chunk
+        self.is_shared = prod(squares) < self.tasks * self.chunk and self.tasks > 1
+        if self.is_shared:
+            self.chunk, self.workspaces = prod(squares), 1
         # One cache line more, or the points of a square would share a few sets of the cache.
         strides = [self.chunk * channels + 16 for channels in (self.inputs, self.outputs)]
-        self.workspace = plan.empty((self.tasks, self.points * sum(strides)), x.dtype)
+        self.workspace = plan.empty((self.workspaces, self.points * sum(strides)), x.dtype)
         self.args = {
             "squares": prod(squares),
             "down": squares[1],
@@ -102,7 +108,17 @@ class _Layout:
             "has_bias": False,
             "in": _pictures(x, before, strides[0]),
             "out": _pictures(y, (0, 0), strides[1]),
+            "has_epilogue": False,
         }
+
+    def run(
+        self, function: Kernel, phases: Sequence[int], result: Array, reads: Sequence[Array]
+    ) -> None:
+        """Only the last of the `phases` writes the result."""
+        for phase in phases if self.is_shared else [ALL_PHASES]:
+            first = result if phase & phases[-1] else self.plan.empty((0,), result.dtype)
+            args, writes = self.args | {"phases": phase}, [first, self.workspace]
+            self.plan.call(function, writes, [*reads, self.workspace], args, self.tasks)
 
 
 def _pictures(x: Array, before: Sequence[int], point_stride: int) -> Arguments:
@@ -123,24 +139,21 @@ def convolve(
     transformed = matmul(plan, _filter_transform(plan, size, x.dtype), taps)
     depths = plan.constant(np.arange(x.shape[3]), "int64")
     reads = [plan.dense(x), transformed, depths, *map(plan.dense, bias)]
-    function = _kernel("convolve", size, x.dtype)
-    plan.call(
-        function, [y, layout.workspace], reads, layout.args | {"has_bias": bool(bias)}, layout.tasks
-    )
+    layout.args["has_bias"] = bool(bias)
+    layout.run(_kernel("convolve", size, x.dtype), (GATHER, MULTIPLY, SCATTER), y, reads)
 
 
 def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequence[int]) -> None:
     """Writes the gradient of `convolve` for its filters."""
     size = int(out.shape[0])
     layout = _Layout(plan, x, dy, size, before)
-    sums = plan.empty((layout.tasks, layout.points, x.shape[3], layout.outputs), x.dtype)
-    depths = plan.constant(np.arange(layout.chunk) * layout.inputs, "int64")
+    sums = plan.empty((layout.workspaces, layout.points, x.shape[3], layout.outputs), x.dtype)
+    depths = plan.constant(np.arange(layout.most_squares) * layout.inputs, "int64")
     reads = [plan.dense(x), plan.dense(dy), depths]
-    function = _kernel("filter_gradient", size, x.dtype)
-    plan.call(function, [sums, layout.workspace], reads, layout.args, layout.tasks)
+    layout.run(_kernel("filter_gradient", size, x.dtype), (GATHER, MULTIPLY), sums, reads)
 
     back = _filter_transform(plan, size, x.dtype).split(1, size)
-    back = back.broadcast_to((layout.tasks, *back.shape)).transpose(2, 3, 0, 1)
+    back = back.broadcast_to((layout.workspaces, *back.shape)).transpose(2, 3, 0, 1)
     taps = plan.empty((size, size, *sums.shape[2:]), x.dtype)
     contract(plan, taps, back, sums, 0, 2)
     plan.assign(out, taps.take(*[slice(None)] * 3, slice(dy.shape[3])))

@@ -4,6 +4,7 @@
  * matrix product and, given a sliding-window view as `a`, every convolution and its gradients.
  * `a` is read through tables of offsets, and `b` is packed a block at a time. `c` and `bias` are
  * dense along n. */
+#include "epilogue.h"
 #include "tiles.h"
 #include "transpose.h"
 
@@ -22,6 +23,7 @@ typedef struct {
     i64 batch_parts, m_parts, k_parts, n_parts; /* their product is `tasks` */
     i64 has_bias, is_packed; /* the second, whether `b` is what `pack_matrices` makes of it */
     layout a_batch, a_m, a_k, b_batch, b_k, b_n, c_batch, c_m, bias_batch;
+    i64 has_epilogue;
 } contract_args;
 
 static _Thread_local struct {
@@ -126,8 +128,9 @@ static void pack_transposed(real *to, const real *a, i64 rows, const i64 *a_dept
 
 /* ---- Multiplying ---- */
 
-/* Multiplies the rows `m` by a packed block. `s` lacks only what concerns the rows. */
-static void multiply_block(strip s, range m, const contract_args *args) {
+/* Multiplies the rows `m` by a packed block. `s` lacks only what concerns the rows. `last` is NULL
+ * unless these are the last terms. */
+static void multiply_block(strip s, range m, const contract_args *args, finisher *last) {
     i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK], packed_depths[MAX_DEPTH];
     const real *a = s.a;
     const i64 *a_depths = s.a_depths;
@@ -149,6 +152,7 @@ static void multiply_block(strip s, range m, const contract_args *args) {
         for (i64 row = 0; row < rows; row += TILE_ROWS) {
             s.a_rows = a_rows + row, s.c_rows = c_rows + row, s.rows = min(TILE_ROWS, rows - row);
             multiply_strip(&s);
+            for (i64 i = 0; last && i < s.rows; i++) finish(last, s.c + s.c_rows[i], s.columns);
         }
     }
 }
@@ -178,12 +182,12 @@ INLINE vec row_by_rows(const real *a, const real *b, i64 b_stride, i64 columns, 
 }
 
 static int has_few_rows(const contract_args *args) {
-    return !args->is_packed && args->m <= FEW_ROWS && is_dense(&args->a_k) && args->b_k.rank + args->b_n.rank == 2 &&
-           (is_dense(&args->b_k) || is_dense(&args->b_n));
+    return !args->is_packed && args->m <= FEW_ROWS && is_dense(&args->a_k) &&
+           args->b_k.rank + args->b_n.rank == 2 && (is_dense(&args->b_k) || is_dense(&args->b_n));
 }
 
 static void unpacked_product(real *c, const real *a, const real *b, const real *bias, range m,
-                             range k, range n, const contract_args *args) {
+                             range k, range n, const contract_args *args, finisher *f) {
     const i64 k_stride = args->b_k.stride[0], n_stride = args->b_n.stride[0];
     for (i64 column = n.start; column < n.stop; column += LANES)
         for (i64 row = m.start, left = n.stop - column; row < m.stop; row++) {
@@ -194,6 +198,8 @@ static void unpacked_product(real *c, const real *a, const real *b, const real *
             if (bias) sum += load_some(bias + column, left);
             store_some(c + offset_at(&args->c_m, row) + column, sum, left);
         }
+    for (i64 row = m.start; row < m.stop; row++)
+        finish(f, c + offset_at(&args->c_m, row) + n.start, n.stop - n.start);
 }
 
 /* ---- Dividing ---- */
@@ -206,7 +212,7 @@ INLINE i64 even_piece(i64 count, i64 limit, i64 grain) {
 }
 
 static void product(real *c, const real *a, const real *b, const real *bias, range m, range k,
-                    range n, const contract_args *args) {
+                    range n, const contract_args *args, finisher *f) {
     i64 width = even_piece(n.stop - n.start, MAX_WIDTH, PANEL);
     i64 room = PACKED_SIZE / (ceil_div(width, LANES) * LANES);
     i64 depth = even_piece(k.stop - k.start, min(MAX_DEPTH, room), LANES);
@@ -229,7 +235,7 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
                 pack(buffers.b, &from, &args->b_k, &args->b_n);
                 s.panels = buffers.b, s.levels = from.depth;
             }
-            multiply_block(s, m, args);
+            multiply_block(s, m, args, f->loop && level + depth >= k.stop ? f : NULL);
         }
     }
 }
@@ -276,6 +282,8 @@ KERNEL(contract, contract_args) {
     range batch = share(args->batch, 1, task / args->k_parts, args->batch_parts);
     if (n.start == n.stop || m.start == m.stop) return 0;
     real *c = arrays[0];
+    finisher f = FINISHER(arrays, args);
+    if (args->k_parts > 1) f.loop = NULL; /* then add_parts runs it */
     contract_args own;
     if (k_part) {
         own = *args, args = &own;
@@ -289,7 +297,8 @@ KERNEL(contract, contract_args) {
             c + offset_at(&args->c_batch, i), (real *)arrays[2] + offset_at(&args->a_batch, i),
             (real *)arrays[3] + offset_at(&args->b_batch, i),
             args->has_bias ? (real *)arrays[4] + offset_at(&args->bias_batch, i) : NULL, m, k, n,
-            args);
+            args, &f);
+    finish_waiting(&f);
     return 0;
 }
 
@@ -297,6 +306,7 @@ KERNEL(contract, contract_args) {
 KERNEL(add_parts, contract_args) {
     const i64 rows = args->batch * args->m, n = args->n;
     range mine = share(rows, 1, task, tasks);
+    finisher f = FINISHER(arrays, args);
     for (i64 row = mine.start; row < mine.stop; row++) {
         real *c = (real *)arrays[0] + offset_at(&args->c_batch, row / args->m) +
                   offset_at(&args->c_m, row % args->m);
@@ -305,6 +315,8 @@ KERNEL(add_parts, contract_args) {
             for (i64 i = 0; i < n; i += LANES)
                 store_some(c + i, load_some(c + i, n - i) + load_some(terms + i, n - i), n - i);
         }
+        finish(&f, c, n);
     }
+    finish_waiting(&f);
     return 0;
 }

@@ -1,6 +1,6 @@
 /* c[m, lane] = bias[lane] + sum over k of a[m, k, lane] b[k, lane], with dense lanes and a dense b.
  * With channels as lanes, this is a depthwise convolution or one of its gradients. */
-#include "common.h"
+#include "epilogue.h"
 
 enum {
     ROWS = 8,    /* results kept in registers, so that each vector of b is used that often */
@@ -12,6 +12,7 @@ typedef struct {
     i64 k_parts; /* 1, or else tasks divide k and c is dense [tasks][m][lanes] */
     i64 has_bias;
     layout a_m, a_k, c_m;
+    i64 has_epilogue;
 } lanes_args;
 
 /* arrays: c, a, b, bias if any */
@@ -22,6 +23,7 @@ KERNEL(contract_lanes, lanes_args) {
     real *c = (real *)arrays[0] + part * args->m * lanes;
     const real *a = arrays[1], *bias = args->has_bias && part == 0 ? arrays[3] : NULL;
     i64 a_depths[DEPTH], a_rows[ROWS], c_rows[ROWS];
+    finisher f = FINISHER(arrays, args);
     for (i64 level = k.start; level < k.stop; level += DEPTH) {
         const i64 depth = min(DEPTH, k.stop - level);
         const real *b = (real *)arrays[2] + level * lanes;
@@ -45,7 +47,9 @@ KERNEL(contract_lanes, lanes_args) {
                     store_some(c + c_rows[i] + lane, before + sums[i], left);
                 }
             }
+            for (i64 i = 0; level + DEPTH >= k.stop && i < rows; i++) finish(&f, c + c_rows[i], lanes);
         }
     }
+    finish_waiting(&f);
     return 0;
 }

@@ -68,6 +68,7 @@ typedef struct {
 typedef struct {
     _Alignas(64) char elements[BUFFER];
     i64 offset, column; /* of the first, if all are from one row that is repeated; else column is -1 */
+    i64 count;
 } buffer;
 
 /* The length of its rows if it repeats them, as a bias does; else 0. */
@@ -85,8 +86,9 @@ static char *gather(buffer *into, char *from, const gathered *source, i64 start,
         return from + at.offset * source->itemsize;
     const int repeats =
         period && at.index[last] + left <= (axes->shape[last - 1] - at.index[last - 1]) * period;
-    if (repeats && into->column == at.index[last] && into->offset == at.offset) return into->elements;
-    into->column = repeats ? at.index[last] : -1, into->offset = at.offset;
+    if (repeats && into->column == at.index[last] && into->offset == at.offset && into->count >= left)
+        return into->elements;
+    into->column = repeats ? at.index[last] : -1, into->offset = at.offset, into->count = left;
     char *to = into->elements;
     for (i64 count; left > 0; left -= count, to += count * source->itemsize) {
         count = min(left, run_length(&at, axes));
@@ -109,20 +111,16 @@ static i64 turn_for(const gathered *sources, i64 count) {
     return most / period * period;
 }
 
-/* Runs an elementwise loop. Broadcast and strided inputs reach it through small dense buffers. */
-KERNEL(map, map_args) {
-    if (tasks == 1 && !args->gathers) {
-        args->loop(args->size, arrays);
-        return 0;
-    }
+/* Broadcast and strided inputs reach the loop through small dense buffers. Unless `is_first`, those
+ * still hold what this thread's last call left in them. */
+void map_part(void **arrays, const map_args *args, range part, int is_first) {
+    static _Thread_local buffer buffers[MAX_GATHERED];
     const gathered *sources = (const gathered *)(args->step + args->operands);
-    buffer buffers[MAX_GATHERED];
     void *operands[MAX_OPERANDS];
-    range mine = share(args->size, GRAIN, task, tasks);
     const i64 turn = args->gathers ? turn_for(sources, args->gathers) : args->size;
-    for (i64 i = 0; i < args->gathers; i++) buffers[i].column = -1;
-    for (i64 start = mine.start; start < mine.stop; start += turn) {
-        i64 count = min(turn, mine.stop - start);
+    for (i64 i = 0; is_first && i < args->gathers; i++) buffers[i].column = -1;
+    for (i64 start = part.start; start < part.stop; start += turn) {
+        i64 count = min(turn, part.stop - start);
         for (i64 i = 0; i < args->operands; i++)
             operands[i] = (char *)arrays[i] + start * args->step[i];
         for (i64 i = 0; i < args->gathers; i++)
@@ -130,6 +128,12 @@ KERNEL(map, map_args) {
                 gather(buffers + i, arrays[sources[i].operand], sources + i, start, count);
         args->loop(count, operands);
     }
+}
+
+/* Runs an elementwise loop. */
+KERNEL(map, map_args) {
+    if (tasks == 1 && !args->gathers) args->loop(args->size, arrays);
+    else map_part(arrays, args, share(args->size, GRAIN, task, tasks), 1);
     return 0;
 }
 

@@ -3,10 +3,15 @@
  *
  * A chunk of squares at a time is transformed into a workspace that stays in cache, where each of
  * the SIDE x SIDE points is one matrix product over the channels. winograd.py defines OUT, SIDE and
- * the matrices as constants, so the products with their zeros and ones compile away. */
+ * the matrices as constants, so the products with their zeros and ones compile away.
+ *
+ * With many squares, each task takes its own through all phases. With few, the filters outweigh
+ * them: then the tasks share one chunk and divide its points, and each phase is a call. */
+#include "epilogue.h"
 #include "tiles.h"
 
 enum { POINTS = SIDE * SIDE };
+enum { GATHER = 1, MULTIPLY = 2, SCATTER = 4, ALL_PHASES = 7 };
 
 static const real input_matrix[SIDE][SIDE] = INPUT_MATRIX;
 static const real output_matrix[OUT][SIDE] = OUTPUT_MATRIX;
@@ -20,8 +25,9 @@ typedef struct {
 typedef struct {
     i64 squares, down, across; /* in all, and in one image */
     i64 chunk, workspace;      /* squares at a time, and elements of workspace for each task */
-    i64 filter_stride, has_bias;
+    i64 filter_stride, has_bias, phases;
     pictures in, out;
+    i64 has_epilogue;
 } winograd_args;
 
 /* The sum of every `step`-th term, from the `first`, with factors that lie `stride` apart. */
@@ -78,14 +84,20 @@ INLINE place locate(const pictures *p, const winograd_args *args, i64 square) {
 INLINE int holds(range r, i64 i) { return r.start <= i && i < r.stop; }
 INLINE i64 padded(i64 channels) { return ceil_div(channels, LANES) * LANES; }
 
+/* A chunk's squares, and those of them and of the points that one task sees to. */
+typedef struct {
+    range all, squares, points;
+} chunk;
+
 /* Transforms `side` x `side` pixels of each square by m, from both sides. The channels are cut into
  * panels of `panel`, as in tiles.h. */
 INLINE void gather(real *points, const real *from, const pictures p, const winograd_args *args,
-                   range squares, i64 panel, const real *m, const int side, const int row_stride,
+                   const chunk *now, i64 panel, const real *m, const int side, const int row_stride,
                    const int column_stride) {
-    const i64 count = squares.stop - squares.start, wide = padded(p.channels);
-    for (i64 square = 0; square < count; square++) {
-        const place at = locate(&p, args, squares.start + square);
+    const i64 count = now->all.stop - now->all.start, wide = padded(p.channels);
+    for (i64 number = now->squares.start; number < now->squares.stop; number++) {
+        const i64 square = number - now->all.start;
+        const place at = locate(&p, args, number);
         for (i64 c = 0; c < p.channels; c += LANES) {
             vec half[SIDE][SIDE], line[SIDE], result[SIDE];
             for (int i = 0; i < side; i++) {
@@ -113,20 +125,22 @@ INLINE void gather(real *points, const real *from, const pictures p, const winog
     }
 }
 
-static void gather_inputs(real *points, const real *x, const winograd_args *args, range squares) {
+static void gather_inputs(real *points, const real *x, const winograd_args *args,
+                          const chunk *now) {
     i64 one_panel = padded(args->in.channels);
-    gather(points, x, args->in, args, squares, one_panel, *input_matrix, SIDE, SIDE, 1);
+    gather(points, x, args->in, args, now, one_panel, *input_matrix, SIDE, SIDE, 1);
 }
 
 static void gather_gradients(real *points, const real *dy, const winograd_args *args,
-                             range squares) {
-    gather(points, dy, args->out, args, squares, PANEL, *output_matrix, OUT, 1, SIDE);
+                             const chunk *now) {
+    gather(points, dy, args->out, args, now, PANEL, *output_matrix, OUT, 1, SIDE);
 }
 
 static void scatter(real *y, const real *points, const real *bias, const winograd_args *args,
-                    range squares) {
+                    const chunk *now) {
     const pictures p = args->out;
-    for (i64 square = squares.start; square < squares.stop; square++) {
+    points += (now->squares.start - now->all.start) * padded(p.channels);
+    for (i64 square = now->squares.start; square < now->squares.stop; square++) {
         const place at = locate(&p, args, square);
         for (i64 c = 0; c < p.channels; c += LANES, points += LANES) {
             vec half[SIDE][OUT], line[SIDE], result[OUT];
@@ -148,48 +162,75 @@ static void scatter(real *y, const real *points, const real *bias, const winogra
     }
 }
 
-#define FOR_CHUNKS(squares, count)                                                             \
-    for (range mine = share(args->squares, 1, task, tasks), squares = {mine.start, 0};         \
-         squares.stop = min(mine.stop, squares.start + args->chunk),                           \
-               count = squares.stop - squares.start, count > 0;                                \
-         squares.start += args->chunk)
+/* Announces the pixels of these squares, a row of the image at a time. */
+static void finish_squares(finisher *f, const winograd_args *args, range squares) {
+    const pictures *p = &args->out;
+    for (i64 square = squares.start, count; square < squares.stop; square += count) {
+        const place at = locate(p, args, square);
+        const real *corner = (real *)f->arrays[0] + at.offset;
+        count = min(squares.stop - square, args->across - square % args->across);
+        for (i64 i = 0; i < min(OUT, at.rows.stop); i++)
+            finish(f, corner + i * p->width * p->channels,
+                   min(count * OUT, at.columns.stop) * p->channels);
+    }
+}
+
+/* A task's next chunk, which is empty at the end. */
+INLINE chunk chunk_at(const winograd_args *args, i64 turn, i64 task, i64 tasks) {
+    const range mine = share(args->squares, 1, task, tasks);
+    if (args->phases != ALL_PHASES)
+        return (chunk){{0, turn ? 0 : args->squares}, mine, share(POINTS, 1, task, tasks)};
+    const i64 start = min(mine.stop, mine.start + turn * args->chunk);
+    const range squares = {start, min(mine.stop, start + args->chunk)};
+    return (chunk){squares, squares, {0, POINTS}};
+}
+
+#define FOR_CHUNKS(now, count, turn)                                                           \
+    chunk now;                                                                                 \
+    for (i64 turn = 0, count;                                                                  \
+         now = chunk_at(args, turn, task, tasks), (count = now.all.stop - now.all.start); turn++)
 
 /* arrays: y, workspace, x, filters ([POINTS] packed matrices), depths, bias if any */
 KERNEL(convolve, winograd_args) {
     const pictures *in = &args->in, *out = &args->out;
-    real *inputs = (real *)arrays[1] + task * args->workspace;
+    real *inputs = (real *)arrays[1] + (args->phases == ALL_PHASES ? task : 0) * args->workspace;
     real *outputs = inputs + POINTS * in->point_stride;
-    i64 count;
-    FOR_CHUNKS(squares, count) {
-        gather_inputs(inputs, arrays[2], args, squares);
-        for (i64 i = 0; i < POINTS; i++) {
+    finisher f = FINISHER(arrays, args);
+    FOR_CHUNKS(now, count, turn) {
+        if (args->phases & GATHER) gather_inputs(inputs, arrays[2], args, &now);
+        for (i64 i = now.points.start; args->phases & MULTIPLY && i < now.points.stop; i++) {
             const real *panels = (real *)arrays[3] + i * args->filter_stride;
             matrix filters = {panels, arrays[4], in->channels, padded(out->channels)};
             multiply_rows(outputs + i * out->point_stride, filters.width,
                           inputs + i * in->point_stride, padded(in->channels), count, &filters,
                           NULL, 0);
         }
-        scatter(arrays[0], outputs, args->has_bias ? arrays[5] : NULL, args, squares);
+        if (!(args->phases & SCATTER)) continue;
+        scatter(arrays[0], outputs, args->has_bias ? arrays[5] : NULL, args, &now);
+        if (f.loop) finish_squares(&f, args, now.squares);
     }
+    finish_waiting(&f);
     return 0;
 }
 
-/* arrays: the transformed filters' gradient ([tasks][POINTS][in][out, padded]), workspace, x, dy,
- * depths. Every task has at least one square. */
+/* arrays: the transformed filters' gradient ([workspaces][POINTS][in][out, padded]), workspace, x,
+ * dy, depths. Every task has at least one square. */
 KERNEL(filter_gradient, winograd_args) {
     const pictures *in = &args->in, *out = &args->out;
-    real *sums = (real *)arrays[0] + task * POINTS * args->filter_stride;
-    real *inputs = (real *)arrays[1] + task * args->workspace;
+    const i64 own = args->phases == ALL_PHASES ? task : 0;
+    real *sums = (real *)arrays[0] + own * POINTS * args->filter_stride;
+    real *inputs = (real *)arrays[1] + own * args->workspace;
     real *gradients = inputs + POINTS * in->point_stride;
-    i64 count;
-    FOR_CHUNKS(squares, count) {
-        gather_inputs(inputs, arrays[2], args, squares);
-        gather_gradients(gradients, arrays[3], args, squares);
-        for (i64 i = 0; i < POINTS; i++) {
+    FOR_CHUNKS(now, count, turn) {
+        if (args->phases & GATHER) {
+            gather_inputs(inputs, arrays[2], args, &now);
+            gather_gradients(gradients, arrays[3], args, &now);
+        }
+        for (i64 i = now.points.start; args->phases & MULTIPLY && i < now.points.stop; i++) {
             const real *panels = gradients + i * out->point_stride;
             matrix dy = {panels, arrays[4], count, padded(out->channels)};
             multiply_rows(sums + i * args->filter_stride, dy.width, inputs + i * in->point_stride,
-                          1, in->channels, &dy, NULL, squares.start > mine.start);
+                          1, in->channels, &dy, NULL, turn > 0);
         }
     }
     return 0;
