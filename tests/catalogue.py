@@ -194,6 +194,8 @@ NORMALISATIONS = [
     same("LayerNorm", (7, 8), 1e-2, bias=False, inputs=IMAGES),
     same("RMSNorm", 9, inputs=SIGNALS),
     same("GroupNorm", 2, 4, inputs=IMAGES),
+    same("GroupNorm", 3, 12, inputs=[(3, 12, 5, 4)]),
+    same("InstanceNorm", 9, torch_name="InstanceNorm1d", inputs=[(2, 9, 7)]),
     same("InstanceNorm", 4, torch_name="InstanceNorm1d", inputs=SIGNALS),
     same("InstanceNorm", 4, affine=True, torch_name="InstanceNorm2d", inputs=IMAGES),
     Case(

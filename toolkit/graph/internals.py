@@ -23,6 +23,7 @@ from pytensor.link.c.op import COp
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import special, subtensor
+from pytensor.tensor.basic import Join
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
@@ -52,7 +53,7 @@ IfElse: Any = type(pytensor.ifelse(pt.bscalar(), pt.scalar(), pt.scalar()).owner
 HAS_LAZY_NUMBA_BRANCHES = hasattr(import_module(IfElse.__module__), "LazyIfElse")
 
 # How many inputs of a Join come before its arrays: in PyTensor 3.0, the axis does.
-JOIN_SETTINGS = pt.join(0, pt.vector(), pt.vector()).owner.nin - 2
+JOIN_SETTINGS = int("axis" in inspect.signature(Join.make_node).parameters)
 
 
 def storage_of(shared: Any) -> list[Any]:
