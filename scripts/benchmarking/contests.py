@@ -6,6 +6,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -63,6 +64,12 @@ def ask_all(workers: dict[str, Worker], *request: Any) -> dict[str, Any]:
     return {name: worker.ask(*request) for name, worker in workers.items()}
 
 
+def ask_at_once(workers: dict[str, Worker], *request: Any) -> dict[str, Any]:
+    with ThreadPoolExecutor(len(workers)) as threads:
+        answers = threads.map(lambda worker: worker.ask(*request), workers.values())
+        return dict(zip(workers, answers, strict=True))
+
+
 class Start(NamedTuple):
     seconds: float  # from the start of the process to its first finished step
     first_call: float  # that step alone
@@ -103,12 +110,12 @@ class Turns:
     def training(self, case: Case, entries: Entries) -> tuple[Figures, Figures]:
         """Each contestant's seconds a step, and its peak memory."""
         with started(case, entries) as workers:
-            ask_all(workers, Requests.steps, 20 if case.is_changing else 2)
+            ask_at_once(workers, Requests.steps, 20 if case.is_changing else 2)
             times, peaks = (
                 self.times(workers, Requests.step_time),
                 ask_all(workers, Requests.peak_bytes),
             )
-            check_agreement(ask_all(workers, Requests.gradients))  # last, for it takes memory
+            check_agreement(ask_at_once(workers, Requests.gradients))  # last: it takes memory
             return times, peaks
 
     def from_cold(self, case: Case, entries: Entries) -> tuple[dict[str, Start], Figures]:
@@ -122,9 +129,21 @@ class Turns:
             check_agreement(ask_all(workers, Requests.gradients))
             return found, self.times(workers, Requests.step_time)
 
+    def alone_and_together(self, case: Case, entry: Entry) -> tuple[float, float]:
+        """The mean seconds a step in one process, and while another does the same on its cores."""
+        with started(case, {"first": entry, "second": entry}) as workers:
+            ask_at_once(workers, Requests.steps, 2)
+            count = max(3, round(self.seconds / workers["first"].ask(Requests.step_time, 0)))
+            alone, together = [], []
+            for _ in range(self.rounds):
+                time.sleep(PAUSE)
+                alone.append(workers["first"].ask(Requests.steps, count))
+                together.append(max(ask_at_once(workers, Requests.steps, count).values()))
+        return statistics.median(alone) / count, statistics.median(together) / count
+
     def inference(self, case: Case, entries: Entries) -> Figures:
         with started(case, entries) as workers:
-            check_agreement(ask_all(workers, Requests.output))
+            check_agreement(ask_at_once(workers, Requests.output))
             return self.times(workers, Requests.forward_time)
 
     def product_rate(self, entries: Entries) -> float:

@@ -15,7 +15,6 @@ from benchmarking.worker import Requests, Worker
 Rows = Iterator[Sequence[object]]  # the header first
 
 THREE_CALLS = "toolkit", "loop"
-BACKENDS = {"numba": "Numba backend", "c": "C backend"}
 
 PREDICTING = ("resnet20", "resnet18", "mobilenet", "unet", "bigru", "dilated", "gpt", "generation")
 CHANGING = ("gpt", "graph", "experts", "transformer", "crf", "gat")
@@ -101,10 +100,8 @@ class Tables:
 
     def steps(self) -> Rows:
         """Milliseconds a step. Speed-up: the fastest peer's time over TrainStep's."""
-        from toolkit import get_backend  # here, so that the peers' workers do not import it
-
-        others = {name: ("toolkit", key) for key, name in BACKENDS.items() if key != get_backend()}
-        entries = {"TrainStep": ("toolkit", "plain"), "three calls": THREE_CALLS} | others
+        entries = {"TrainStep": ("toolkit", "plain"), "three calls": THREE_CALLS}
+        entries["Numba backend"] = "toolkit", "numba"
         entries |= {name: PEERS[name] for name in self.trainers}
         rate = self.turns.product_rate(self._entries(parse_case("mlp"), self.trainers))
         share = f"share of {rate / 1e9:.0f} GFLOP/s"
@@ -225,6 +222,14 @@ class Tables:
                     worker.ask(request, count)
                     peaks.append(f"{worker.ask(Requests.peak_bytes) / 1e6:.1f}")
             yield name, *peaks
+
+    def sharing(self) -> Rows:
+        """Milliseconds a step when two processes each take all the cores. Fair shares give 2."""
+        yield "workload", "alone", "beside another", "ratio"
+        for name in ("mlp", "lenet"):
+            case = parse_case(name)
+            alone, together = self.turns.alone_and_together(case, ours(case))
+            yield name, milliseconds(alone), milliseconds(together), f"{together / alone:.1f}"
 
     def loops(self) -> Rows:
         """Milliseconds for 10,000 small steps."""

@@ -6,7 +6,9 @@ from pathlib import Path
 import benchmark
 import numpy as np
 import pytest
+from benchmarking.cases import parse_case
 from benchmarking.contests import check_agreement, empty_caches
+from benchmarking.worker import contestant
 from support import ROOT, run_python
 
 
@@ -28,6 +30,29 @@ def test_it_prints_a_row_after_checking_the_peer(name, torch):
     ratio = float(cells["torch"]) / float(cells["TrainStep"])
     assert row[0] == name
     assert float(cells["speed-up"].rstrip("x")) == pytest.approx(ratio, rel=0.02, abs=0.01)
+
+
+SMALL = {
+    "resnet20": "batch=3,side=9,channels=4x6,blocks=1",
+    "mobilenet": "batch=3,side=13,channels=4x6",
+    "unet": "batch=2,side=6,channels=8x12",
+    "gpt": "batch=2,steps=5,vocabulary=11,width=12,heads=3,hidden=7,depth=1",
+    "graph": "nodes=13,edges=31,features=5,width=4,depth=2",
+    "dilated": "batch=2,steps=11,channels=4,depth=2",
+    "bigru": "batch=2,steps=4,features=3,hidden=5",
+    "pinn": "batch=20,width=5,depth=2",
+    "recommender-adam": "batch=9,users=7,items=5,width=3",
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SMALL)
+def test_a_larger_model_is_the_same_as_its_twin(name, torch):
+    case, results = parse_case(f"{name}:{SMALL[name]}"), {}
+    for entry in (("toolkit", "plain"), ("torch", "reference")):
+        loss, grads = contestant(*entry, case).gradients(*next(case.batches()))
+        results[entry[0]] = grads | {"loss": np.array(loss)}
+    check_agreement(results)
 
 
 def test_a_cold_start_leaves_the_usual_caches_alone():

@@ -71,7 +71,8 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
 
     `step` is a `TrainStep`, a model, or any function that makes compiled calls. All that those
     calls write (parameters, statistics, optimizer state, the random stream) is put back afterwards.
-    Compiling is not counted. A loop that several layers share counts for the last of them.
+    Compiling is not counted. A loop that several layers share counts for the last of them,
+    and one that runs inside a product counts with that.
     """
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")
