@@ -158,6 +158,7 @@ def test_packed_weights_are_kept_while_they_are_only_read(model, tmp_path):
     tk.function(lambda net, x: net(x))(model, X)
     model.accumulate_gradients(X, Y, LOSS)
     model.head.bias.get_value(borrow=True)  # which concerns no other weight
+    model.forward(X)  # the statistics have been written back, and are folded again
     for p in (model.conv.weight, model.rnn.weight_hh_l0, model.head.weight):
         unnoticed_change(p)
     assert_same(model.forward(X), before)

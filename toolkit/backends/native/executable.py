@@ -10,6 +10,7 @@ from toolkit.backends.definitions import DefinitionExecutable
 from toolkit.backends.linking import link, warn_once
 from toolkit.backends.native.schedule import Schedule
 from toolkit.backends.packing import MOST_OUTPUTS, Packing
+from toolkit.compiler.folding import fold_scales
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
 from toolkit.graph.nodes import Symbol, leaves_of, nodes_of
@@ -36,8 +37,9 @@ class KernelExecutable:
     """Runs on the kernels, which also write the updates."""
 
     def __init__(self, program: Program, backend: str, meter: runtime.Meter | None) -> None:
-        self._packing = Packing(program.outputs) if len(program.outputs) > MOST_OUTPUTS else None
-        outputs = self._packing.outputs if self._packing else program.outputs
+        outputs = fold_scales(program.outputs, program.steady)
+        self._packing = Packing(outputs) if len(outputs) > MOST_OUTPUTS else None
+        outputs = self._packing.outputs if self._packing else outputs
         self._schedule = schedule = Schedule(
             program.data, program.state, outputs, program.updates, meter, steady=program.steady
         )
