@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from pytensor.graph import Apply, Constant
+from pytensor.tensor.shape import Shape, Shape_i, SpecifyShape
 from pytensor.tensor.subtensor import Subtensor
 
 from toolkit.backends.native.lengths import whole
@@ -12,6 +13,7 @@ from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
 from toolkit.kernels.plan import Plan
 from toolkit.kernels.repeat import Repeat
+from toolkit.ops.checks import Require
 
 # Plans a scan's body: from its inputs' arrays to its outputs'.
 Body = Callable[[Plan, Sequence[Array]], list[Array]]
@@ -19,6 +21,10 @@ Body = Callable[[Plan, Sequence[Array]], list[Array]]
 
 def _is_last_enough(y: Symbol, clients: Mapping[Symbol, Sequence[Apply]], results: Any) -> bool:
     def takes_last(node: Apply) -> bool:
+        if isinstance(node.op, Shape | Shape_i):
+            return True
+        if isinstance(node.op, SpecifyShape | Require) and y is node.inputs[0]:
+            return y not in node.inputs[1:] and _is_last_enough(node.outputs[0], clients, results)
         indices = node.inputs[1:]
         if not isinstance(node.op, Subtensor) or not all(isinstance(i, Constant) for i in indices):
             return False

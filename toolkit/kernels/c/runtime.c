@@ -133,8 +133,9 @@ static int grow(arena *own, i64 bytes, i64 alignment) {
 static int reserve(arena *own, i64 bytes) {
     if (!own->memory) {
         *own = spare, spare = (arena){0};
-        if (own->bytes > ALWAYS_KEPT_BYTES && own->bytes > 8 * bytes && bytes > HUGE_PAGE)
-            free(own->memory), *own = (arena){0};
+        const int is_wasteful =
+            own->bytes > ALWAYS_KEPT_BYTES && own->bytes > 8 * bytes && bytes > HUGE_PAGE;
+        if (is_wasteful || own->bytes < bytes) free(own->memory), *own = (arena){0};
     }
     return grow(own, bytes, HUGE_PAGE);
 }
