@@ -6,6 +6,7 @@ Run it from the repository's root: python -m tests.differential --seeds 0:3000 -
 import argparse
 import sys
 
+from .processes import LIMIT
 from .report import described, outcomes, summary
 
 
@@ -19,7 +20,7 @@ def main():
     parser.add_argument("--seeds", type=seeds, nargs="+", required=True, help="as 17 or 0:100")
     parser.add_argument("--backends", nargs="+", default=["numba", "c"])
     parser.add_argument("--jobs", type=int, default=1, help="processes at a time")
-    parser.add_argument("--limit", type=float, default=120, help="seconds for one seed")
+    parser.add_argument("--limit", type=float, default=LIMIT, help="seconds for one seed")
     parser.add_argument("--no-shrink", dest="shrink", action="store_false")
     settings = vars(parser.parse_args())
     settings["seeds"] = [seed for span in settings["seeds"] for seed in span]

@@ -21,8 +21,9 @@ SEEDS = range(math.ceil(len(ENTRIES) / DEALT))  # enough to deal out the whole v
 
 
 @pytest.mark.parametrize("share", range(SHARES))
-def test_random_programs_agree_with_the_reference(share):
-    results = list(report.outcomes(SEEDS[share::SHARES]))
+@pytest.mark.parametrize("name", ["numba", pytest.param("c", marks=pytest.mark.slow)])
+def test_random_programs_agree_with_the_reference(name, share):
+    results = list(report.outcomes(SEEDS[share::SHARES], [name]))
     wrong = [report.described(seed, each) for seed, outcome in results for each in outcome.failures]
     assert not wrong, "\n".join(wrong)
     counts = sum((outcome.counts for _, outcome in results), Counter())

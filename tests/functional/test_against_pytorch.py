@@ -38,6 +38,8 @@ OTHERS = [
     ("linear", [(4,), (5, 4)], []),
     ("embedding", [IDS, (5, 3)], []),
     ("embedding", [IDS, (5, 3)], [-1]),
+    ("embedding_bag", [IDS, (5, 3)], []),
+    ("embedding_bag", [IDS.ravel(), (5, 3), np.array([0, 2, 2])], {"mode": "sum"}),
     ("conv3d", [(1, 2, 3, 4, 5), (2, 2, 2, 1, 3), (2,)], [(1, 2, 1), (1, 0, 1)]),
     ("conv_transpose1d", [(2, 2, 4), (2, 3, 3)], [None, 2, 1, 1]),
     ("conv_transpose3d", [(1, 2, 2, 3, 2), (2, 1, 2, 2, 1), (1,)], []),
