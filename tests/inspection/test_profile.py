@@ -5,7 +5,6 @@ from support import Apply, assert_same, batch, everything, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses, optim
-from toolkit.backends import registry
 from toolkit.inspection import profile as profiling
 
 
@@ -49,13 +48,8 @@ def test_what_cannot_be_profiled():
         tk.profile(Apply(lambda x: x + 1), 1.0, seconds=0)
 
 
-def test_equal_graphs_are_compiled_once_in_a_profile(monkeypatch):
+def test_equal_graphs_are_compiled_once_in_a_profile(programs):
     model, opt = stateful_mlp(), optim.Adam()
-    backend, programs = registry.backend(tk.get_backend()), []
-    compile_program = backend.compile
-    monkeypatch.setattr(
-        backend, "compile", lambda *given: programs.append(given) or compile_program(*given)
-    )
 
     def step(x, y):
         model.zero_grad_parameters()
