@@ -4,11 +4,13 @@
 """
 
 import math
+import os
 import signal
 import time
 from collections import Counter
 
 import numpy as np
+import pytensor
 import pytest
 from differential import comparison, report
 from differential.cases import draw_cases
@@ -22,7 +24,11 @@ SEEDS = range(math.ceil(len(ENTRIES) / DEALT))  # enough to deal out the whole v
 
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("name", ["numba", pytest.param("c", marks=pytest.mark.slow)])
-def test_random_programs_agree_with_the_reference(name, share):
+def test_random_programs_agree_with_the_reference(name, share, monkeypatch):
+    # Some programs compile for minutes, and would hold a shared cache's lock against other tests.
+    cache = f"{pytensor.config.base_compiledir}/differential-{name}-{share}"
+    flags = f"{os.environ.get('PYTENSOR_FLAGS', '')},base_compiledir={cache}"
+    monkeypatch.setenv("PYTENSOR_FLAGS", flags)
     results = list(report.outcomes(SEEDS[share::SHARES], [name]))
     wrong = [report.described(seed, each) for seed, outcome in results for each in outcome.failures]
     assert not wrong, "\n".join(wrong)
