@@ -52,9 +52,7 @@ class _Pool(KernelOp):
         }
         writes = [plan.empty((s[0], *s[2:], s[1]), dtype) for s, dtype in results]
         dense = [plan.dense(a.moveaxis(1, -1) if a.ndim > 1 else a) for a in reads]
-        plan.call(
-            kernel("pooling", name, x.dtype), writes, dense, args, plan.tasks(x.size, x.shape[0])
-        )
+        plan.call(kernel("pooling", name, x.dtype), writes, dense, args, plan.tasks(x.size))
         return [array.moveaxis(-1, 1) for array in writes]
 
 

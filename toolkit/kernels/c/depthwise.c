@@ -15,6 +15,29 @@ typedef struct {
     i64 has_epilogue;
 } lanes_args;
 
+/* Up to ROWS rows of c = a b + bias, or of c += a b. There are offsets for ROWS of them. */
+typedef struct {
+    const real *a, *b, *bias; /* bias may be NULL */
+    real *c;
+    const i64 *a_rows, *c_rows, *a_depths;
+    i64 rows, depth, lanes, accumulate;
+} block;
+
+INLINE void multiply_lanes(const block *s, i64 lane, i64 count) {
+    vec sums[ROWS] = {{0}};
+    for (i64 j = 0; j < s->depth; j++) {
+        const real *a = s->a + s->a_depths[j] + lane;
+        vec factor = load_some(s->b + j * s->lanes + lane, count);
+        UNROLLED for (int i = 0; i < ROWS; i++) sums[i] += factor * load_some(a + s->a_rows[i], count);
+    }
+    const vec bias = s->bias ? load_some(s->bias + lane, count) : splat(0);
+    UNROLLED for (int i = 0; i < ROWS; i++)
+        if (i < s->rows) {
+            real *c = s->c + s->c_rows[i] + lane;
+            store_some(c, (s->accumulate ? load_some(c, count) : bias) + sums[i], count);
+        }
+}
+
 /* arrays: c, a, b, bias if any */
 KERNEL(contract_lanes, lanes_args) {
     const i64 lanes = args->lanes, part = args->k_parts > 1 ? task : 0;
@@ -33,20 +56,11 @@ KERNEL(contract_lanes, lanes_args) {
             tabulate(a_rows, &args->a_m, row, rows);
             tabulate(c_rows, &args->c_m, row, rows);
             for (i64 i = rows; i < ROWS; i++) a_rows[i] = a_rows[0];
-            for (i64 lane = 0, left = lanes; left > 0; lane += LANES, left -= LANES) {
-                vec sums[ROWS] = {{0}};
-                for (i64 j = 0; j < depth; j++) {
-                    vec factor = load_some(b + j * lanes + lane, left);
-#pragma GCC unroll 8
-                    for (int i = 0; i < ROWS; i++)
-                        sums[i] += factor * load_some(a + a_rows[i] + a_depths[j] + lane, left);
-                }
-                for (i64 i = 0; i < rows; i++) {
-                    const real *addend = level > k.start ? c + c_rows[i] : bias;
-                    vec before = addend ? load_some(addend + lane, left) : splat(0);
-                    store_some(c + c_rows[i] + lane, before + sums[i], left);
-                }
-            }
+            block s = {a, b, level > k.start ? NULL : bias, c, a_rows, c_rows, a_depths, rows, depth,
+                       lanes, level > k.start};
+            i64 lane = 0;
+            for (; lane + LANES <= lanes; lane += LANES) multiply_lanes(&s, lane, LANES);
+            if (lane < lanes) multiply_lanes(&s, lane, lanes - lane);
             for (i64 i = 0; level + DEPTH >= k.stop && i < rows; i++) finish(&f, c + c_rows[i], lanes);
         }
     }

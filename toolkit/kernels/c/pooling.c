@@ -1,6 +1,6 @@
 /* Max and average pooling of dense [images][depth][height][width][channels] arrays, a vector of
  * channels at a time. Fewer spatial axes come with leading axes of length 1. Tasks divide the
- * images, so overlapping windows never race. */
+ * rows or, in a gradient, the images, so that overlapping windows never race. */
 #include "common.h"
 
 enum { AXES = 3, MOST_ARRAYS = 6 };
@@ -72,21 +72,22 @@ INLINE int visit(starter *start, visitor *body, void **arrays, const int count,
     const pool_args local = *args, *p = &local; /* copies, which no store can alias */
     void *own[MOST_ARRAYS];
     memcpy(own, arrays, count * sizeof *own);
-    range images = share(p->images, 1, task, tasks);
-    for (i64 image = images.start; image < images.stop; image++) {
-        i64 x = image * image_size(p, p->in), y = image * image_size(p, p->out);
+    const i64 rows = p->out[0] * p->out[1]; /* of an image's windows */
+    const range mine = share(p->images * rows, start ? rows : 1, task, tasks);
+    for (i64 image = mine.start / rows; image * rows < mine.stop; image++) {
+        const i64 x = image * image_size(p, p->in), first = max(mine.start, image * rows);
         if (start) start(own, p, x);
-        for (i64 d = 0; d < p->out[0]; d++)
-            for (i64 h = 0; h < p->out[1]; h++) {
-                window v = {.d = span_at(p, 0, d), .h = span_at(p, 1, h)};
-                for (i64 w = 0; w < p->out[2]; w++, y += p->channels) {
-                    v.w = span_at(p, 2, w);
-                    for (i64 c = 0; c < p->channels; c += LANES) {
-                        v.x = x + c, v.y = y + c, v.left = p->channels - c;
-                        body(own, p, &v);
-                    }
+        for (i64 row = first; row < min(mine.stop, (image + 1) * rows); row++) {
+            const i64 d = p->out[0] > 1 ? (row - image * rows) / p->out[1] : 0;
+            window v = {.d = span_at(p, 0, d), .h = span_at(p, 1, row - image * rows - d * p->out[1])};
+            for (i64 w = 0, y = row * p->out[2] * p->channels; w < p->out[2]; w++, y += p->channels) {
+                v.w = span_at(p, 2, w);
+                for (i64 c = 0; c < p->channels; c += LANES) {
+                    v.x = x + c, v.y = y + c, v.left = p->channels - c;
+                    body(own, p, &v);
                 }
             }
+        }
     }
     return 0;
 }
