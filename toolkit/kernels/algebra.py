@@ -7,7 +7,7 @@ from math import prod
 from typing import Any, NamedTuple
 
 from toolkit.kernels import build
-from toolkit.kernels.array import Array, layout, merge_axes
+from toolkit.kernels.array import Array, itemsize, layout, merge_axes
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
@@ -31,8 +31,10 @@ class TileShape(NamedTuple):
 
 @cache
 def tile_shape(dtype: str) -> TileShape:
-    library = build.load(build.source_of("contract", dtype))
-    return TileShape(*(ctypes.c_int64 * 3).in_dll(library, "tile_shape"))
+    library = build.load(build.source_of("runtime"))
+    rows, vectors, vector_bytes = (ctypes.c_int64 * 3).in_dll(library, "tile_shape")
+    lanes = vector_bytes // itemsize(dtype)
+    return TileShape(rows, vectors * lanes, lanes)
 
 
 def packed(plan: Plan, b: Array, batch_axes: int = 0, k_axes: int = 1) -> Array:
@@ -105,8 +107,8 @@ def contract(
 
     tasks, parts = plan.tasks(prod(sizes) // MULTIPLIES), [1, 1, 1, 1]
     if varies(tasks) or tasks > 1:
-        divide = build.address(build.source_of("contract", c.dtype), "divide")
-        parts = call(divide, [tasks, *sizes], len(parts))
+        divide = build.address(build.source_of("runtime"), "divide")
+        parts = call(divide, [tasks, tile_shape(c.dtype).columns, *sizes], len(parts))
     is_direct = merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
     out = c if is_direct else plan.empty(c.shape, c.dtype)
     partial_sums = plan.empty([(parts[2] - 1) * c.size], c.dtype)

@@ -124,22 +124,25 @@ def _ensure_built(source: str) -> Path:
 
 
 _loaded: dict[str, ctypes.PyDLL] = {}
+_expected: dict[str, int] = {}  # sources, and how many compilers may run at once for each
+
+
+def expect(sources: Iterable[str], jobs: int) -> None:
+    """Has the next `load` of a new source build these as well, side by side."""
+    _expected.update((source, jobs) for source in sources if source not in _loaded)
 
 
 def load(source: str) -> ctypes.PyDLL:
     """The library for a C source, built if the cache lacks it. Calls to it hold the GIL."""
     if source not in _loaded:
-        _loaded[source] = ctypes.PyDLL(str(_ensure_built(source)))
-    return _loaded[source]
-
-
-def prebuild(sources: Iterable[str], jobs: int) -> None:
-    """Builds several sources side by side, ahead of `load`."""
-    missing = [source for source in dict.fromkeys(sources) if source not in _loaded]
-    if len(missing) > 1:
-        writable_directory()
+        jobs = max(_expected.values(), default=1)
+        sources = sorted({source, *_expected}, key=len, reverse=True)  # the slow ones first
+        _expected.clear()
+        writable_directory()  # chosen once, before the threads ask
         with ThreadPoolExecutor(jobs) as builders:
-            list(builders.map(_ensure_built, missing))
+            paths = list((builders.map if sources[1:] else map)(_ensure_built, sources))
+        _loaded.update(zip(sources, map(ctypes.PyDLL, map(str, paths)), strict=True))
+    return _loaded[source]
 
 
 @cache

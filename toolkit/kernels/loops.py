@@ -8,7 +8,7 @@ from functools import cache, cached_property
 from toolkit.kernels import build
 from toolkit.kernels.array import Array, Shape, itemsize, layout
 from toolkit.kernels.build import C_TYPES
-from toolkit.kernels.interface import kernel
+from toolkit.kernels.interface import Function, kernel
 from toolkit.kernels.plan import Plan
 
 MAX_OPERANDS = 64  # as in strided.c
@@ -56,8 +56,8 @@ class Loop:
         return _TEMPLATE.format(unfused=build.UNFUSED, setup="\n    ".join(setup), body=body)
 
     @cached_property
-    def _address(self) -> int:
-        return build.address(self.source, "loop")
+    def _function(self) -> Function:
+        return Function(self.source, "loop")
 
     def launch(self, plan: Plan, shape: Shape, inputs: Sequence[Array]) -> list[Array]:
         """Plans the loop. Results are laid out like most of the inputs, as NumPy's are."""
@@ -80,11 +80,12 @@ class Loop:
             steps.append(itemsize(array.dtype) if array.is_dense and not is_scalar else 0)
             reads.append(array)
         args = {
-            "loop": self._address,
+            "loop": self._function,
             "size": size,
             "operands": len(steps),
             "gathers": len(gathers),
         }
+        build.expect([self.source], plan.threads)
         tail = steps + [word for words in gathers for word in words]
         tasks = plan.tasks(size * (len(reads) + len(outputs)) // 4)
         plan.call(kernel("strided", "map"), outputs, reads, args, tasks, in_step=reads, tail=tail)

@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels import arena, epilogues, sizes
+from toolkit.kernels import arena, build, epilogues, sizes
 from toolkit.kernels.array import (
     ABSOLUTE,
     TAPE,
@@ -17,7 +17,6 @@ from toolkit.kernels.array import (
     layouts,
     merge_axes,
 )
-from toolkit.kernels.build import REAL_DTYPES
 from toolkit.kernels.interface import Arguments, Kernel, kernel
 from toolkit.kernels.steadiness import Steady
 from toolkit.kernels.step import Label, Step, encode
@@ -43,6 +42,7 @@ class Plan:
     ) -> None:
         self.threads, self._is_repeated, self._steady = threads, is_repeated, steady
         self.steps: list[Step] = []
+        self._unlinked: dict[Step, tuple[Kernel, Arguments, Sequence[int]]] = {}
         self.label: Label = COPYING  # of the steps that are added next
         self.constants: list[np.ndarray] = []  # which must live as long as the code
         self.checked: set[Hashable] = set()  # what the steps that may fail have established
@@ -83,13 +83,12 @@ class Plan:
         if any(array.size for array in writes or reads):
             tied = {a.block for a in reads if a not in in_step or not a.is_whole}
             replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
-            words = [*function.encode(args), *tail]
-            step = Step(
-                function.address, writes, reads, words, tasks, replaceable, may_fail, self.label
-            )
+            step = Step(0, writes, reads, [], tasks, replaceable, may_fail, self.label)
+            self._unlinked[step] = function, dict(args), tail
             if "has_epilogue" in args and writes[0].transpose(*writes[0].memory_order()).is_whole:
                 step.finishes = writes[0].block
             self.add(step)
+            build.expect([function.source], self.threads)
 
     def add(self, step: Step) -> None:
         self.steps.append(step)
@@ -147,7 +146,7 @@ class Plan:
         self, target: Array, source: Array, shape: list[int], to: list[int], from_: list[int]
     ) -> bool:
         """`assign` in squares, if that suits these axes, which are in the target's order."""
-        if target.dtype not in REAL_DTYPES or to[-1] != 1 or from_[-1] == 1 or 1 not in from_:
+        if target.dtype not in build.REAL_DTYPES or to[-1] != 1 or from_[-1] == 1 or 1 not in from_:
             return False
         row, first = from_.index(1), len(shape) - 1
         while first - 1 > row and to[first - 1] == to[first] * shape[first]:
@@ -208,13 +207,21 @@ class Plan:
         pairs = [(to, self.copy(value) if value.block in targets else value) for to, value in pairs]
         needed = {value.block for _, value in pairs}.union(kept)
         self._drop_unused({*needed})
+        self._link()
         if self._steady:
             self.steps = self._steady.take_from(self.steps, needed)
         for target, value in self._redirect(pairs, kept):
             self.assign(target, value)
+        self._link()
         self.steps = epilogues.fuse(self.steps, kept)
         arena_bytes = self._place(kept)
         return encode(self.steps), arena_bytes
+
+    def _link(self) -> None:
+        """Fills in the steps' addresses and arguments, so late that all can be built at once."""
+        for step in filter(self._unlinked.__contains__, self.steps):
+            function, args, tail = self._unlinked.pop(step)
+            step.function, step.words = function.address, [*function.encode(args), *tail]
 
     def _drop_unused(self, needed: set[Block]) -> None:
         used = []

@@ -2,7 +2,7 @@
 
 import ctypes
 from collections.abc import Callable, Sequence
-from ctypes import POINTER, c_int, c_int64, c_void_p
+from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,23 +11,17 @@ from pytensor.graph import Apply
 
 from toolkit.graph.nodes import Symbol
 from toolkit.kernels.array import Array
-from toolkit.kernels.interface import Kernel
+from toolkit.kernels.interface import kernel
 from toolkit.kernels.plan import Plan
 from toolkit.ops.base import KernelOp, Lengths
 from toolkit.support import world
 
 
-@ctypes.CFUNCTYPE(c_int, POINTER(c_void_p), POINTER(c_int64), c_int64, c_int64)
-def _kernel(arrays: Any, args: Any, task: int, tasks: int) -> int:
-    """A kernel in Python. Its one array has ``args[0]`` numbers of the type ``chr(args[1])``."""
-    dtype = np.dtype(chr(args[1]))
-    memory = (ctypes.c_char * (args[0] * dtype.itemsize)).from_address(arrays[0])
+@ctypes.CFUNCTYPE(None, c_void_p, c_int64, c_int64)
+def _add_up(address: int, size: int, character: int) -> None:
+    dtype = np.dtype(chr(character))
+    memory = (ctypes.c_char * (size * dtype.itemsize)).from_address(address)
     world.current.add_up(np.frombuffer(memory, dtype))
-    return 0
-
-
-_FIELDS = {"sum_args": {"size": "i64", "type": "i64"}}
-_SUM = Kernel(ctypes.cast(_kernel, c_void_p).value or 0, "sum_args", 2, _FIELDS)
 
 
 def through_one_buffer(xp: Any, arrays: Sequence[Any], add_up: Callable[[Any], Any]) -> list[Any]:
@@ -60,8 +54,10 @@ class SumOverRanks(KernelOp):
         for x in inputs:
             totals.append(plan.reshape(flat.take(slice(start, start := start + x.size)), x.shape))
             plan.assign(totals[-1], x)
-        args = {"size": flat.size, "type": ord(np.dtype(flat.dtype).char)}
-        plan.call(_SUM, [flat], [flat], args, may_fail=True)  # so that it is never dropped
+        add_up = ctypes.cast(_add_up, c_void_p).value
+        args = {"add_up": add_up, "size": flat.size, "type": ord(np.dtype(flat.dtype).char)}
+        function = kernel("collective", "sum_over_ranks")
+        plan.call(function, [flat], [flat], args, may_fail=True)  # so that it is never dropped
         return totals
 
 

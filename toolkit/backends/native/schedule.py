@@ -28,7 +28,6 @@ from toolkit.compiler.lowering import lower
 from toolkit.graph import internals
 from toolkit.graph.branches import surely_computed
 from toolkit.graph.nodes import Symbol, is_float, is_tensor, nodes_of, origin_of, rebuild
-from toolkit.kernels import build
 from toolkit.kernels.array import ARENA, FIRST_FREE_SLOT, Array, Block, external, itemsize
 from toolkit.kernels.keeping import Keep
 from toolkit.kernels.loops import cast
@@ -100,7 +99,6 @@ class Schedule:
         lowered = lower([*outputs, *updates.values()], partial(expand, self._is_known))
         self._updates = dict(zip(updates, lowered[len(outputs) :], strict=True))
         self._roots: dict[int, PlanTree[_Progress]] = {}
-        self._loops: list[str] = []
         nodes = nodes_of(lowered)
         self._clients: dict[Symbol, list[Apply]] = defaultdict(list)
         for node in nodes:
@@ -159,7 +157,6 @@ class Schedule:
         settings = (task.inputs[i] for task in tasks for i in task.settings)
         if others or not inner._data >= {*stage.imports} or not all(map(inner._is_known, settings)):
             return None
-        self._loops += inner._loops
 
         def body(plan: Plan, arrays: Sequence[Array]) -> list[Array]:
             planner = Planner(plan, dict(zip(inputs, arrays, strict=True)), inner._on_demand)
@@ -216,7 +213,6 @@ class Schedule:
 
     def _task(self, item: Apply | Fusion) -> Task:
         if isinstance(item, Fusion):
-            self._loops.append(item.loop.source)
             return Task(
                 item.launch, item.inputs, item.outputs, _label(item.nodes[-1], "elementwise")
             )
@@ -269,7 +265,6 @@ class Schedule:
     ) -> Frame[_Progress]:
         """A frame that runs on these arrays, which are the state's, dense and in its order."""
         if threads not in self._roots:
-            build.prebuild(self._loops, threads)
             places = {
                 x: external(FIRST_FREE_SLOT + i, x.dtype, shape)
                 for i, (x, shape) in enumerate(self._state.items())

@@ -151,6 +151,7 @@ static void multiply_block(strip s, range m, const contract_args *args, finisher
         }
         for (i64 row = 0; row < rows; row += TILE_ROWS) {
             s.a_rows = a_rows + row, s.c_rows = c_rows + row, s.rows = min(TILE_ROWS, rows - row);
+            if (args->is_packed) s.ahead = turn_to_fetch(s.depth * PANEL, row);
             multiply_strip(&s);
             for (i64 i = 0; last && i < s.rows; i++) finish(last, s.c + s.c_rows[i], s.columns);
         }
@@ -238,35 +239,6 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
             multiply_block(s, m, args, f->loop && level + depth >= k.stop ? f : NULL);
         }
     }
-}
-
-/* What it costs to multiply, to pack, to read and to add up partial sums, for each element. */
-enum { MULTIPLY_COST = 1, PACK_COST = 24, READ_COST = 24, PARTIAL_SUM_COST = 48 };
-
-INLINE double largest_part(i64 size, i64 parts, i64 grain) {
-    return min(size, ceil_div(size, parts * grain) * grain);
-}
-
-/* A helper for tapes. Inputs: tasks, batch, m, k and n. Results: the parts of the last four that
- * leave the busiest of at most so many tasks the least work. */
-int divide(i64 *words) {
-    const i64 tasks = words[0], batch = words[1], m = words[2], k = words[3], n = words[4];
-    double best = __builtin_inf();
-    for (i64 batch_parts = 1; batch_parts <= min(batch, tasks); batch_parts++)
-        for (i64 k_parts = 1; k_parts <= min(k, tasks / batch_parts); k_parts++) {
-            const i64 left = tasks / (batch_parts * k_parts);
-            for (i64 n_parts = 1; n_parts <= min(ceil_div(n, PANEL), left); n_parts++) {
-                const double height = largest_part(m, left / n_parts, TILE_ROWS);
-                const double width = largest_part(n, n_parts, PANEL);
-                double cost = width * (height * MULTIPLY_COST + PACK_COST) + height * READ_COST;
-                cost *= largest_part(batch, batch_parts, 1) * largest_part(k, k_parts, 1);
-                if (k_parts > 1) cost += (double)batch * m * n * PARTIAL_SUM_COST;
-                if (cost >= best) continue;
-                const i64 parts[] = {batch_parts, left / n_parts, k_parts, n_parts};
-                best = cost, memcpy(words + 5, parts, sizeof parts);
-            }
-        }
-    return 0;
 }
 
 /* arrays: c, partial sums, a, b, bias if any. No size is zero, and k_parts is at most k. The first

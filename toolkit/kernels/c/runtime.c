@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "arena.h"
+#include "dividing.h"
 #include "interpreter.h"
 #include "tape.h"
 #include "threads.h"

@@ -16,8 +16,6 @@ enum {
     L1_SHARE = (16 << 10) / sizeof(real), /* elements that stay in L1 while others stream past */
 };
 
-const i64 tile_shape[3] = {TILE_ROWS, PANEL, LANES}; /* for the Python side */
-
 /* The last panel is only as many vectors wide as it needs. */
 INLINE i64 panel_vectors(i64 columns) { return min(TILE_VECTORS, ceil_div(columns, LANES)); }
 
@@ -29,6 +27,7 @@ typedef struct {
     i64 rows, columns, depth, accumulate;
     i64 level, levels; /* the first row of the panels that counts, and how many they have */
     i64 pitch; /* if not 0, b is not in panels but in rows so far apart, each of whole vectors */
+    i64 ahead; /* how far past each row of a panel to prefetch, for a later strip */
 } strip;
 
 #define FOR_TILE(i, j) \
@@ -37,13 +36,15 @@ typedef struct {
 /* One tile, from column `n` on. Its last vector has `last` columns. */
 INLINE void multiply_tile(const strip *s, const real *const *a, real *const *c, i64 n,
                           const int rows, const int vectors, i64 last) {
-    const i64 pitch = s->pitch ? s->pitch : vectors * LANES;
+    const i64 pitch = s->pitch ? s->pitch : vectors * LANES, ahead = s->ahead;
     const real *b = s->panels + (s->pitch ? n : n * s->levels) + s->level * pitch;
     vec sums[TILE_ROWS][TILE_VECTORS];
     FOR_TILE(i, j) sums[i][j] = splat(0);
 #pragma GCC unroll 2
-    for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += pitch)
+    for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += pitch) {
+        __builtin_prefetch(b + ahead, 0, 2);
         FOR_TILE(i, j) sums[i][j] += a[i][*k] * load(b + j * LANES);
+    }
 #define COUNT(j) (j < vectors - 1 ? LANES : last)
     if (s->accumulate) {
         FOR_TILE(i, j) sums[i][j] += load_some(c[i] + n + j * LANES, COUNT(j));
@@ -72,6 +73,12 @@ INLINE void multiply_tiles(const strip *s, const int rows) {
 static __attribute__((noinline)) void multiply_strip(const strip *s) {
     if (s->rows > 4) multiply_tiles(s, TILE_ROWS);
     else multiply_tiles(s, 4);
+}
+
+/* A strip's `ahead`, if the panels that come next lie `distance` further on. The strips that share
+ * the present ones each fetch another vector of every row, so that loading overlaps multiplying. */
+INLINE i64 turn_to_fetch(i64 distance, i64 row) {
+    return distance + row / TILE_ROWS % TILE_VECTORS * LANES;
 }
 
 /* A matrix in panels, and the offsets of the terms in a row of what it is multiplied with. */
@@ -117,7 +124,7 @@ static inline void multiply_rows(real *c, i64 c_stride, const real *a, i64 a_str
         s.columns = min(width, b->width - n);
         for (i64 row = 0; row < rows; row += TILE_ROWS) {
             s.a = a + row * a_stride, s.c = c + row * c_stride + n;
-            s.rows = min(TILE_ROWS, rows - row);
+            s.rows = min(TILE_ROWS, rows - row), s.ahead = turn_to_fetch(width * b->depth, row);
             multiply_strip(&s);
         }
     }
