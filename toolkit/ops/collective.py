@@ -21,7 +21,7 @@ from toolkit.support import world
 def _add_up(address: int, size: int, character: int) -> None:
     dtype = np.dtype(chr(character))
     memory = (ctypes.c_char * (size * dtype.itemsize)).from_address(address)
-    world.current.add_up(np.frombuffer(memory, dtype))
+    world.current.add_up(np.frombuffer(memoryview(memory), dtype))
 
 
 def through_one_buffer(xp: Any, arrays: Sequence[Any], add_up: Callable[[Any], Any]) -> list[Any]:
