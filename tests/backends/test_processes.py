@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
@@ -21,6 +22,13 @@ TRAIN = """
         return [float(step(*batch(rows, seed=i))) for i in range(3)]
 """
 PRINT = TRAIN + "\n    print(train()); tk.set_backend('numba'); print(train())"
+
+
+def as_user():
+    """What to put before a command, for it to heed a folder's mode."""
+    if os.geteuid() == 0 and not shutil.which("setpriv"):
+        pytest.skip("root can write anywhere")
+    return ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
 
 
 def test_eight_threads_each_get_their_own_answer(backend):
@@ -82,14 +90,78 @@ def test_a_cache_may_be_shared_truncated_or_read_only(tmp_path):
             os.truncate(path, path.stat().st_size // 2)
         assert run_python(PRINT, tmp_path) == expected
 
-    as_user = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
-    if as_user and not shutil.which("setpriv"):
-        pytest.skip("root can write anywhere")
     for name in ("toolkit", "numba"):
         for path in sorted((tmp_path / name).iterdir())[::2]:
             path.unlink()
         (tmp_path / name).chmod(0o555)
-    assert run_python(PRINT, tmp_path, as_user) == expected
+    assert run_python(PRINT, tmp_path, as_user()) == expected
+
+
+WITH_AND_WITHOUT_KERNELS = """
+    import warnings
+    import pytensor.tensor as pt
+    from support import *
+    warnings.simplefilter("error", UserWarning)
+    for backend, function in {calls}:
+        tk.set_backend(backend)
+        try:
+            print(Apply(function).forward(np.eye(2) * 3).sum())
+        except (RuntimeError, UserWarning) as error:
+            print(str(error).replace("\\n", " "))
+"""
+NATIVE = WITH_AND_WITHOUT_KERNELS.format(calls="[('auto', lambda x: x + 1)]")
+ALL_WAYS = WITH_AND_WITHOUT_KERNELS.format(
+    calls="[('auto', lambda x: x + 1), ('auto', pt.linalg.inv), ('numba', lambda x: x + 1)]"
+)
+
+
+@pytest.mark.slow
+def test_a_launcher_may_stand_before_the_compiler(tmp_path):
+    (launcher := tmp_path / "launcher").write_text(
+        f'#!/bin/sh\necho $1 >> {tmp_path}/log; exec "$@"'
+    )
+    launcher.chmod(0o755)
+    assert run_python(NATIVE, tmp_path, CC=f"{launcher} cc -O1") == "10.0\n"
+    assert set((tmp_path / "log").read_text().split()) == {"cc"}
+
+
+@pytest.mark.slow
+def test_a_cache_that_is_mounted_noexec_is_passed_over_or_named(tmp_path):
+    script = f'mount -t tmpfs -o noexec none {tmp_path} && exec "$@"'
+    mounted = ["unshare", "--mount", "--map-root-user", "sh", "-c", script, "sh"]
+    if not shutil.which("unshare") or subprocess.run([*mounted, "true"]).returncode:
+        pytest.skip("cannot mount a folder")
+    assert run_python(NATIVE, tmp_path, mounted) == "10.0\n"
+    warning = run_python(NATIVE, tmp_path, mounted, TMPDIR=str(tmp_path))
+    assert "mounted noexec" in warning
+    assert "compiler" not in warning
+
+
+@pytest.mark.slow
+def test_where_numba_cannot_run_the_kernels_do_and_other_functions_say_why(tmp_path):
+    native, *others = run_python(ALL_WAYS, NUMBA_DISABLE_JIT="1").splitlines()
+    assert (native, ["NUMBA_DISABLE_JIT is set" in x for x in others]) == ("10.0", [True] * 2)
+
+    run_python("import pytensor", tmp_path)
+    tmp_path.chmod(0o555)
+    native, *others = run_python(ALL_WAYS, tmp_path, as_user()).splitlines()
+    assert (native, ["cannot make its cache" in x for x in others]) == ("10.0", [True] * 2)
+
+
+@pytest.mark.slow
+def test_forked_workers_draw_alike_until_they_are_seeded():
+    out = run_python("""
+        import multiprocessing
+        from support import *
+        def mask(seed):
+            if seed != "inherited":
+                tk.seed(seed)
+            return layers.Dropout().forward(np.ones(64)).tobytes()
+        for seeds in (["inherited"] * 2, [0, 1]):
+            with multiprocessing.get_context("fork").Pool(2, maxtasksperchild=1) as pool:
+                print(len(set(pool.map(mask, seeds, 1))))
+    """)
+    assert out.split() == ["1", "2"]
 
 
 @pytest.mark.slow

@@ -54,6 +54,22 @@ def warn_once(message: str) -> None:
     arguments.warn(message)
 
 
+def require_numba() -> None:
+    """Loads PyTensor's Numba backend, or says why it cannot be used."""
+    needs = "this function needs PyTensor's Numba backend, but"
+    if import_module("numba").config.DISABLE_JIT:
+        raise RuntimeError(
+            f"{needs} NUMBA_DISABLE_JIT is set; unset it, or call tk.set_backend('c') or ('python')"
+        )
+    try:
+        import_module("pytensor.link.numba.dispatch")  # whose helpers keep the flags of now
+    except OSError as error:
+        raise RuntimeError(
+            f"{needs} it cannot make its cache folder ({error}); name a writable one with "
+            "PYTENSOR_FLAGS=base_compiledir=..."
+        ) from error
+
+
 def _as_on_the_kernels(linker: str, node: Apply, inputs: list[Symbol]) -> Symbol | None:
     """Where a backend would pass over a NaN or an empty axis, shuffle ties, or raise on x // 0."""
     y = node.outputs[0]
@@ -102,6 +118,8 @@ def link(
     `linker` is "numba", "c", "python", or "c|py": the C backend for a graph of one node, without
     the virtual machine, which takes PyTensor a second to build and a third of that to load.
     """
+    if linker == "numba":
+        require_numba()
     large = [
         x
         for x in leaves_of(outputs)
@@ -131,7 +149,6 @@ def link(
 
 
 def _compile_with_numba(make: Callable[[], Any]) -> Callable[..., Any]:
-    import_module("pytensor.link.numba.dispatch")  # whose helpers keep the flags they are made with
     exactly = pytensor.config.change_flags(numba__fastmath=False)  # part of its cache's keys
     # Two processes writing one entry of Numba's cache can pair an index with the other's code.
     with FileLock(build.writable_directory() / "numba.lock"), exactly:

@@ -12,7 +12,9 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 
 from pytensor import config
@@ -38,21 +40,28 @@ _DIGEST_BYTES = 32
 UNFUSED = "#pragma STDC FP_CONTRACT OFF"
 
 
+_NO_COMPILER = (
+    "To get the speed you need a C compiler: install one (`apt install build-essential`, "
+    "`xcode-select --install`, `conda install cxx-compiler`) or name it in $CC."
+)
+
+
 class BuildError(RuntimeError):
-    """There is no C compiler, or it failed."""
+    """There is no C compiler, it failed, or what it made cannot be run."""
 
 
 @cache
 def _command() -> tuple[str, ...]:
-    """The compiler and its flags. Flags given in ``$CC`` come last, so that they win."""
+    """The compiler, after any launcher such as ccache, and its flags. Those in ``$CC`` win."""
     chosen = shlex.split(os.environ.get("CC", ""))
-    names = chosen[:1] or ["cc", "gcc", "clang"]
-    compiler = next(filter(None, map(shutil.which, names)), None)
-    if compiler is None:
-        raise BuildError(f"no C compiler was found (looked for {', '.join(names)})")
+    words = list(takewhile(lambda word: not word.startswith("-"), chosen))
+    names = words[:1] or ["cc", "gcc", "clang"]
+    program = next(filter(None, map(shutil.which, names)), None)
+    if program is None:
+        raise BuildError(f"no C compiler was found (looked for {', '.join(names)}). {_NO_COMPILER}")
     intel = platform.machine().lower() in ("x86_64", "amd64")
     target = ("-march=native", "-mprefer-vector-width=512") if intel else ("-mcpu=native",)
-    return (compiler, *_FLAGS, *target, *chosen[1:])
+    return (program, *words[1:], *_FLAGS, *target, *chosen[len(words) :])
 
 
 def _cpu() -> str:
@@ -69,8 +78,10 @@ def _cpu() -> str:
 def _environment() -> bytes:
     """All that shapes a library besides its own source."""
     headers = [path.read_text() for path in sorted(SOURCES.glob("*.h"))]
-    compiler = os.stat(_command()[0])
-    facts = (_command(), compiler.st_size, compiler.st_mtime, _cpu(), headers)
+    programs = map(
+        os.stat, filter(None, map(shutil.which, _command()[: _command().index(_FLAGS[0])]))
+    )
+    facts = (_command(), [(x.st_size, x.st_mtime) for x in programs], _cpu(), headers)
     return hashlib.sha256(repr(facts).encode()).digest()
 
 
@@ -78,17 +89,22 @@ def _directory() -> Path:
     return Path(config.base_compiledir) / "toolkit"
 
 
+def _may_run_from(folder: Path) -> bool:
+    existing = next(path for path in (folder, *folder.parents) if os.path.exists(path))
+    return not os.statvfs(existing).f_flag & getattr(os, "ST_NOEXEC", 0)
+
+
 @cache
 def writable_directory() -> Path:
-    """The cache directory, or a temporary one where that is read-only."""
-    try:
+    """The cache directory, or a temporary one where that is read-only or mounted noexec."""
+    with suppress(OSError):
         _directory().mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=_directory()).close()
-    except OSError:
-        path, owner = tempfile.mkdtemp(prefix="toolkit-"), os.getpid()
-        atexit.register(lambda: shutil.rmtree(path, True) if os.getpid() == owner else None)
-        return Path(path)
-    return _directory()
+        if _may_run_from(_directory()):
+            return _directory()
+    path, owner = tempfile.mkdtemp(prefix="toolkit-"), os.getpid()
+    atexit.register(lambda: shutil.rmtree(path, True) if os.getpid() == owner else None)
+    return Path(path)
 
 
 def _is_whole(path: Path) -> bool:
@@ -107,7 +123,9 @@ def _compile(source: str, path: Path) -> None:
         command += ["-ffp-contract=off"] * (UNFUSED in source)
         result = subprocess.run(command, input=source, capture_output=True, text=True)
         if result.returncode or not built.exists():
-            raise BuildError(f"{command[0]} failed: {result.stderr.strip()[-2000:]}")
+            raise BuildError(
+                f"{command[0]} failed: {result.stderr.strip()[-2000:]}\n{_NO_COMPILER}"
+            )
         content = built.read_bytes()
         built.write_bytes(content + hashlib.sha256(content).digest())
         built.replace(path)  # atomic, so that concurrent builders need no lock
@@ -115,9 +133,14 @@ def _compile(source: str, path: Path) -> None:
 
 def _ensure_built(source: str) -> Path:
     name = hashlib.sha256(_environment() + source.encode()).hexdigest()[:32] + ".so"
-    if _is_whole(_directory() / name):
+    if _is_whole(_directory() / name) and _may_run_from(_directory()):
         return _directory() / name
     path = writable_directory() / name
+    if not _may_run_from(path.parent):
+        raise BuildError(
+            f"{_directory()} is read-only or mounted noexec, and {path.parent.parent} is mounted "
+            "noexec. Name a folder whose files may be run, with PYTENSOR_FLAGS=base_compiledir=..."
+        )
     if not _is_whole(path):
         _compile(source, path)
     return path

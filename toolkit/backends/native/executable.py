@@ -7,7 +7,7 @@ import pytensor
 
 from toolkit.backends.base import Executable, Runner, arrays_of
 from toolkit.backends.definitions import DefinitionExecutable
-from toolkit.backends.linking import link, warn_once
+from toolkit.backends.linking import link, require_numba, warn_once
 from toolkit.backends.native.schedule import Schedule
 from toolkit.backends.packing import MOST_OUTPUTS, Packing
 from toolkit.compiler.folding import fold_scales
@@ -29,6 +29,7 @@ def _linker(backend: str, results: Sequence[Symbol]) -> str:
             "the C backend needs a C++ compiler and PyTensor has none, so Numba is used; "
             "install g++"
         )
+    require_numba()
     import_module("toolkit.backends.native.numba_binding")  # Numba is slow to import
     return "numba"
 
@@ -67,9 +68,7 @@ def compile(program: Program, options: Options) -> Executable:  # noqa: A001
     if problem := runtime.build_problem():
         warn_once(
             "toolkit runs without its kernels, so it compiles and steps much more slowly: "
-            f"{problem}. To get the speed you need a C compiler: install one (`apt install "
-            "build-essential`, `xcode-select --install`, `conda install cxx-compiler`) or name it "
-            "in $CC."
+            f"{problem}"
         )
         return DefinitionExecutable(program, "numba")
     return KernelExecutable(program, options.backend, options.meter)
