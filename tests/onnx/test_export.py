@@ -12,6 +12,7 @@ import toolkit as tk
 from toolkit import layers
 from toolkit.compat import deepfried2 as df
 from toolkit.graph import tree
+from toolkit.onnx import builder
 
 
 @pytest.fixture
@@ -170,3 +171,10 @@ def test_an_unsupported_op_is_named_with_its_module(function, message, tmp_path)
     with pytest.raises(ValueError, match=rf"Sequential.1 \(Lambda\): cannot export .*{message}"):
         tk.export_onnx(model, normal(2, 4), tmp_path / "model.onnx")
     assert (list(tmp_path.iterdir()), model.training_mode) == ([], True)
+
+
+def test_a_model_too_large_for_one_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(builder, "MOST_BYTES", 100)
+    with pytest.raises(ValueError, match=r"Sequential: cannot export .* GB of weights"):
+        tk.export_onnx(mlp(), normal(2, 4), tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())

@@ -20,6 +20,8 @@ Converter = Callable[..., Any]
 
 CONVERTERS = OpTable[Converter]()
 
+MOST_BYTES = 2**31 - 2**25  # Protobuf's limit, less room for the nodes
+
 
 class UnsupportedError(Exception):
     """A converter cannot handle this use of its op."""
@@ -113,6 +115,11 @@ class Graph:
                 needed.update(_reads(node))
                 nodes.append(node)
         used = [] if self._is_inner else [key for key in self._constants if key in needed]
+        if (size := sum(self._constants[key].nbytes for key in used)) > MOST_BYTES:
+            raise ValueError(
+                f"{name}: cannot export {size / 1e9:.2f} GB of weights, since one ONNX file holds "
+                f"at most {MOST_BYTES / 1e9:.2f} GB; export the model's parts one by one"
+            )
         constants = [self.onnx.numpy_helper.from_array(self._constants[key], key) for key in used]
         return self.onnx.helper.make_graph(nodes[::-1], name, inputs, outputs, constants)
 

@@ -56,3 +56,22 @@ def test_layers_become_jaxs_own_primitives(monkeypatch):
     for primitive in ("conv_general_dilated", "reduce_window_max", "dot_general", "scan"):
         assert primitive in texts[0]
     assert "gather" not in texts[0]
+
+
+def test_products_are_in_full_precision_unless_jax_is_told_otherwise(monkeypatch):
+    texts = []
+    executable = pytest.importorskip("toolkit.backends.jax.executable").JaxExecutable
+    function = executable._function
+
+    def recording(self, *arguments):
+        texts.append(str(jax.make_jaxpr(lambda: function(self, *arguments))()))
+        return function(self, *arguments)
+
+    monkeypatch.setattr(executable, "_function", recording)
+    monkeypatch.setattr("toolkit.tracing.cache._executables", {})
+    tk.set_backend("jax")
+    model = layers.Sequential(layers.Conv1d(2, 3, 2), layers.Linear(4, 2))
+    model.forward(np.ones((2, 2, 5)))
+    with jax.default_matmul_precision("tensorfloat32"):
+        model.forward(np.ones((2, 2, 5)))
+    assert [text.count("Precision.HIGHEST") for text in texts] == [4, 0]

@@ -21,6 +21,11 @@ from toolkit.graph.nodes import Symbol, rebuild
 from toolkit.state.variables import State
 
 
+def _precision() -> str:
+    chosen: str | None = jax.config.jax_default_matmul_precision
+    return chosen or "highest"
+
+
 class JaxExecutable:
     """JAX compiles it anew for each set of shapes. The old state's memory is donated to the new."""
 
@@ -61,7 +66,8 @@ class JaxExecutable:
             keys = [
                 generator.integers(2**32, size=2, dtype="uint32") for generator in inputs[count:]
             ]
-            with jax.enable_x64(True):
+            # On recent GPUs, JAX would otherwise round the operands of products to TF32.
+            with jax.enable_x64(True), jax.default_matmul_precision(_precision()):
                 try:
                     for cell in cells:
                         if isinstance(cell[0], np.ndarray | np.generic):
