@@ -18,6 +18,7 @@ from toolkit.layers._common import Init, initial_value
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
+from toolkit.ops.magnitude import is_finite
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import rounded_for
@@ -104,6 +105,8 @@ class BatchNorm(Module):
         count, mean, variance = gradient_pooling.current.moments(count, mean, variance)
         total = seen + count
         mean = require_spread(mean, total, pt.moveaxis(x, -1, self.axis))
+        message = "the batch has NaN or infinity, or numbers too large to have a variance"
+        mean = checks.require(mean, is_finite(variance), message)
         shift = mean - old_mean
         pooled_mean = old_mean + shift * count / total
         squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total

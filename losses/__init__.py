@@ -7,6 +7,7 @@ from toolkit.losses.likelihood import GaussianNLL, KLDiv, PoissonNLL
 from toolkit.losses.metric import CosineEmbedding, TripletMargin
 from toolkit.losses.penalty import L1Penalty, L2Penalty
 from toolkit.losses.regression import L1, MSE, Huber
+from toolkit.modules.meaning import Meaning
 
 __all__ = [
     "BCE",
@@ -23,6 +24,7 @@ __all__ = [
     "L1Penalty",
     "L2Penalty",
     "Masked",
+    "Meaning",
     "PoissonNLL",
     "TripletMargin",
     "Weighted",

@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired, probabilities, weights_buffer
 from toolkit.modules.loss import Loss
+from toolkit.modules.meaning import Meaning
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
 
@@ -38,6 +39,9 @@ class BCE(Loss):
         super().__init__(reduction)
         self.weight = weights_buffer(self, "weight", weight)
 
+    def meaning(self) -> Meaning:
+        return Meaning("probabilities", exclusive=False)
+
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         p, target = paired(output, target)
         message = "expected an output from 0 to 1, got {value}; for logits use BCEWithLogits"
@@ -68,6 +72,9 @@ class BCEWithLogits(Loss):
         super().__init__(reduction)
         self.weight = weights_buffer(self, "weight", weight)
         self.pos_weight = weights_buffer(self, "pos_weight", pos_weight)
+
+    def meaning(self) -> Meaning:
+        return Meaning("logits", exclusive=False)
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         output, target = paired(output, target)

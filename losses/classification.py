@@ -6,6 +6,7 @@ from numpy.typing import ArrayLike
 from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired, probabilities, weighted_log, weights_buffer
 from toolkit.modules.loss import Loss, counted
+from toolkit.modules.meaning import Meaning
 from toolkit.ops import checks
 from toolkit.ops.softmax import LogSoftmax, SoftmaxCrossEntropy, is_label
 from toolkit.ops.take import Take
@@ -67,6 +68,9 @@ class NLL(_OverClasses):
                 f"{type(self).__name__}: expected one weight for each class, got shape "
                 f"{self.weight.type.shape}"
             )
+
+    def meaning(self) -> Meaning:
+        return Meaning("log-probabilities", True, self.axis, self.ignore_index)
 
     def _log_probabilities(self, x: Symbol) -> Symbol:
         return x
@@ -148,6 +152,9 @@ class CrossEntropy(NLL):
         super().__init__(weight, axis=axis, ignore_index=ignore_index, reduction=reduction)
         self.label_smoothing = arguments.number(self, "label_smoothing", label_smoothing, 0, 1)
 
+    def meaning(self) -> Meaning:
+        return Meaning("logits", True, self.axis, self.ignore_index)
+
     def _log_probabilities(self, x: Symbol) -> Symbol:
         return LogSoftmax()(x)
 
@@ -169,6 +176,9 @@ class Hinge(_OverClasses):
     ) -> None:
         super().__init__(axis, reduction)
         self.margin = arguments.number(self, "margin", margin)
+
+    def meaning(self) -> Meaning:
+        return Meaning("scores", axis=self.axis)
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         (output,), target = floating(output), tensor(target)

@@ -6,9 +6,12 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit import tracing
-from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.modules.cost import LossFunction, checked_cost, loss_key
+from toolkit.graph import internals, tree
+from toolkit.graph.nodes import Symbol, is_symbol, next_state
+from toolkit.losses.penalty import Penalty
+from toolkit.modules.cost import LossFunction, checked_cost, loss_key, scalar_cost
 from toolkit.modules.loss import Loss, Terms, counted, shares_of
+from toolkit.modules.meaning import Head, heads_of
 from toolkit.ops import checks
 from toolkit.tracing.operands import floating, tensor
 
@@ -43,31 +46,72 @@ class Weighted(Loss):
             weights, is_valid, "expected weights that are finite and not negative, got {value}"
         )
 
-    def _defused(self, output: Any, target: Any, weights: Symbol) -> Any:
-        """The target, with a value that the loss accepts wherever the weight is 0."""
-        if not is_symbol(target) or target.ndim < weights.ndim:
-            return target
-        find_axis = getattr(self.loss, "_probability_axis", None)
-        axis = find_axis(tensor(output), target) if find_axis else None
-        moved = target if axis is None else pt.moveaxis(target, axis, -1)
-        harmless = pt.constant(getattr(self.loss, "_harmless_target", 0), dtype=target.dtype)
-        moved = pt.switch(checks.for_leading_axes(weights, moved) > 0, moved, harmless)
-        return moved if axis is None else pt.moveaxis(moved, -1, axis)
-
-    def symb_forward(self, output: Any, target: Any) -> Symbol:
+    def _unpacked(self, target: Any) -> tuple[Any, Any]:
         if not (isinstance(target, tuple | list) and len(target) == 2):
             raise TypeError("expected the target as a pair (target, weights)")
-        (weights,) = floating(self._checked(tensor(target[1])))
-        function = self.loss.symb_forward if isinstance(self.loss, Loss) else self.loss
-        values = checked_cost(function, output, self._defused(output, target[0], weights))
-        if values.ndim < weights.ndim:
-            message = (
-                "the loss gives values of shape {0}, too few for weights of shape {1}; it must "
-                "not reduce them itself"
-            )
-            checks.require(values, False, message, weights)
-        weights = checks.for_leading_axes(weights, values)
-        return counted(pt.switch(weights > 0, values, 0) * weights, shares_of(values) * weights)
+        return target[0], target[1]
+
+    def symb_forward(self, output: Any, target: Any) -> Symbol:
+        target, weights = self._unpacked(target)
+        return _weighted(self.loss, output, target, *floating(self._checked(tensor(weights))))
+
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        target, weights = self._unpacked(target)
+        return [head.weighted(weights) for head in heads_of(self.loss, output, target)]
+
+
+def _defused(target: Symbol, weights: Symbol, harmless: float = 0) -> Symbol:
+    """The target, with a value that the loss accepts wherever the weight is 0."""
+    if target.ndim < weights.ndim:
+        return target
+    counts = checks.for_leading_axes(weights, target) > 0
+    return pt.switch(counts, target, pt.constant(harmless, dtype=target.dtype))
+
+
+def _defused_if_it_fits(part: Any, weights: Symbol) -> Any:
+    """A target of several arrays may have some that do not follow the weights' axes."""
+    if not is_symbol(part):
+        return part
+    fits = checks.equal(checks.lengths(weights), checks.lengths(part)[: weights.ndim])
+    if not is_symbol(fits):
+        return _defused(part, weights) if fits else part
+    return internals.ifelse(fits, [next_state(_defused(part, weights), part)], [part])[0]
+
+
+def _defused_for(loss: LossFunction, output: Any, target: Any, weights: Symbol) -> Any:
+    if not is_symbol(target):
+        return tree.map_with_paths(lambda _, part: _defused_if_it_fits(part, weights), target)
+    find_axis = getattr(loss, "_probability_axis", None)
+    if (axis := find_axis(tensor(output), target) if find_axis else None) is None:
+        return _defused(target, weights, getattr(loss, "_harmless_target", 0))
+    return pt.moveaxis(_defused(pt.moveaxis(target, axis, -1), weights), -1, axis)
+
+
+def _weighted(loss: LossFunction, output: Any, target: Any, weights: Symbol) -> Symbol:
+    """The unreduced values or, for a sum of losses, the sum with each reduced in its own way."""
+    if isinstance(loss, Terms):
+
+        def cost_of(term: LossFunction, output: Any, target: Any) -> Symbol:
+            if isinstance(term, Penalty):
+                return scalar_cost(term, output, target)
+            return scalar_cost(Weighted(term), output, (target, weights))
+
+        return loss._total(cost_of, output, target)
+    if isinstance(loss, Weighted):
+        target, inner = loss._unpacked(target)
+        (inner,) = floating(loss._checked(_defused(tensor(inner), weights)))
+        low, high = sorted((inner, weights), key=lambda x: x.ndim)
+        return _weighted(loss.loss, output, target, checks.for_leading_axes(low, high) * high)
+    function = loss.symb_forward if isinstance(loss, Loss) else loss
+    values = checked_cost(function, output, _defused_for(loss, output, target, weights))
+    if values.ndim < weights.ndim:
+        message = (
+            "the loss gives values of shape {0}, too few for weights of shape {1}; it must "
+            "not reduce them itself"
+        )
+        checks.require(values, False, message, weights)
+    weights = checks.for_leading_axes(weights, values)
+    return counted(pt.switch(weights > 0, values, 0) * weights, shares_of(values) * weights)
 
 
 class Masked(Weighted):
@@ -127,3 +171,11 @@ class WeightedSum(Terms):
         return list(
             zip(self._items("an output", output), self._items("a target", target), strict=True)
         )
+
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        parts = zip(self.keys, self.losses, self._operands(output, target), strict=True)
+        return [
+            head._replace(name=f"{key}_{head.name}" if head.name else str(key))
+            for key, loss, operands in parts
+            for head in heads_of(loss, *operands)
+        ]

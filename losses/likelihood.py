@@ -9,6 +9,7 @@ from pytensor.gradient import disconnected_grad
 from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired, probabilities, unpacked, weighted_log
 from toolkit.modules.loss import Loss
+from toolkit.modules.meaning import Head, Meaning
 from toolkit.ops import checks
 from toolkit.support import arguments
 
@@ -25,6 +26,9 @@ class KLDiv(Loss):
     def __init__(self, reduction: str = "mean", log_target: bool = False) -> None:
         super().__init__(reduction)
         self.log_target = bool(log_target)
+
+    def meaning(self) -> Meaning:
+        return Meaning("log-probabilities", exclusive=True)
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         output, target = paired(output, target)
@@ -48,6 +52,12 @@ class GaussianNLL(Loss):
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
         super().__init__(reduction)
         self.full, self.eps = bool(full), arguments.number(self, "eps", eps, 0)
+
+    def meaning(self) -> Meaning:
+        return Meaning("values")
+
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        return super()._heads(output[0], target)
 
     def symb_forward(self, output: Any, target: Symbol, var: Symbol | None = None) -> Symbol:
         mean, var = unpacked(output if var is None else (output, var), "mean, var")
@@ -83,6 +93,9 @@ class PoissonNLL(Loss):
         super().__init__(reduction)
         self.log_input, self.full = bool(log_input), bool(full)
         self.eps = arguments.number(self, "eps", eps, 0)
+
+    def meaning(self) -> Meaning:
+        return Meaning("values")
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         output, target = paired(output, target)

@@ -6,11 +6,12 @@ import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.modules.loss import Loss
+from toolkit.modules.meaning import Head
 from toolkit.modules.module import Module
 from toolkit.state.variables import Parameter
 
 
-class _Penalty(Loss):
+class Penalty(Loss):
     def __init__(self, *sources: Module | Parameter, weights_only: bool = False) -> None:
         super().__init__()
         if not sources or not all(isinstance(source, Module | Parameter) for source in sources):
@@ -31,15 +32,18 @@ class _Penalty(Loss):
         sizes = [self._size(p).sum() for p in parameters if p.ndim > 1 or not self.weights_only]
         return pt.add(pt.zeros((), "float32"), *sizes)
 
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        return []
 
-class L1Penalty(_Penalty):
+
+class L1Penalty(Penalty):
     """The sum of the absolute values of trainable parameters. See `L2Penalty`."""
 
     def _size(self, parameter: Symbol) -> Symbol:
         return abs(parameter)
 
 
-class L2Penalty(_Penalty):
+class L2Penalty(Penalty):
     """The sum of the squares of the trainable parameters of some modules, or of given parameters.
 
     `weights_only` leaves out those of rank 0 and 1, such as biases and gains.

@@ -5,10 +5,16 @@ import pytensor.tensor as pt
 from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired
 from toolkit.modules.loss import Loss
+from toolkit.modules.meaning import Meaning
 from toolkit.support import arguments
 
 
-class MSE(Loss):
+class _OnValues(Loss):
+    def meaning(self) -> Meaning:
+        return Meaning("values")
+
+
+class MSE(_OnValues):
     """The squared error.
 
     Examples
@@ -21,14 +27,14 @@ class MSE(Loss):
         return pt.square(pt.sub(*paired(output, target)))
 
 
-class L1(Loss):
+class L1(_OnValues):
     """The absolute error."""
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         return abs(pt.sub(*paired(output, target)))
 
 
-class Huber(Loss):
+class Huber(_OnValues):
     """Half the squared error up to `delta`, and linear beyond it."""
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:

@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from toolkit.ops.attention import Attention, Dropout, Kind, Mask
 from toolkit.ops.conv import Conv, ConvTranspose
 from toolkit.ops.dense import Dense
+from toolkit.ops.magnitude import Magnitude
 from toolkit.ops.norm import BatchNorm, GroupNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.recurrent import KINDS, Recurrence
@@ -234,6 +235,11 @@ def maximum(rng, free):
     return lambda x: x.max(axes), [shape]
 
 
+def magnitude(rng, free):
+    shapes = [tuple(sizes(free, rank)) for rank in rng.integers(1, 4, rng.integers(1, 4))]
+    return Magnitude(), shapes
+
+
 def recurrence(kind, rng, free):
     (batch, hidden), steps = (*sizes(free, 1), *sizes(rng, 1)), int(free.integers(2, 6))
     op, wide = Recurrence(kind, bool(rng.integers(2))), KINDS[kind].gates * hidden
@@ -256,6 +262,6 @@ def recurrence(kind, rng, free):
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm, attention]
-CASES += [group_norm]
+CASES += [group_norm, magnitude]
 CASES = {case.__name__: case for case in CASES}
 CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}

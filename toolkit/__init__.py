@@ -6,7 +6,19 @@ from pathlib import Path as _Path
 if not (_Path(__file__).parent / "layers").is_dir():
     __path__.append(str(_Path(__file__).parent.parent))
 
-from toolkit import _moved, bayes, data, functional, init, layers, losses, mcmc, optim, random
+from toolkit import (
+    _moved,
+    bayes,
+    data,
+    functional,
+    init,
+    layers,
+    losses,
+    mcmc,
+    metrics,
+    optim,
+    random,
+)
 from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
@@ -57,6 +69,7 @@ __all__ = [
     "load",
     "losses",
     "mcmc",
+    "metrics",
     "minimize",
     "optim",
     "predict",

@@ -19,7 +19,7 @@ MOVED = (
     ("mcmc.kernels", "hmc mala metropolis metropolis_hastings random_walk", "mcmc.samplers"),
     ("module", "Module", "modules.module"),
     ("nests", "Tree tree_map", "func.module_trees"),
-    ("objective", "Reduction", "modules.cost"),
+    ("objective", "Reduction", "modules.terms"),
     ("ops.graph", "Promotion", "graph.nodes"),
     ("profiling", "Profile profile", "inspection.profile"),
     ("scaling", "DynamicLossScale LossScale", "optim.loss_scale"),

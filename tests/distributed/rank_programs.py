@@ -51,6 +51,27 @@ def equal_steps():
     return results
 
 
+def unlike_terms():
+    """Terms that divide by different things, and micro-batches of different sizes."""
+    tk.seed(RANK)
+    model, other = mlp(), mlp()
+    loss = losses.CrossEntropy([1, 5, 2], ignore_index=1) + 0.1 * losses.L2Penalty(model)
+    loss += losses.CrossEntropy(ignore_index=0) + 0.01 * losses.CrossEntropy(reduction="sum")
+    step = tk.TrainStep(model, loss, distributed.DataParallel(optim.SGD(0.1)))
+    costs = [step(X[OWN], Y[OWN]) for _ in range(3)]
+    opt = distributed.DataParallel(optim.apply_every(2, optim.SGD(1), mean=True))
+    step = tk.TrainStep(other, losses.CrossEntropy(ignore_index=0), opt)
+    for _ in range(2):
+        other.zero_grad_parameters()
+        other.accumulate_gradients(X[OWN], Y[OWN], step.loss)
+        opt.update_parameters(other)
+        step(X[OWN], Y[OWN] // 2)
+    history = tk.fit(
+        step, X, Y, validation=(X, Y), metrics=["auc", "f1"], batch_size=9, seed=0, progress=False
+    )
+    return prefixed(a=model.state_dict(), b=other.state_dict(), c=history) | {"costs": costs}
+
+
 def sparse_tables():
     """Each rank looks up other rows, and other numbers of them."""
     results, loss = {}, losses.CrossEntropy()

@@ -21,6 +21,7 @@ pytestmark = pytest.mark.slow
 MPIEXEC = shlex.split(os.environ.get("MPIEXEC", "")) or [Path(sys.executable).with_name("mpiexec")]
 COMPARED = [
     "equal_steps",
+    "unlike_terms",
     "sparse_tables",
     "objective",
     "idle_rank",

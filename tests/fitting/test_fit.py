@@ -122,7 +122,7 @@ class Interrupter(tk.Callback):
     "form",
     [
         lambda: {"data": (X, Y), "validation": 0.2, "exact_statistics": True},
-        lambda: {"data": (X, Y), "steps_per_epoch": 3},
+        lambda: {"data": (X, Y), "steps_per_epoch": 3, "metrics": ["accuracy", "auc", "f1"]},
         lambda: {"data": data.Batches(X, Y, batch_size=30, shuffle=True), "exact_statistics": True},
         lambda: {"data": [batch(seed=i) for i in range(5)]},
         lambda: {"data": (batch(seed=i) for i in itertools.count()), "steps_per_epoch": 3},
@@ -192,9 +192,61 @@ def test_a_run_in_format_1_resumes(tmp_path):
     path = tmp_path / "run"
     path.write_bytes((ROOT / "tests/fixtures/fit-1.safetensors").read_bytes())
     options = {"epochs": 3, "patience": 5, "validation": 0.2}
+    seed = tk.load(path, None)["seed"]
     resumed = fit(mlp(), checkpoint=path, resume=True, **options)
     tk.seed(0)
-    assert_close(dict(resumed), dict(fit(mlp(), **options)), 1e-4)
+    assert_close(dict(resumed), dict(fit(mlp(), seed=seed, **options)), 1e-4)
+
+
+def test_every_run_holds_out_the_same_rows_unless_it_has_a_seed():
+    def held_out(**options):
+        seen = []
+        note = {"rows": lambda output, target: seen.append(target) or 0}
+        rows = np.arange(len(X), dtype=float)[:, None]
+        fit(
+            layers.Linear(4, 1), X, rows, loss=losses.MSE(), metrics=note, validation=0.2, **options
+        )
+        return seen[-1].ravel().tolist()
+
+    first = held_out()
+    tk.seed(5)
+    assert held_out() == first != held_out(seed=3)
+    assert held_out(seed=3) == data.split(np.arange(len(X)), seed=3)[1].tolist()
+
+
+@pytest.mark.parametrize(
+    ("name", "choose"),
+    [("auc", max), ("f1", max), ("top2_accuracy", max), ("perplexity", min), ("score", max)],
+)
+def test_a_built_in_metric_knows_its_direction(name, choose):
+    chosen = {"score": tk.metrics.Recall()} if name == "score" else name
+    options = {"metrics": chosen, "monitor": f"val_{name}", "patience": 9, "validation": (X, Y)}
+    history = fit(mlp(), epochs=4, **options)
+    values = history[f"val_{name}"]
+    assert values[history.best_epoch] == choose(values)
+    assert min(values) < max(values)
+
+
+def monitored(name, **options):
+    def add(run):
+        run.logs[name] = run.epoch
+
+    return fit(mlp(), callbacks=[add], monitor=name, patience=5, **options).best_epoch
+
+
+@pytest.mark.parametrize("name", ["val_auc", "roc_auc_score", "macroF1", "val_r2", "acc", "acc1"])
+def test_a_score_of_ones_own_needs_its_direction(name):
+    with pytest.raises(ValueError, match="maximize=True or maximize=False"):
+        monitored(name)
+    assert (monitored(name, maximize=True), monitored(name, maximize=False)) == (1, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "taken"), [("layer2_norm", "lower"), ("f1_loss", "lower"), ("top_accuracy", "higher")]
+)
+def test_any_other_value_of_ones_own_gets_a_warning(name, taken):
+    with pytest.warns(UserWarning, match=f"a {taken} '{name}' is taken to be better"):
+        assert monitored(name) == (taken == "higher")
 
 
 def test_other_data_is_refused_on_resuming(tmp_path):
@@ -250,11 +302,11 @@ def test_a_mask_is_not_blamed():
         fit(model, x, x, loss=losses.MSE())
 
 
-def test_weights_spoilt_by_a_gradient_are_not_saved(tmp_path):
-    model = mlp(layers.Lambda(lambda x: pt.sqrt(x * 0)))
+def test_weights_spoilt_by_an_update_are_not_saved(tmp_path):
+    model = mlp()
     tk.save(tmp_path / "run", model)
     with pytest.raises(FloatingPointError, match=r"parameter 0\.weight is not finite"):
-        fit(model, checkpoint=tmp_path / "run", checkpoint_every=1)
+        fit(model, optimizer=optim.SGD(1e39), checkpoint=tmp_path / "run", checkpoint_every=1)
     tk.load(tmp_path / "run", model)
     assert np.isfinite(model[0].weight.get_value()).all()
 

@@ -32,14 +32,67 @@ def test_micro_batches_equal_the_whole_batch(backend):
     assert_close(*results)
 
 
-def test_a_nan_is_skipped_and_does_not_outlive_its_window():
+def test_a_nan_is_skipped_and_the_rest_of_its_window_stands():
     step, w = stepping(optim.apply_every(2, optim.skip_nonfinite(optim.SGD(1, 0.5))))
     seen = []
     for g in (1, 1, np.nan, 1, 1, np.inf, 2, 2):
         step(None, [float(g)])
         seen.append(w.get_value().item())
-    assert seen == [0, -2, -2, -2, -2, -2, -2, -7]
+    assert seen == [0, -2, -2, -2, -5, -5, -5, -10.5]
     assert step.opt.skipped == 2
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda sgd: optim.ema(optim.apply_every(4, sgd), 0.5),
+        lambda sgd: optim.apply_every(4, optim.ema(sgd, 0.5)),
+        lambda sgd: optim.chain(optim.ema(optim.scale(1), 0.5), optim.apply_every(4, sgd)),
+        lambda sgd: optim.chain(optim.apply_every(4, optim.scale(1)), optim.ema(sgd, 0.5)),
+    ],
+)
+def test_an_average_moves_once_for_each_applied_update(make):
+    step, w = stepping(make(optim.SGD(1, 0.5)))
+    for _ in range(11):
+        step(None, [1.0])
+    assert w.get_value() == -4 - 6
+    assert step.opt.averaged(step.model).weights[0].get_value() == (-2 - 10) / 2
+
+
+def test_an_average_goes_on_toward_a_frozen_layer_and_none_is_kept_for_one_never_trained():
+    model, opt = mlp(), optim.ema(optim.SGD(0.5), 0.5)
+    step = tk.TrainStep(model, losses.CrossEntropy(), opt)
+    model[0].freeze()
+    step(*batch())
+    assert not any("weights.0" in key for key in opt.state_dict())
+    model[0].unfreeze()
+    step(*batch())
+    model[0].freeze()
+    gaps = []
+    for _ in range(2):
+        gaps.append(opt.averaged(model)[0].weight.get_value() - model[0].weight.get_value())
+        step(*batch())
+    assert abs(gaps[0]).max() > 1e-3
+    assert_close(gaps[1], gaps[0] / 2, 1e-6)
+
+
+def test_a_window_serves_heads_that_take_turns():
+    model = Apply(lambda _, *heads: heads, [0.0], [0.0], [0.0])
+    opt = optim.apply_every(2, optim.SGD(1, 0.5))
+    steps = [tk.TrainStep(model, lambda y, t, i=i: y[i] * t, opt) for i in range(3)]
+    for i, g in ((2, 1), (2, 1), (0, 1), (1, 10), (0, 2), (1, 20)):
+        steps[i](None, [float(g)])
+    assert [w.get_value().item() for w in model.weights] == [-3.5, -35, -2]
+
+
+def test_a_subclass_may_have_its_own_update():
+    class Backwards(optim.SGD):
+        def update(self, grads, state, params):
+            return super().update({name: -g for name, g in grads.items()}, state, params)
+
+    step, w = stepping(Backwards(1))
+    step(None, [2.0])
+    assert w.get_value() == 2
 
 
 def test_groups_give_settings_by_name():
@@ -197,7 +250,7 @@ def test_saved_state_is_never_silently_anothers():
     model[2] = old
     assert_same(opt.state_dict()["1.2.bias.velocity"], saved)
 
-    (loaded := optim.SGD(schedules.constant(5))).load_state_dict(opt.state_dict())
+    (loaded := optim.SGD(5)).load_state_dict(opt.state_dict())
     assert loaded.lr == 0.1
     with pytest.warns(UserWarning, match="matches no parameter"):
         loaded.update_parameters(model[0])

@@ -78,11 +78,11 @@ def test_an_override_leaves_the_dynamic_scale_alone():
         step(None, [1.0], loss_scale=0)
 
 
-def test_an_overflow_discards_the_window():
+def test_an_overflow_lets_the_window_stand():
     step = scaled_step(optim.apply_every(2, optim.SGD(1)), 2)
     for g in (100, np.inf, 1, 2):
         step(None, [float(g)])
-    assert step.model.weights[0].get_value() == -3
+    assert step.model.weights[0].get_value() == -101
 
 
 def test_an_objective_updates_only_its_parameters_but_all_statistics(backend):

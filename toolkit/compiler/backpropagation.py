@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 import pytensor.tensor as pt
 from pytensor.gradient import DisconnectedType
@@ -31,6 +32,14 @@ from toolkit.graph.nodes import (
 )
 
 Terms = dict[Symbol, list[Symbol]]  # what each variable's gradient is the sum of
+
+
+class Pulled(NamedTuple):
+    """One step of the sweep: from the gradients of a node's outputs to terms for its inputs."""
+
+    node: Apply
+    douts: dict[Symbol, Symbol]
+    terms: list[tuple[Symbol, Symbol]]
 
 
 def _has_gradient(x: Symbol) -> bool:
@@ -153,11 +162,14 @@ def _through_branches(
 
 
 def backpropagate(
-    seeds: Iterable[tuple[Symbol, Symbol]], wrt: Collection[Symbol], outside: Iterable[Symbol] = ()
+    seeds: Iterable[tuple[Symbol, Symbol]],
+    wrt: Collection[Symbol],
+    outside: Iterable[Symbol] = (),
+    record: list[Pulled] | None = None,
 ) -> Terms:
     """The gradients for those of `wrt` that they reach, from pairs of an output and its cotangent.
 
-    Nothing behind `wrt` or `outside` is looked at.
+    Nothing behind `wrt` or `outside` is looked at. The steps are appended to `record`.
     """
     terms: Terms = defaultdict(list)
     for y, dout in seeds:
@@ -172,11 +184,14 @@ def backpropagate(
             continue
         douts = [total(terms[y]) if y in terms and y in varying else None for y in node.outputs]
         is_choice = internals.is_ifelse(node.op)
-        found = (
+        found = list(
             _through_branches(node, douts, shared, varying)
             if is_choice
             else _pullback(node, douts, varying)
         )
+        if record is not None:
+            given = {y: g for y, g in zip(node.outputs, douts, strict=True) if g is not None}
+            record.append(Pulled(node, given, found))
         for x, grad in found:
             terms[x].append(_conforming(grad, x))
             attribute(terms[x][-1:], origin_of(node.outputs[0]), node.inputs)

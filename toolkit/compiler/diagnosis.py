@@ -27,7 +27,7 @@ from toolkit.graph.nodes import (
     reapply,
     rebuild,
 )
-from toolkit.ops.checks import Require, RequireFinite
+from toolkit.ops.checks import Require, RequireFinite, RequireFiniteGradient
 
 
 class Located:
@@ -169,6 +169,7 @@ def evaluate(
             needed is node.inputs
             and all(x in values for x in needed)
             and getattr(node.op, "is_pure", True)
+            and not isinstance(node.op, RequireFiniteGradient)
         ):
             arguments = [values[x] for x in node.inputs]
             try:

@@ -11,7 +11,7 @@ class Options(NamedTuple):
     backend: str = "auto"
     threads: int = 1
     meter: Meter | None = None  # times the kernels, for a profile
-    guards_loss: bool = False  # whether a loss that is not finite fails the call
+    guards_loss: bool = False  # whether a loss or a gradient that is not finite fails the call
 
     def for_code(self) -> "Options":
         """Those that tell two compiles of one graph apart.

@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from toolkit.distributed import replicas
 from toolkit.distributed.data_parallel import DataParallel
-from toolkit.distributed.replicas import Share
-from toolkit.graph import tree
-from toolkit.graph.nodes import Symbol, is_symbol, zeros
-from toolkit.modules.cost import Reduction
+from toolkit.graph.nodes import Symbol, zeros
 from toolkit.modules.gradient_pooling import GradientPooling
+from toolkit.modules.terms import Share, reduced, terms_of
 from toolkit.ops.checks import lengths
 from toolkit.ops.collective import sum_over_ranks
 from toolkit.ops.rows import PutRows, Rows
@@ -19,20 +18,6 @@ from toolkit.state.variables import Parameter
 from toolkit.support import arguments, world
 from toolkit.tracing.operands import double, rounded_for
 from toolkit.tracing.trace import Trace
-
-
-def _share_of(how: Reduction, batch: Any) -> Share:
-    """A batch's rows or, where a loss skips or weights some, what that has divided by."""
-    if how.kind == "mixed":
-        arguments.warn(
-            "this loss adds terms with reduction='sum' to others, so the ranks cannot join it as "
-            "one process would, and average it instead; use reduction='mean' throughout"
-        )
-    arrays = [x for x in tree.leaves_by_path(batch).values() if is_symbol(x) and x.ndim]
-    rows = arrays[0].shape[0] if arrays else 1
-    return Share(
-        pt.as_tensor_variable(rows if how.divisor is None else how.divisor), how.kind == "sum"
-    )
 
 
 def _joined(rows: Rows) -> Rows:
@@ -57,13 +42,26 @@ class RankPooling(GradientPooling):
     start = staticmethod(replicas.start_together)
     require_alike = staticmethod(replicas.require_alike)
 
-    def note(
-        self, trace: Trace, how: Reduction, batch: Any, parameters: Sequence[Parameter]
-    ) -> None:
-        (weight, is_sum), changed = _share_of(how, batch), replicas.statistics_in(trace)
-        trace.taps.append(
-            (weight, lambda n: replicas.contribute(Share(n, is_sum), parameters, changed))
-        )
+    def note(self, trace: Trace, share: Share) -> None:
+        if share.kind == "mixed":
+            arguments.warn(
+                "this loss adds terms with reduction='sum' to others, which the three calls cannot "
+                "join as one process would, so they average it; use TrainStep, or only means"
+            )
+        changed = replicas.statistics_in(trace)
+        trace.taps.append((share.weight, lambda _: replicas.note_local(changed)))
+
+    def weigh(self, opt: Any, cost: Symbol, batch: Any) -> Symbol:
+        """Terms that divide by different things each get their own part of the whole."""
+        terms = terms_of(cost, batch)
+        means = [term for term in terms if term.divisor is not None]
+        if not isinstance(opt, DataParallel) or len(terms) == 1 or not means:
+            return cost
+        divisors = [disconnected_grad(pt.cast(term.divisor, cost.dtype)) for term in means]
+        parts = zip(means, divisors, map(disconnected_grad, sum_over_ranks(*divisors)), strict=True)
+        scaled = [term.value * own / pt.switch(whole > 0, whole, 1) for term, own, whole in parts]
+        sums = [term.value for term in terms if term.divisor is None]
+        return reduced(pt.add(*scaled, *sums), "sum")
 
     def align(self, trace: Trace, opt: Any, table: Parameter, rows: Rows) -> Rows:
         if not isinstance(opt, DataParallel):
@@ -71,11 +69,11 @@ class RankPooling(GradientPooling):
         return _over_all_rows(table, rows) if trace.options.backend == "jax" else _joined(rows)
 
     def pool(
-        self, trace: Trace, opt: Any, how: Reduction, batch: Any, terms: Sequence[Symbol]
+        self, trace: Trace, opt: Any, share: Share, values: Sequence[Symbol]
     ) -> Sequence[Symbol]:
         if not isinstance(opt, DataParallel):
-            return terms
-        return opt.trace_pooling(trace, _share_of(how, batch), terms)
+            return super().pool(trace, opt, share, values)
+        return opt.trace_pooling(trace, share, values)
 
     def moments(self, count: Any, mean: Symbol, variance: Symbol) -> tuple[Any, Symbol, Symbol]:
         own, exact = double(count), mean.astype("float64")

@@ -1,14 +1,14 @@
 """What keeps the ranks' copies of a model equal in data-parallel training."""
 
 from collections.abc import Collection, Sequence
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary, WeakSet
+from typing import Any
+from weakref import WeakSet
 
 import numpy as np
 
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
-from toolkit.state.variables import Buffer, GradientBuffer, Parameter, State
+from toolkit.state.variables import Buffer, Parameter, State
 from toolkit.support import world
 from toolkit.tracing.trace import Trace
 
@@ -17,8 +17,6 @@ MOST_COMPARED_ROWS = 10_000  # of a sparse parameter, so that its size does not 
 
 _started: WeakSet[State] = WeakSet()
 _local: WeakSet[Buffer] = WeakSet()  # updated by this rank since the ranks last agreed on them
-# For a gradient, how often it had been cleared when it got its share, and that share.
-_shares: WeakKeyDictionary[GradientBuffer, tuple[int, "Share"]] = WeakKeyDictionary()
 
 
 def start_together(*objects: Any) -> None:
@@ -55,45 +53,22 @@ def require_alike(*models: Holder) -> None:
             )
 
 
-class Share(NamedTuple):
-    """How much a batch counts, and whether its cost is a sum over the rows rather than a mean."""
-
-    weight: Any
-    is_sum: bool
-
-
 def statistics_in(trace: Trace) -> list[Buffer]:
     """The saved buffers that a call updates from this rank's own rows."""
     buffers = (x for x in trace.updates if type(x) is Buffer)
     return [x for x in buffers if x.persistent and x.dtype == trace.dtype]
 
 
-def _share_in(grad: GradientBuffer) -> Share:
-    clears, share = _shares.get(grad, (None, Share(0, False)))
-    return share if clears == grad.clears else Share(0, False)
-
-
-def contribute(share: Share, parameters: Sequence[Parameter], changed: Sequence[Buffer]) -> None:
-    """Notes, for the next update, what a gradient call has added and the buffers it has changed."""
-    for p in parameters:
-        total = _share_in(p.grad).weight + float(share.weight)
-        _shares[p.grad] = p.grad.clears, Share(total, share.is_sum)
+def note_local(changed: Sequence[Buffer]) -> None:
     _local.update(changed)
-
-
-def contribution(parameters: Sequence[Parameter]) -> Share:
-    """How much this rank's accumulated gradients count."""
-    return max((_share_in(p.grad) for p in parameters), default=Share(0, False))
 
 
 def local_buffers(model: Holder) -> list[str]:
     return [name for name, x in named(model, Buffer) if x in _local]
 
 
-def settle(model: Holder, parameters: Sequence[Parameter], names: Collection[str]) -> list[Buffer]:
-    """Forgets the contributions, which are about to be pooled. Returns the buffers so named."""
+def settle(model: Holder, names: Collection[str]) -> list[Buffer]:
+    """The buffers so named, which are about to be pooled."""
     buffers = [x for name, x in named(model, Buffer) if name in names]
     _local.difference_update(buffers)
-    for p in parameters:
-        _shares.pop(p.grad, None)
     return buffers

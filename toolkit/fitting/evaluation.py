@@ -1,16 +1,19 @@
 """Running a model over a data set in batches, in eval mode."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from toolkit.data import Batches, rows
 from toolkit.fitting import feeding
-from toolkit.fitting.metrics import Means, Metric, Metrics, by_name
+from toolkit.fitting.measures import Measures, Metrics
+from toolkit.fitting.tally import Tally
 from toolkit.graph import tree
-from toolkit.modules.cost import LossFunction, guarded, loss_key, reduction_of, total_cost
+from toolkit.graph.nodes import Symbol
+from toolkit.modules.cost import LossFunction, guarded, loss_key, total_cost
 from toolkit.modules.module import Module, in_mode, require_model
+from toolkit.modules.terms import terms_of
 from toolkit.support import world
 from toolkit.tracing.trace import Purpose, Trace
 
@@ -49,11 +52,16 @@ def pair(batch: tuple[Any, ...]) -> tuple[Any, ...]:
     return batch
 
 
+def in_terms(trace: Trace, cost: Symbol, batch: Any) -> list[Any]:
+    """The cost, for its guard, and then what `Tally.add_terms` takes."""
+    return [guarded(trace, cost), *map(tuple, terms_of(cost, batch))]
+
+
 def measure(
     model: Module,
     batches: Iterable[Any],
     loss: LossFunction | None,
-    metrics: Mapping[str, Metric],
+    measures: Measures,
     is_shared: bool,
 ) -> dict[str, float]:
     """If `is_shared`, over the batches of all ranks."""
@@ -61,25 +69,22 @@ def measure(
     def build(trace: Trace, x: Any, target: Any) -> Any:
         output = model(x)
         if loss is None:
-            return output, None, None, False
-        kind, count = reduction_of(cost := total_cost(trace, loss, output, target))
-        return output if metrics else None, guarded(trace, cost), count, kind == "sum"
+            return output, []
+        cost = total_cost(trace, loss, output, target)
+        return output if measures else None, in_terms(trace, cost, x)
 
-    means, steps, is_sum = Means(), 0, False
-    variant = ("evaluate", loss and loss_key(loss), bool(metrics))
+    tally, steps = Tally(measures), 0
+    variant = ("evaluate", loss and loss_key(loss), bool(measures))
     for x, target in map(pair, map(feeding.arguments_of, batches)):
-        output, cost, count, is_sum = model._functions.call(
-            model, Purpose.FORWARD, variant, build, x, target
-        )
-        size, steps = rows.batch_rows(x), steps + 1
-        if cost is not None:
-            means.add("loss", float(cost), 1 if is_sum else float(size if count is None else count))
-        means.measure(metrics, output, target, size)
+        output, costs = model._functions.call(model, Purpose.FORWARD, variant, build, x, target)
+        tally.add_terms(costs[1:])
+        tally.measure(output, target, rows.batch_rows(x))
+        steps += 1
     if is_shared:
-        means, (steps, is_sum) = means.pooled(), max(world.current.gather((steps, is_sum)))
+        tally, steps = tally.pooled(), max(world.current.gather(steps))
     if not steps:
         raise ValueError("there is no batch to evaluate; has a generator been used up?")
-    return means.values() | ({"loss": means.sums["loss"][0]} if is_sum else {})
+    return tally.values()
 
 
 def evaluate(
@@ -99,4 +104,4 @@ def evaluate(
         raise ValueError("evaluate: expected a loss or some metrics")
     with in_mode([require_model("evaluate", model)], False):
         batches = feeding.in_order(data, targets, batch_size)
-        return measure(model, batches, loss, by_name(metrics, loss), is_shared=False)
+        return measure(model, batches, loss, Measures(metrics, loss), is_shared=False)

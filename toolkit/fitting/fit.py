@@ -15,8 +15,9 @@ from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
 from toolkit.fitting.history import History
 from toolkit.fitting.loop import Loop, finite
-from toolkit.fitting.metrics import Means, Metrics
-from toolkit.fitting.stopping import EarlyStopping
+from toolkit.fitting.measures import Metrics
+from toolkit.fitting.stopping import EarlyStopping, direction
+from toolkit.fitting.tally import Tally
 from toolkit.fitting.trainee import Trainee, add_result
 from toolkit.modules.cost import LossFunction
 from toolkit.modules.module import in_mode
@@ -29,8 +30,8 @@ def _validator(
     trainee: Trainee, validation: Any, batch_size: int
 ) -> Callable[[], Mapping[str, float]] | None:
     def call() -> dict[str, float]:
-        finite(add_result(means := Means(), validation(), 1))
-        return means.values()
+        finite(add_result(tally := Tally(), validation(), 1))
+        return tally.values()
 
     if validation is None or callable(validation):
         return validation and call
@@ -42,6 +43,13 @@ def _validator(
     is_own = isinstance(validation, Batches) and not validation.shard
     rank, size = (0, 1) if is_own else (world.current.rank, world.current.size)
     return lambda: trainee.evaluate(islice(batches, rank, None, size))
+
+
+def _seeds(given: int | None, saved: Mapping[str, Any]) -> dict[str, int]:
+    """For shuffling, and for holding rows out, which every run does alike unless it has a seed."""
+    known = saved.get("seed", given)
+    seed = chosen_seed("fit", known)
+    return {"seed": seed, "split_seed": saved.get("split_seed", 0 if known is None else seed)}
 
 
 def fit(
@@ -86,11 +94,13 @@ def fit(
     validation : optional
         A fraction of the rows to hold out, a tuple of arrays, an iterable of batches, or a function
         that returns a loss or a dict of numbers.
-    metrics : names or functions ``(output, target)``, in a list or a dict
-        The names are ``"accuracy"``, ``"mae"`` and ``"mse"``. Functions are averaged over batches.
+    metrics : names, `toolkit.metrics` or functions ``(output, target)``, in a list or a dict
+        The names are those of the classes in lower case, and ``"top5_accuracy"`` for any number.
+        Functions count as means over rows.
     patience : int, optional
         Stops after so many epochs without a better `monitor` (the validation loss, or else the
-        loss), and ends with the best weights. Lower is better, unless `maximize` or an accuracy.
+        loss), and ends with the best weights. For a value of your own, `maximize` says what is
+        better.
     exact_statistics : bool
         Whether `accumulate_statistics` passes over the data before each validation and at the end.
     checkpoint : path, optional
@@ -105,8 +115,8 @@ def fit(
     Raises
     ------
     FloatingPointError
-        If a loss is not finite. It names the first layer that gave such a value, and the step has
-        not been applied.
+        If a loss is not finite, or a gradient that the optimizer would not skip. It names the first
+        layer that gave such a value, and the step has not been applied.
     """
     trainee = Trainee(model, loss, optimizer, metrics, state)
     epochs = arguments.whole("fit", "epochs", epochs)
@@ -125,19 +135,22 @@ def fit(
     if resume and checkpoint:  # only rank 0 need have the file
         is_there = is_root and os.path.exists(checkpoint)
         saved = world.current.broadcast(checkpoints.Contents.of(checkpoint) if is_there else None)
-    seed = chosen_seed("fit", saved.extra.get("seed", seed) if saved else seed)
-    seed = world.current.broadcast(seed)
+    seeds = world.current.broadcast(_seeds(seed, saved.extra if saved else {}))
 
     arrays = feeding.as_arrays(data, targets)
     if isinstance(validation, Real):
         if arrays is None:
             raise ValueError("fit: cannot hold out a fraction of batches; pass validation data")
-        arrays, validation = split(arrays, fraction=float(validation), seed=seed)
+        arrays, validation = split(arrays, fraction=float(validation), seed=seeds["split_seed"])
     feeding.refuse_other_columns(arrays, validation)
     unshuffled = data
     if arrays is not None:
         cut = partial(Batches, *arrays, batch_size=batch_size, min_rows=FEWEST_ROWS)
-        data, unshuffled = cut(shuffle=shuffle, seed=seed), exact_statistics and cut()
+        data, unshuffled = cut(shuffle=shuffle, seed=seeds["seed"]), exact_statistics and cut()
+    stopping = None
+    if patience is not None:
+        is_maximized = direction(monitor, maximize, trainee.measures)
+        stopping = EarlyStopping(trainee.holders, patience, monitor, is_maximized)
     feed = feeding.Feed(data, epochs, steps_per_epoch)
     loop = Loop(
         trainee,
@@ -145,10 +158,10 @@ def fit(
         Run(epochs, feed.length),
         _validator(trainee, validation, batch_size),
         partial(trainee.collect_statistics, unshuffled) if exact_statistics else None,
-        None if patience is None else EarlyStopping(trainee.holders, patience, monitor, maximize),
+        stopping,
         checkpoint,
         checkpoint_every,
-        seed,
+        seeds,
     )
     listed = callbacks if isinstance(callbacks, Iterable) else [callbacks]
     listeners = [watching.as_callback(callback) for callback in listed]

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from toolkit.backends import settings
@@ -11,8 +11,8 @@ from toolkit.compiler.diagnosis import NonFiniteLossError
 from toolkit.fitting import feeding
 from toolkit.fitting.callbacks import Callback, Run
 from toolkit.fitting.history import VALIDATION, History
-from toolkit.fitting.metrics import Means
 from toolkit.fitting.stopping import EarlyStopping
+from toolkit.fitting.tally import Tally
 from toolkit.fitting.trainee import Trainee
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import in_mode
@@ -51,13 +51,15 @@ class Loop:
     stopping: EarlyStopping | None
     path: PathLike | None
     every: int | None
-    seed: int
-    means: Means = field(default_factory=Means)
+    seeds: dict[str, int]
+
+    def __post_init__(self) -> None:
+        self.tally = Tally(self.trainee.measures)  # of the epoch so far
 
     def state_dict(self) -> dict[str, Any]:
         return {name: getattr(self.run, name) for name in _COUNTERS} | {
             "history": dict(self.run.history),
-            "sums": self.means.sums,
+            **self.tally.state_dict(),
             "feed": self.feed.state_dict(),
             "stopping": self.stopping and self.stopping.state_dict(),
         }
@@ -68,7 +70,9 @@ class Loop:
             self.stopping.load_state_dict(state["stopping"])
         vars(self.run).update({name: state[name] for name in _COUNTERS})
         self.run.history = History(state["history"])
-        self.means.sums = {} if world.current.rank else state["sums"]
+        self.tally = Tally(self.trainee.measures)
+        if not world.current.rank:
+            self.tally.add_state(state)
 
     def parts(self) -> dict[str, Any]:
         """The objects in the checkpoint. It names the model and its optimizer as `save` does."""
@@ -78,13 +82,13 @@ class Loop:
     def save(self) -> None:
         if name := self.trainee.spoilt_parameter():
             raise NonFiniteLossError(
-                f"the parameter {name} is not finite after step {self.run.step}, so a gradient "
-                "was not; lower the rate, or clip the gradients"
+                f"the parameter {name} is not finite after step {self.run.step}; lower the rate, "
+                "or wrap the optimizer in optim.skip_nonfinite"
             )
         if self.path:
-            total = self.means.pooled()
-            self.means = Means() if world.current.rank else total
-            checkpoints.write(self.path, self.parts(), {"seed": self.seed})
+            total = self.tally.pooled()
+            self.tally = Tally(self.trainee.measures) if world.current.rank else total
+            checkpoints.write(self.path, self.parts(), self.seeds)
 
     def _agree_to_stop(self) -> bool:
         self.run.is_stopping = any(world.current.gather(self.run.is_stopping))
@@ -94,7 +98,7 @@ class Loop:
         run, step, every = self.run, self.trainee.step, self.every
         listeners = [c.on_step for c in callbacks if type(c).on_step is not Callback.on_step]
         for batch in self.feed.epoch(run.step_in_epoch):
-            run.loss = finite(step(batch, self.means))
+            run.loss = finite(step(batch, self.tally))
             run.step, run.step_in_epoch = run.step + 1, run.step_in_epoch + 1
             for listener in listeners:
                 listener(run)
@@ -112,7 +116,7 @@ class Loop:
         with _watching_losses(run):
             self._steps([*callbacks, *reporters])
         gradient_pooling.current.require_alike(*self.trainee.holders)
-        run.logs = self.means.pooled().values()
+        run.logs = self.tally.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs
         if self.collect_statistics and (self.validate or self.stopping or is_last):
             self.collect_statistics()
@@ -128,7 +132,8 @@ class Loop:
         run.history.append(run.logs)
         for reporter in reporters:
             reporter.on_epoch(run)
-        run.epoch, run.step_in_epoch, self.means = run.epoch + 1, 0, Means()
+        run.epoch, run.step_in_epoch = run.epoch + 1, 0
+        self.tally = Tally(self.trainee.measures)
 
     def _is_over(self) -> bool:
         run = self.run

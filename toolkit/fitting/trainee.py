@@ -8,10 +8,10 @@ import numpy as np
 
 from toolkit.data import Batches, rows
 from toolkit.fitting import evaluation, feeding
-from toolkit.fitting.metrics import Means, Metrics, by_name
+from toolkit.fitting.measures import Measures, Metrics
+from toolkit.fitting.tally import Tally
 from toolkit.graph import tree
 from toolkit.modules import gradient_pooling
-from toolkit.modules.cost import guarded
 from toolkit.modules.module import Module
 from toolkit.state.members import Holder, children, named
 from toolkit.state.variables import Parameter
@@ -31,22 +31,24 @@ def _as_step(given: Any, loss: Any, optimizer: Any) -> Any:
     return given
 
 
-def add_result(means: Means, result: Any, weight: int) -> float:
+def _numbers_in(extras: Iterable[Any]) -> dict[str, Any]:
+    pairs = (pair for each in extras if isinstance(each, Mapping) for pair in each.items())
+    return {name: x for name, x in pairs if x is not None and np.ndim(x) == 0}
+
+
+def add_result(tally: Tally, result: Any, weight: int) -> float:
     """Notes a loss, a dict of numbers, or a loss and extras. Returns the loss, or their sum."""
     if isinstance(result, np.floating):
-        means.add("loss", value := float(result), weight)
+        tally.add("loss", value := float(result), weight)
         return value
     first, *rest = result if isinstance(result, tuple) else (result,)
-    numbers = dict(first) if isinstance(first, Mapping) else {"loss": first}
-    for extras in rest:
-        if isinstance(extras, Mapping):
-            numbers |= {k: x for k, x in extras.items() if x is not None and np.ndim(x) == 0}
+    numbers = (dict(first) if isinstance(first, Mapping) else {"loss": first}) | _numbers_in(rest)
     if not numbers or any(x is None or np.ndim(x) for x in numbers.values()):
         raise TypeError(
             f"fit: expected a loss, (loss, extras) or a dict of numbers, got {result!r:.80}"
         )
     for name, number in numbers.items():
-        means.add(name, float(number), weight)
+        tally.add(name, float(number), weight)
     return float(numbers["loss"] if "loss" in numbers else sum(numbers.values()))
 
 
@@ -55,7 +57,7 @@ class Trainee:
 
     def __init__(self, given: Any, loss: Any, optimizer: Any, metrics: Metrics, state: Any) -> None:
         self._step = _as_step(given, loss, optimizer)
-        self._metrics = by_name(metrics, getattr(self._step, "loss", None))
+        self.measures = Measures(metrics, getattr(self._step, "loss", None))
         self.state = dict(state or {})
         is_own = isinstance(self._step, TrainStep)
         self.has_output = is_own and self._step.loss is not None
@@ -73,31 +75,33 @@ class Trainee:
         self.holders = list({id(x): x for x in trained if isinstance(x, Holder)}.values())
         self.models = [model for holder in self.holders for model in _outermost_modules(holder)]
 
-    def step(self, batch: Any, means: Means) -> float:
+    def step(self, batch: Any, tally: Tally) -> float:
         batch = feeding.arguments_of(batch)
         size = rows.batch_rows(batch)
         if self.has_output:
             evaluation.pair(batch)
-        if not self._metrics:
-            return add_result(means, self._step(*batch), size)
+        if not self.measures:
+            return add_result(tally, self._step(*batch), size)
         value, output = self._step(*batch, return_output=True)
-        loss = add_result(means, value, size)
-        means.measure(self._metrics, output, batch[1], size)
+        loss = add_result(tally, value, size)
+        tally.measure(output, batch[1], size)
         return loss
 
     def evaluate(self, batches: Iterable[Any]) -> dict[str, float]:
-        step, means = self._step, Means()
+        step, tally = self._step, Tally()
         if self.has_output:
-            return evaluation.measure(step.model, batches, step.loss, self._metrics, True)
+            return evaluation.measure(step.model, batches, step.loss, self.measures, True)
 
         def build(trace: Any, *batch: Any) -> Any:
             cost, *extras = step._cost(trace, batch)
-            return guarded(trace, cost), *extras
+            return evaluation.in_terms(trace, cost, batch), *extras
 
         for batch in map(feeding.arguments_of, batches):
-            result = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)
-            add_result(means, result, rows.batch_rows(batch))
-        return means.pooled().values()
+            costs, *extras = step._functions.call(step.model, Purpose.FORWARD, None, build, *batch)
+            tally.add_terms(costs[1:])
+            for name, number in _numbers_in(extras).items():
+                tally.add(name, float(number), rows.batch_rows(batch))
+        return tally.pooled().values()
 
     def collect_statistics(self, batches: Iterable[Any]) -> None:
         self.model.reset_statistics()

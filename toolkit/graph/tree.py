@@ -1,5 +1,6 @@
 """Nests of lists, tuples and dicts: taking them apart into arrays, and putting them together."""
 
+import re
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from numbers import Number
@@ -30,6 +31,8 @@ def to_array(value: Any) -> np.ndarray:
         )
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise TypeError("expected an array, got one with masked values; fill them first")
+    if re.search("bfloat16|float8", str(getattr(value, "dtype", ""))):  # which NumPy lacks
+        value = value.float() if hasattr(value, "float") else value.astype("float32")
     try:
         array = np.asarray(value)
     except ValueError as error:

@@ -1,9 +1,8 @@
 """The cost that the gradient entry points differentiate: the loss and every added term."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.tensor.elemwise import Elemwise
@@ -13,6 +12,7 @@ from toolkit.compiler.backpropagation import influences
 from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol, nodes_of
 from toolkit.ops import checks
+from toolkit.ops.magnitude import global_norm, is_finite
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
@@ -68,39 +68,15 @@ def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     return cost
 
 
-class Reduction(NamedTuple):
-    """How a cost grows with its batch, which says how to join it with those of other batches."""
-
-    kind: str | None = None  # "mean", "sum" or "mixed"; None if it is not known, or does not grow
-    divisor: Symbol | None = None  # what a mean has divided by
-
-
-def reduction_of(cost: Symbol) -> Reduction:
-    return getattr(cost.tag, "reduction", Reduction())
-
-
-def added(costs: Sequence[Symbol], weights: Sequence[Any] | None = None) -> Symbol:
-    """A weighted sum, which knows how it was reduced as far as its terms do."""
-    pairs = zip(costs, weights or (), strict=False)
-    total = pt.add(*([weight * cost for cost, weight in pairs] or costs))
-    reductions = list(map(reduction_of, costs))
-    kinds, means = {r.kind for r in reductions}, [r for r in reductions if r.kind == "mean"]
-    if kinds & {"sum", "mixed"}:
-        total.tag.reduction = Reduction("sum" if kinds == {"sum"} else "mixed")
-    elif len(means) == 1:
-        total.tag.reduction = means[0]
-    return total
-
-
 def with_added_losses(trace: Trace, cost: Symbol) -> Symbol:
-    return added([cost, *(term.mean() for term in trace.extra_losses)])
+    return pt.add(cost, *(term.mean() for term in trace.extra_losses))
 
 
 def scalar_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
     cost = checked_cost(loss, output, target)
     if cost.ndim and getattr(loss, "reduction", None) == "none":
         raise ValueError("gradients and sums need a scalar cost; use reduction='mean' or 'sum'")
-    return cost.mean() if cost.ndim or not is_float(cost) else added([cost])
+    return cost.mean() if cost.ndim or not is_float(cost) else pt.add(cost)
 
 
 def _not_empty(path: tree.Path, output: Any) -> Any:
@@ -129,7 +105,20 @@ def guarded(trace: Trace, cost: Symbol) -> Symbol:
     """`cost` which, if the options say so, fails the call unless it is finite."""
     if not trace.options.guards_loss:
         return cost
-    return checks.RequireFinite("the loss is not finite", ())(cost, abs(cost) < np.inf)
+    return checks.RequireFinite("the loss is not finite", ())(cost, is_finite(cost))
+
+
+def hold_statistics(trace: Trace, cost: Symbol, grads: Sequence[Symbol]) -> None:
+    """Lets the updates so far stand only if they, the cost and its gradients are all finite."""
+    changes = [
+        (is_finite(new) | pt.eq(new, old)).all()
+        for old, new in trace.updates.items()
+        if is_float(old)
+    ]
+    if trace.updates:
+        is_sound = checks.all_of([is_finite(cost), is_finite(global_norm(grads)), *changes])
+        for old, new in list(trace.updates.items()):
+            trace.update(old, pt.switch(is_sound, new, old))
 
 
 def reached(cost: Symbol, parameters: Sequence[Parameter]) -> list[Parameter]:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from toolkit.graph.nodes import Symbol
-from toolkit.modules.cost import Reduction
+from toolkit.modules.terms import Share
 from toolkit.ops.rows import Rows
 from toolkit.state.members import Holder
 from toolkit.state.variables import Parameter
@@ -18,20 +18,22 @@ class GradientPooling:
     def start(self, *objects: Any) -> None:
         """Makes the modules among `objects` equal on all ranks, ahead of their first training."""
 
-    def note(
-        self, trace: Trace, how: Reduction, batch: Any, parameters: Sequence[Parameter]
-    ) -> None:
-        """Has a call that accumulates gradients record how much its batch counts."""
+    def note(self, trace: Trace, share: Share) -> None:
+        """Has a call that accumulates gradients record which statistics it changes."""
+
+    def weigh(self, opt: Any, cost: Symbol, batch: Any) -> Symbol:
+        """For a whole step: the cost to differentiate on this rank, for `pool` to join."""
+        return cost
 
     def align(self, trace: Trace, opt: Any, table: Parameter, rows: Rows) -> Rows:
         """For a whole step: this rank's gradient, over indices that are the same on all ranks."""
         return rows
 
     def pool(
-        self, trace: Trace, opt: Any, how: Reduction, batch: Any, terms: Sequence[Symbol]
+        self, trace: Trace, opt: Any, share: Share, values: Sequence[Symbol]
     ) -> Sequence[Symbol]:
-        """For a whole step: the cost and the gradients of all ranks' rows, from this rank's."""
-        return terms
+        """For a whole step: the weight of all ranks' rows, then their cost and their gradients."""
+        return [share.weight, *values]
 
     def moments(self, count: Any, mean: Symbol, variance: Symbol) -> tuple[Any, Symbol, Symbol]:
         """The count, mean and biased variance of all ranks' rows, from this rank's."""

@@ -1,13 +1,15 @@
 """Loss, the base class of every loss, and sums of losses."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol, is_symbol
-from toolkit.modules.cost import LossFunction, Reduction, added, loss_key, reduction_of, scalar_cost
+from toolkit.graph.nodes import Symbol, is_float, is_symbol
+from toolkit.modules.cost import LossFunction, loss_key, scalar_cost
+from toolkit.modules.meaning import Head, Meaning, heads_of, meaning_of
 from toolkit.modules.module import Module
+from toolkit.modules.terms import is_described, reduced
 from toolkit.support import arguments
 
 
@@ -52,18 +54,24 @@ class Loss(Module):
         reduction = arguments.one_of(self, "reduction", self.reduction, self.reductions)
         if reduction == "none":
             return values
-        if not values.ndim and reduction_of(values).kind:  # as `Terms` are
+        is_reduced = not values.ndim and is_float(values) and not hasattr(values.tag, "shares")
+        if is_reduced and (reduction != "sum" or is_described(values)):
             return values
         if reduction == "sum":
-            cost = values.sum()
-            cost.tag.reduction = Reduction("sum")
-            return cost
+            return reduced(values.sum() if values.ndim else values.copy(), "sum")
         count = shares_of(values).sum() if hasattr(values.tag, "shares") else values.size
         if reduction == "batchmean" and values.ndim:
             count = count * values.shape[0] / values.size
         cost = values.sum() / pt.switch(count > 0, count, 1)
-        cost.tag.reduction = Reduction("mean", count) if values.ndim else Reduction()
-        return cost
+        return reduced(cost, "mean", count) if values.ndim else cost
+
+    def meaning(self) -> Meaning:
+        """How it reads the output and the target. Subclasses override this for metrics' sake."""
+        return meaning_of(self)
+
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        """What metrics get of a batch's arrays. A wrapper asks the losses in it."""
+        return [Head(output, target, type(self).meaning(self))]
 
     def __add__(self, other: LossFunction) -> "Loss":
         return Terms([self, other], [1, 1])
@@ -97,8 +105,14 @@ class Terms(Loss):
         return [(output, target)] * len(self.losses)
 
     def symb_forward(self, output: Any = None, target: Any = None) -> Symbol:
-        terms = zip(self.losses, self._operands(output, target), strict=True)
-        return added([scalar_cost(loss, *operands) for loss, operands in terms], self.weights)
+        return self._total(scalar_cost, output, target)
+
+    def _total(self, cost_of: Callable[..., Symbol], output: Any, target: Any) -> Symbol:
+        terms = zip(self.weights, self.losses, self._operands(output, target), strict=True)
+        return pt.add(*(weight * cost_of(loss, *operands) for weight, loss, operands in terms))
+
+    def _heads(self, output: Any, target: Any) -> list[Head]:
+        return [head for loss in self.losses for head in heads_of(loss, output, target)]
 
     def extra_repr(self) -> str:
         return f"weights={self.weights}"

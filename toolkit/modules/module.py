@@ -21,17 +21,18 @@ from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import (
     LossFunction,
     guarded,
+    hold_statistics,
     loss_key,
     reached,
-    reduction_of,
     total_cost,
     warn_of_strays,
 )
+from toolkit.modules.terms import Share, share_of
 from toolkit.ops.rows import PutRows
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, children, named, walk
 from toolkit.state.state_dict import LoadResult
-from toolkit.state.variables import Buffer, Derived, Parameter, State
+from toolkit.state.variables import Buffer, Derived, GradientBuffer, Parameter, State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
 from toolkit.tracing.cache import CacheInfo, FunctionCache
@@ -43,6 +44,14 @@ class _Members(NamedTuple):
     watch: Watch
     modules: list["Module"]  # without the module itself
     parameters: list[Parameter]
+
+
+def _note_batch(misses: Sequence[tuple[GradientBuffer, bool]], kind: str, weight: Any) -> None:
+    """Tells gradients whether the loss has missed them, and how much they now count."""
+    share = Share(float(weight), kind)
+    for grad, was_missed in misses:
+        grad.was_missed = was_missed
+        grad.share = Share(grad.share.weight + share.weight, kind) if grad.share else share
 
 
 class Module(Holder):
@@ -173,23 +182,19 @@ class Module(Holder):
         warn_of_strays(cost, loss, parameters)
         trained = reached(cost, parameters)
         gradient_pooling.current.start(*trace.watched.values())
-        gradient_pooling.current.note(trace, reduction_of(cost), data_in, parameters)
-        for parameter, gradient in zip(trained, gradients(cost, scale, trained), strict=True):
-            if parameter.sparse:
-                rows = as_rows(gradient)
-                trace.update(parameter.grad, PutRows(adds=True)(parameter.grad, *rows))
-                trace.taps.append((rows.indices, parameter.grad.note_rows))
+        share = share_of(cost, data_in)
+        gradient_pooling.current.note(trace, share)
+        grads = dict(zip(trained, gradients(cost, scale, trained), strict=True))
+        rows = {p: as_rows(g) for p, g in grads.items() if p.sparse}
+        hold_statistics(trace, cost, [rows[p].values if p.sparse else g for p, g in grads.items()])
+        for p, gradient in grads.items():
+            if p.sparse:
+                trace.update(p.grad, PutRows(adds=True)(p.grad, *rows[p]))
+                trace.taps.append((rows[p].indices, p.grad.note_rows))
             else:
-                trace.update(parameter.grad, pt.add(parameter.grad, gradient))
-        got_one = set(trained)
-        misses = [(p.grad, p not in got_one) for p in parameters if p.trainable]
-
-        def note_misses(result: Any) -> Any:
-            for grad, was_missed in misses:
-                grad.was_missed = was_missed
-            return result
-
-        trace.afterwards = note_misses
+                trace.update(p.grad, pt.add(p.grad, gradient))
+        misses = [(p.grad, p not in grads) for p in parameters if p.trainable]
+        trace.taps.append((share.weight, partial(_note_batch, misses, share.kind)))
         cost = guarded(trace, cost)
         return (cost, output) if return_output else cost
 

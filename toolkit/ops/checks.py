@@ -87,6 +87,10 @@ class RequireFinite(Require):
     """A check on a loss, whose failure `diagnosis` traces back to its source."""
 
 
+class RequireFiniteGradient(Require):
+    """A check on the norm of gradients, its third input, whose failure `blame` traces back."""
+
+
 def require(
     x: Symbol, condition: Any, message: str, *others: Symbol, known: Sequence[int | None] = ()
 ) -> Symbol:

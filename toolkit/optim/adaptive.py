@@ -10,6 +10,7 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
+from toolkit.ops.magnitude import global_norm
 from toolkit.optim.base import PerParameter, Transform, filled_like
 from toolkit.optim.settings import Setting
 from toolkit.support import arguments
@@ -154,7 +155,7 @@ class ScaleByMuon(ScaleByAdam):
         x = (_average(mean, g, s.exact.momentum) if self._nesterov else mean).reshape(
             (rows, columns)
         )
-        x = (x.T if rows > columns else x) / pt.maximum(pt.sqrt(pt.square(x).sum()), SMALLEST_NORM)
+        x = (x.T if rows > columns else x) / pt.maximum(global_norm([x]), SMALLEST_NORM)
         a, b, c = NEWTON_SCHULZ
         for _ in range(self._steps):
             gram = x @ x.T

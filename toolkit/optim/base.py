@@ -1,6 +1,6 @@
 """What a gradient transform is, and how transforms are put together."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import Any, Protocol
 
@@ -9,22 +9,11 @@ import numpy as np
 from toolkit import tracing
 from toolkit.func.protocols import follows
 from toolkit.graph.nodes import Symbol
+from toolkit.optim.progress import Progress, TableName, choose, select
 from toolkit.optim.settings import Setting
 
 # Symbols, or in `init` arrays, by parameter name.
 Tree = Mapping[str, Any]
-
-
-class Name(str):
-    """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
-
-    __slots__ = ()
-
-
-class TableName(Name):
-    """That of a sparse parameter. Under it `update` gets, and returns, only some of the rows."""
-
-    __slots__ = ()
 
 
 class Transform(Protocol):
@@ -47,6 +36,10 @@ class Base:
     # Whether it may be given just those rows of a sparse parameter that have a gradient.
     works_on_rows = False
 
+    takes_infinity = takes_nan = False  # whether a gradient with those can leave p finite
+    sees_idle_parameters = False  # whether its state changes for one that has no gradient
+    reads_weight = False  # that of `Progress`
+
     def __init__(self, *settings: Setting) -> None:
         self.settings = {setting.name: setting for setting in settings}
         self.counters: tuple[str, ...] = ()  # keys of state that the optimizer shows as attributes
@@ -59,10 +52,6 @@ class Base:
     def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
         """What a parameter becomes, given its value after the step and before."""
         return new
-
-    def after_overflow(self, state: Any) -> Any:
-        """The state after a step that a loss scale skips."""
-        return state
 
 
 class PerParameter(Base):
@@ -123,32 +112,67 @@ class Chain(Base):
     def init(self, params: Tree) -> Any:
         return [transform.init(params) for transform in self.transforms]
 
+    def members(self) -> Iterator[Any]:
+        """Itself, and the transforms in it at any depth."""
+        yield self
+        for transform in self.transforms:
+            yield from transform.members() if isinstance(transform, Chain) else [transform]
+
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        steps, _, state = self.step(progress := Progress(), grads, state, params)
+        return progress.steps(steps), state
+
+    def step(
+        self, progress: Progress, grads: Tree, state: Any, params: Tree
+    ) -> tuple[Tree, Tree, Any]:
+        """A whole update: the steps if it is applied, the new parameters and the new state."""
+        steps, new = self.run(progress, grads, state, params)
+        values = dict(params or {})
+        for name, step in steps.items() if params else ():
+            moved = self.constrain(params[name] + step, params[name], name)
+            values[name] = choose(progress.moves(name), moved, params[name])
+        return (
+            steps,
+            values,
+            self.conclude(progress, select(progress.is_finite, new, state), values),
+        )
+
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        """This chain's part of an update."""
         states = []
-        for transform, own in zip(self.transforms, state, strict=True):
-            if (trace := tracing.current()) and not isinstance(transform, Base):
-                trace.watch(transform)
-            result = transform.update(grads, own, params)
-            is_pair = isinstance(result, tuple) and len(result) == 2
-            if not (
-                is_pair and isinstance(result[0], Mapping) and result[0].keys() == grads.keys()
-            ):
-                raise TypeError(
-                    f"{type(transform).__name__}.update must return (updates, state), with "
-                    "updates keyed like grads"
-                )
-            grads = {name: result[0][name] for name in grads}
-            states.append(result[1])
+        for transform, old in zip(self.transforms, state, strict=True):
+            if isinstance(transform, Chain):
+                grads, new = transform.run(progress, grads, old, params)
+            else:
+                grads, new = checked_update(transform, grads, old, params)
+                grads, new = progress.updates(grads), progress.state(new, old)
+            states.append(new)
         return grads, states
+
+    def conclude(self, progress: Progress, state: Any, values: Tree) -> Any:
+        """The state, once all is decided and the parameters have these new `values`."""
+        pairs = zip(self.transforms, state, strict=True)
+        return [
+            t.conclude(progress, own, values) if isinstance(t, Chain) else own for t, own in pairs
+        ]
 
     def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
         for transform in self.transforms:
             new = transform.constrain(new, old, name) if isinstance(transform, Base) else new
         return new
 
-    def after_overflow(self, state: Any) -> Any:
-        pairs = zip(self.transforms, state, strict=True)
-        return [t.after_overflow(own) if isinstance(t, Base) else own for t, own in pairs]
+
+def checked_update(transform: Any, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+    if (trace := tracing.current()) and not isinstance(transform, Base):
+        trace.watch(transform)
+    result = transform.update(grads, state, params)
+    is_pair = isinstance(result, tuple) and len(result) == 2
+    if not (is_pair and isinstance(result[0], Mapping) and result[0].keys() == grads.keys()):
+        raise TypeError(
+            f"{type(transform).__name__}.update must return (updates, state), with updates keyed "
+            "like grads"
+        )
+    return {name: result[0][name] for name in grads}, result[1]
 
 
 def require_support_for_rows(transform: Any, name: TableName) -> None:

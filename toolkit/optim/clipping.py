@@ -5,18 +5,22 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
+from toolkit.ops.magnitude import global_norm
 from toolkit.optim.base import Chain, PerParameter, Transform, Tree
-from toolkit.optim.loss_scale import SMALLEST, global_norm
+from toolkit.optim.loss_scale import SMALLEST
 from toolkit.optim.optimizer import promoted
+from toolkit.optim.progress import Progress
 from toolkit.optim.settings import Setting
 
 
-def _shrinkage(bound: Symbol, norm: Symbol) -> Symbol:
-    return bound / pt.maximum(norm, bound)
+def _shrunk(g: Symbol, bound: Symbol, norm: Symbol) -> Symbol:
+    """``g * bound / max(norm, bound)``, in two halves, since the whole factor may underflow."""
+    half = pt.sqrt(bound / pt.maximum(norm, bound)).astype(g.dtype)
+    return g * half * half
 
 
 class _ClipByValue(PerParameter):
-    works_on_rows = True
+    works_on_rows = takes_infinity = True
 
     def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
         return pt.clip(g, -s.max_value, s.max_value), None
@@ -26,7 +30,7 @@ class _ClipByNorm(PerParameter):
     works_on_rows = True
 
     def update_one(self, g: Symbol, state: None, p: Symbol, s: Any) -> tuple[Symbol, None]:
-        return g * _shrinkage(s.max_norm, global_norm([g])), None
+        return _shrunk(g, s.exact.max_norm, global_norm([g])), None
 
 
 class _ClipByGlobalNorm(Chain):
@@ -35,13 +39,10 @@ class _ClipByGlobalNorm(Chain):
         self._bound = self.settings[bound.name] = bound
         self.all_settings.append(bound)
 
-    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
         norm = global_norm(grads.values())
-        steps, state = super().update(grads, state, params)
-        return {
-            name: g * _shrinkage(self._bound.of(name), norm).astype(g.dtype)
-            for name, g in steps.items()
-        }, state
+        steps, state = super().run(progress, grads, state, params)
+        return {name: _shrunk(g, self._bound.of(name), norm) for name, g in steps.items()}, state
 
 
 class _ClipWeights(PerParameter):

@@ -1,6 +1,6 @@
-"""Loss scales, and the size of a set of gradients."""
+"""Loss scales."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,6 @@ from toolkit.support import arguments
 from toolkit.tracing.trace import Trace
 
 SMALLEST, LARGEST = 2.0**-126, 2.0**126  # float32 holds these and their inverses
-
-
-def global_norm(grads: Iterable[Symbol]) -> Symbol:
-    return pt.sqrt(pt.add(pt.zeros((), "float32"), *(pt.square(g).sum() for g in grads)))
 
 
 class LossScale:

@@ -1,7 +1,7 @@
 """Optimizer: a transform, together with the state that it keeps for each parameter."""
 
 from collections.abc import Collection, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,18 +14,32 @@ from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, attribute, zeros
 from toolkit.modules.module import Module
 from toolkit.ops import checks
+from toolkit.ops.magnitude import global_norm, is_finite
 from toolkit.ops.rows import Rows, rows_in
-from toolkit.optim.base import Chain, Transform, Tree, require_support_for_rows
+from toolkit.optim.base import (
+    Base,
+    Chain,
+    Transform,
+    Tree,
+    checked_update,
+    require_support_for_rows,
+)
 from toolkit.optim.part import Part
+from toolkit.optim.progress import Name, Progress
 from toolkit.optim.settings import Setting, Settings, matches
-from toolkit.optim.state import AVERAGE, Store, select
+from toolkit.optim.state import AVERAGE, Store
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Parameter
+from toolkit.support import arguments
 from toolkit.tracing.cache import CacheInfo, FunctionCache
 from toolkit.tracing.operands import floating, tensor
 from toolkit.tracing.trace import Purpose, Trace
 
 Groups = Mapping[str, Mapping[str, Any]] | None
+
+_REPLACED = (
+    "/replaced_schedule"  # marks, after its name, a number that was set in a schedule's place
+)
 
 
 class Optimizer(Settings):
@@ -112,16 +126,28 @@ class Optimizer(Settings):
         absent = tuple([p for p in parameters if p.grad.was_missed and p.grad.is_absent])
         rows = [p.grad.rows() for p in parameters if p.grad.touched]
         build = partial(self._build_update, model, absent)
+        if self._reads_weight:
+            shares = (p.grad.share.in_a_mean for p in parameters if p.grad.share)
+            rows.append(np.array(float(max(shares, default=1))))
         self._functions.call(model, Purpose.UPDATE, (id(model), absent), build, *rows)
+
+    @cached_property
+    def _reads_weight(self) -> bool:
+        return self._any("reads_weight")
+
+    def _any(self, quality: str, if_foreign: bool = False) -> bool:
+        """Whether any of the transforms has one of the qualities that `Base` lists."""
+        members = self._transform.members()
+        return any(getattr(x, quality) if isinstance(x, Base) else if_foreign for x in members)
 
     def _build_update(
         self, model: Module, absent: tuple[Parameter, ...], trace: Trace, *rows: Symbol
     ) -> None:
         parameters = model.parameters()
-        tables = dict(zip([p for p in parameters if p.sparse], rows, strict=True))
+        tables = dict(zip([p for p in parameters if p.sparse], rows, strict=False))
         moving = [p for p in parameters if p.trainable and p not in absent]
         grads = {p: rows_in(p.grad, tables[p]) if p.sparse else p.grad for p in moving}
-        self.trace_update(trace, model, grads)
+        self.trace_update(trace, model, grads, None, rows[-1] if self._reads_weight else 1)
 
     def __call__(self, params: Any, grads: Any) -> Any:
         """Takes one step from `params` (a module, an array or a nest), and returns new ones."""
@@ -133,58 +159,93 @@ class Optimizer(Settings):
         model: Holder,
         grads: Mapping[Parameter, Symbol | Rows],
         condition: Symbol | None = None,
+        weight: Any = 1,
     ) -> None:
         """Adds to `trace` a step in place, on gradients of some of a model's parameters."""
         params = dict(named(model, Parameter))
         chosen = {name: grads[p] for name, p in params.items() if p in grads}
-        for name, value in self.trace_step(trace, params, chosen, condition).items():
+        for name, value in self.trace_step(trace, params, chosen, condition, weight).items():
             trace.update(params[name], value)
 
     def trace_step(
-        self, trace: Trace, everything: Tree, grads: Tree, condition: Symbol | None = None
+        self,
+        trace: Trace,
+        everything: Tree,
+        grads: Tree,
+        condition: Symbol | None = None,
+        weight: Any = 1,
     ) -> Tree:
-        """The new values of those parameters that have `grads`. The state's updates go to `trace`.
+        """The new values of the parameters that move. The state's updates go to `trace`.
 
-        Unless `condition` is None or holds, all stands still. For a gradient that is `Rows`, none
-        of them named twice, the transform sees only those rows of the parameter and of its state.
+        Unless `condition` is None or holds, all stands still. `weight` is that of the gradients in
+        a mean over micro-batches. For a gradient that is `Rows`, none of them named twice, the
+        transform sees only those rows of the parameter and of its state.
         """
         trace.watch(self)
         self._check_groups(everything)
         if not grads:
             return {}
-        part = Part(everything, grads)
+        idle = self._idle({name: p for name, p in everything.items() if name not in grads})
+        part = Part(everything, {**grads, **{name: pt.zeros_like(p) for name, p in idle.items()}})
         for name in part.tables:
             require_support_for_rows(self._transform, name)
         whole: Tree = {name: everything[name] for name in part.grads}
-        first = self.init({name: _example(p) for name, p in whole.items()})
-        buffers = tree.map_with_paths(partial(self._store.buffer, whole, trace.dtype), first)
-        self._store.met(
-            trace.root,
-            everything,
-            lambda: self.init({name: _example(p) for name, p in everything.items()}),
-        )
+        buffers = self._buffers(trace, everything, whole)
         params: Tree = {name: part.of((name,), p) for name, p in whole.items()}
         state = tree.map_with_paths(lambda path, x: part.of(path, trace.latest(x)), buffers)
-        steps, new_state = self.update(part.grads, state, params)
-        if differences := tree.leaves_by_path(state).keys() ^ tree.leaves_by_path(new_state).keys():
-            raise ValueError(
-                "the optimizer's state must keep the structure that init gave it; these differ: "
-                f"{differences}"
-            )
-        values = {
-            name: self._transform.constrain(p + steps[name], p, name) for name, p in params.items()
-        }
-        if condition is not None:
-            values = select(condition, values, params)
-            new_state = select(condition, new_state, self._transform.after_overflow(state))
+        frozen = {name for name, p in idle.items() if not p.trainable}
+        progress = Progress(
+            weight,
+            True if condition is None else condition,
+            True,
+            dict.fromkeys(idle, False),
+            frozen,
+        )
+        is_guarded = trace.options.guards_loss and condition is None
+        given = self._guarded(part.grads) if is_guarded else part.grads
+        is_plain = type(self).update is Optimizer.update
+        transform = self._transform if is_plain else _Overridden(self)
+        _, values, new_state = transform.step(progress, given, state, params)
         new = tree.leaves_by_path(new_state)
         for path, buffer in tree.leaves_by_path(buffers).items():
-            value = pt.as_tensor_variable(new[path]).astype(buffer.dtype)
-            trace.update(buffer, part.put(path, trace.latest(buffer), value))
-        values = {name: part.put((name,), whole[name], x) for name, x in values.items()}
+            if new[path] is not buffer:
+                value = pt.as_tensor_variable(new[path]).astype(buffer.dtype)
+                trace.update(buffer, part.put(path, trace.latest(buffer), value))
+        values = {k: part.put((k,), whole[k], x) for k, x in values.items() if x is not params[k]}
         made = [*values.values(), *map(trace.latest, tree.leaves_by_path(buffers).values())]
         attribute(made, type(self).__name__, set(part.grads.values()))
         return values
+
+    def _first_state(self, params: Tree) -> Any:
+        return self.init({name: _example(p) for name, p in params.items()})
+
+    def _idle(self, others: Tree) -> Tree:
+        """Those of the parameters without a gradient whose state may change all the same."""
+        if not self._any("sees_idle_parameters"):
+            return {}
+        return {
+            name: p
+            for name, p in others.items()
+            if self._store.has_state(p, partial(self._first_state, {Name(name): p}))
+        }
+
+    def _buffers(self, trace: Trace, everything: Tree, stepped: Tree) -> Any:
+        """The nest of variables that holds the state for the `stepped` parameters."""
+        known, first = len(self._store.by_parameter), self._first_state(stepped)
+        buffers = tree.map_with_paths(partial(self._store.buffer, stepped, trace.dtype), first)
+        self._store.met(trace.root, everything, partial(self._first_state, everything))
+        if len(self._store.by_parameter) > known and self._any("sees_idle_parameters"):
+            self._generation = object()  # steps that were traced before would miss the new state
+        return buffers
+
+    def _guarded(self, grads: Tree) -> Tree:
+        """Gradients that fail the call if they would spoil the parameters."""
+        if self._any("takes_nan", if_foreign=True):
+            return grads
+        norm, (name, first) = global_norm(grads.values()), next(iter(grads.items()))
+        is_fine = ~pt.isnan(norm) if self._any("takes_infinity") else is_finite(norm)
+        check = checks.RequireFiniteGradient("a gradient is not finite", (None,) * first.ndim)
+        return {**grads, name: check(first, is_fine, norm)}
 
     def _check_groups(self, names: Collection[str]) -> None:
         for pattern in self.groups:
@@ -220,28 +281,40 @@ class Optimizer(Settings):
 
     def state_dict(self) -> dict[str, np.ndarray]:
         """Copies of the state and numeric hyperparameters. Schedules are code, and left out."""
-        return {
-            name: s.buffer.get_value() for name, s in self._numbers().items() if not s.schedule
-        } | self._store.values()
+        numbers = {name: s for name, s in self._numbers().items() if not s.schedule}
+        marks = {name + _REPLACED: np.array(True) for name, s in numbers.items() if s.replaced}
+        return {k: s.buffer.get_value() for k, s in numbers.items()} | marks | self._store.values()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Replaces all state. Entries are matched to parameters by name at their next step."""
+        """Replaces all state. Entries are matched to parameters by name at their next step.
+
+        A schedule stays, unless the saved run had it too and replaced it by a number.
+        """
         settings, name = self._numbers(), type(self).__name__
+        own = {k: v for k, v in state.items() if str(k).removesuffix(_REPLACED) not in settings}
         try:
-            store = self._store.successor(
-                self, {k: v for k, v in state.items() if k not in settings}
-            )
+            store = self._store.successor(self, own)
         except (TypeError, ValueError) as error:
             raise ValueError(f"cannot load this state into {name}: {error}") from None
-        if missing := [
-            key for key, setting in settings.items() if key not in state and not setting.schedule
-        ]:
-            raise ValueError(f"cannot load this state into {name}: missing {', '.join(missing)}")
-        numbers = {
-            key: setting.checked(state[key]) for key, setting in settings.items() if key in state
+        values = {
+            key: setting.checked(state[key])
+            if key in state
+            else setting.schedule or setting.replaced
+            for key, setting in settings.items()
         }
+        if missing := [key for key, value in values.items() if value is None]:
+            raise ValueError(
+                f"cannot load this state into {name}: missing {', '.join(missing)}; was that a "
+                "schedule, or is this another optimizer's state?"
+            )
+        for key, setting in settings.items():
+            if setting.schedule and key in state and key + _REPLACED not in state:
+                arguments.warn(
+                    f"{name}: the saved state has {setting.name}={values.pop(key)}, but this "
+                    f"optimizer has a schedule, which stays; set {setting.name} to change that"
+                )
         self._store = store
-        for key, value in numbers.items():
+        for key, value in values.items():
             settings[key].set(value)
 
     def cache_info(self) -> CacheInfo:
@@ -249,6 +322,20 @@ class Optimizer(Settings):
         return CacheInfo(
             *map(sum, zip(self._functions.info(), self._functional.cache_info(), strict=True))
         )
+
+
+class _Overridden(Chain):
+    """The transform of an optimizer whose class has an `update` of its own."""
+
+    def __init__(self, opt: Optimizer) -> None:
+        self._opt, self.transforms = opt, [opt.transform]
+
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        steps, new = checked_update(self._opt, grads, state, params)
+        return steps, progress.state(new, state)
+
+    def conclude(self, progress: Progress, state: Any, values: Tree) -> Any:
+        return state
 
 
 def _example(p: Symbol) -> np.ndarray:

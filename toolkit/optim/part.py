@@ -3,7 +3,8 @@
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
 from toolkit.ops.rows import PutRows, Rows, TakeRows
-from toolkit.optim.base import Name, TableName, Tree
+from toolkit.optim.base import Tree
+from toolkit.optim.progress import Name, TableName
 
 
 class Part:

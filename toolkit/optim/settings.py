@@ -25,6 +25,8 @@ def matches(name: str, pattern: str) -> bool:
 class Setting:
     """A number or a tuple of `count` numbers; if `may_be_schedule`, also a function of the step."""
 
+    replaced: Callable[[Symbol], Symbol] | None = None  # a schedule, while a number stands for it
+
     def __init__(
         self,
         owner: str,
@@ -68,14 +70,17 @@ class Setting:
 
     def set(self, value: Any) -> None:
         if callable(value) and self._may_be_schedule:
-            self.schedule = value
+            self.schedule, self.replaced = value, None
         else:
-            self.buffer.array[...], self.schedule = self.checked(value), None
+            self.buffer.array[...] = self.checked(value)
+            if self.schedule:
+                self.schedule, self.replaced = None, self.schedule
 
     def variant(self, value: Any) -> "Setting":
         """A setting with the same rules and another value."""
         other = copy.copy(self)
         other.buffer, other.overrides = copy.deepcopy(self.buffer), {}
+        other.schedule = other.replaced = None
         other.set(value)
         return other
 

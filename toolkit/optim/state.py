@@ -6,33 +6,32 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import pytensor.tensor as pt
 
 from toolkit.func.module_trees import name_of
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
-from toolkit.optim.base import Name, Transform
+from toolkit.optim.base import Transform
+from toolkit.optim.progress import Name, TableName, owner_of
 from toolkit.state.members import named
 from toolkit.state.variables import Buffer, Lineage, Parameter
 from toolkit.support import arguments
 
 AVERAGE = "averaged_weights"  # the key under which `ema` keeps them
+WINDOW_WEIGHT = "window_weight"  # `apply_every`'s, which a checkpoint may lack
 
 
-def select(condition: Symbol, yes: Any, no: Any) -> Any:
-    """One of two like nests of state."""
-    others = tree.leaves_by_path(no)
-    return tree.map_with_paths(lambda path, x: pt.switch(condition, x, others[path]), yes)
+def _forms_of_names(transform: Transform) -> list[set[tuple[str, ...]]]:
+    """For each kind of parameter, the names of a transform's state, cut where its name stands."""
+    mark = "<parameter>"
+    examples: list[dict[str, Any]] = [
+        {Name(mark): np.zeros((2,) * rank, "float32")} for rank in range(5)
+    ]
+    examples.append({TableName(mark): np.zeros((2, 2), "float32")})
+    states = map(transform.init, examples)
+    return [{(*name_of(path).split(mark),) for path in tree.leaves_by_path(x)} for x in states]
 
 
-def _forms_of_names(transform: Transform) -> list[list[str]]:
-    """The names of a transform's state, each cut in pieces where a parameter's name stands."""
-    name = Name("<parameter>")
-    states = [transform.init({name: np.zeros((2,) * rank, "float32")}) for rank in range(5)]
-    return [name_of(path).split(name) for state in states for path in tree.leaves_by_path(state)]
-
-
-def _fits(name: str, pieces: list[str]) -> bool:
+def _fits(name: str, pieces: tuple[str, ...]) -> bool:
     if len(pieces) == 1:
         return name == pieces[0]
     return name.startswith(pieces[0]) and name[len(pieces[0]) + 1 :].endswith(pieces[-1])
@@ -52,7 +51,7 @@ class Store:
         self, params: Mapping[str, Symbol], dtype: str, path: tree.Path, first: Any
     ) -> Buffer:
         shelf, key, name = self.common, path, name_of(path)
-        if owner := next((part for part in path if isinstance(part, Name)), None):
+        if owner := owner_of(path):
             dtype = params[owner].dtype
             if lineage := getattr(params[owner], "lineage", None):
                 shelf = self.by_parameter.setdefault(lineage, {})
@@ -70,6 +69,13 @@ class Store:
         shelf[key].switch_dtype(dtype)
         shelf[key].name = name
         return shelf[key]
+
+    def has_state(self, p: Symbol, first: Callable[[], Any]) -> bool:
+        """Whether a parameter has been stepped, here or before the state was saved."""
+        if getattr(p, "lineage", self) in self.by_parameter:
+            return True
+        paths = filter(owner_of, tree.leaves_by_path(first())) if self.pending else ()
+        return not self.pending.keys().isdisjoint(map(name_of, paths))
 
     def buffers(self) -> Iterator[Buffer]:
         for shelf in (self.common, *self.by_parameter.values()):
@@ -113,10 +119,17 @@ class Store:
 
     def successor(self, transform: Transform, values: Mapping[str, Any]) -> "Store":
         """A store of loaded values, checked as far as is possible without the model."""
-        forms = _forms_of_names(transform)
+        kinds = _forms_of_names(transform)
+        forms = set.union(*kinds)
         if foreign := [name for name in values if not any(_fits(name, form) for form in forms)]:
             raise ValueError(
                 f"this state is another optimizer's: unexpected {', '.join(foreign[:5])}"
+            )
+        needed = (form for form in set.intersection(*kinds) if not form[-1].endswith(WINDOW_WEIGHT))
+        missing = ["*".join(form) for form in needed if not any(_fits(x, form) for x in values)]
+        if values and missing:
+            raise ValueError(
+                f"this state is another optimizer's: missing {', '.join(sorted(missing))}"
             )
         for buffer in self.buffers():
             if buffer.name in values:

@@ -12,7 +12,8 @@ from toolkit import random
 from toolkit.graph.nodes import Symbol
 from toolkit.ops import checks
 from toolkit.ops.random import Uniform, derived_stream
-from toolkit.optim.base import Base, PerParameter, TableName, Transform, Tree, filled_like
+from toolkit.optim.base import Base, PerParameter, Transform, Tree, filled_like
+from toolkit.optim.progress import TableName
 from toolkit.optim.settings import Setting
 from toolkit.support import arguments
 

@@ -1,15 +1,16 @@
-"""Transforms that decide when another one runs, or watch what it does."""
+"""Transforms that decide when an update is applied, or watch what it does."""
 
 from typing import Any
 
-import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.graph.nodes import Symbol
+from toolkit.ops.checks import all_of
+from toolkit.ops.magnitude import global_norm, is_finite
 from toolkit.optim.base import Chain, Transform, Tree, filled_like
 from toolkit.optim.optimizer import promoted
+from toolkit.optim.progress import Progress, choose, select
 from toolkit.optim.settings import Setting
-from toolkit.optim.state import AVERAGE, select
+from toolkit.optim.state import AVERAGE, WINDOW_WEIGHT
 from toolkit.support import arguments
 
 
@@ -22,54 +23,69 @@ class _Wrapper(Chain):
     def init(self, params: Tree) -> Any:
         return self.own_state(params) | {"inner": super().init(params)}
 
-    def after_overflow(self, state: Any) -> Any:
-        return state | {"inner": super().after_overflow(state["inner"])}
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        steps, inner = super().run(progress, grads, state["inner"], params)
+        return steps, state | {"inner": inner}
+
+    def conclude(self, progress: Progress, state: Any, values: Tree) -> Any:
+        return state | {"inner": super().conclude(progress, state["inner"], values)}
 
 
-class _Gate(_Wrapper):
-    def run_if(self, condition: Symbol, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
-        steps, inner = Chain.update(self, grads, state["inner"], params)
-        # Adding minus zero leaves every number as it is, bit for bit.
-        steps = {
-            name: pt.switch(condition, step, np.array(-0.0, step.dtype))
-            for name, step in steps.items()
-        }
-        return steps, {"inner": select(condition, inner, state["inner"])}
+class _ApplyEvery(_Wrapper):
+    """For a mean, "sum" is the weighted mean so far, times the number of gradients in it."""
 
-    def constrain(self, new: Symbol, old: Symbol, name: str) -> Symbol:
-        constrained = super().constrain(new, old, name)
-        return new if constrained is new else pt.switch(pt.eq(new, old), old, constrained)
-
-
-class _ApplyEvery(_Gate):
     works_on_rows, label = False, "apply_every"
+    sees_idle_parameters = True
 
     def __init__(self, k: int, inner: Transform, mean: bool) -> None:
         super().__init__(inner)
         self._k, self._mean = arguments.whole("apply_every", "k", k), bool(mean)
 
+    @property
+    def reads_weight(self) -> bool:  # type: ignore[override]
+        return self._mean
+
     def own_state(self, params: Tree) -> dict[str, Any]:
-        return {"position": 0, "sum": {name: filled_like(p) for name, p in params.items()}}
+        own = {"position": 0, "sum": {name: filled_like(p) for name, p in params.items()}}
+        return own | {WINDOW_WEIGHT: -1.0} if self._mean else own
 
-    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
-        position = (state["position"] + 1) % self._k
-        sums = {name: state["sum"][name] + g for name, g in grads.items()}
-        is_due = pt.eq(position, 0)
-        totals = {name: total / self._k for name, total in sums.items()} if self._mean else sums
-        steps, new = self.run_if(is_due, totals, state, params)
-        return steps, new | {
-            "position": position,
-            "sum": {k: pt.switch(is_due, 0, x) for k, x in sums.items()},
-        }
+    def _mean_so_far(self, weight: Any, grads: Tree, state: Any) -> tuple[Tree, Any]:
+        """The new "sum" and the window's weight. Where that is negative, all have weighed alike."""
+        taken, noted = state["position"], state[WINDOW_WEIGHT]
+        taken, weight = (pt.as_tensor_variable(x).astype(noted.dtype) for x in (taken, weight))
+        before = pt.switch(noted < 0, taken * weight, noted)
+        total = before + weight
+        divisor = pt.switch(total > 0, total, 1)
+        old = (taken + 1) * before / (pt.maximum(taken, 1) * divisor)
+        new = (taken + 1) * weight / divisor
+        return {
+            name: old.astype(g.dtype) * state["sum"][name] + new.astype(g.dtype) * g
+            for name, g in grads.items()
+        }, total
 
-    def after_overflow(self, state: Any) -> Any:
-        return super().after_overflow(state) | {
-            "position": 0,
-            "sum": dict.fromkeys(state["sum"], 0),
-        }
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        position = state["position"] + 1
+        is_due, own = position >= self._k, {}
+        if self._mean:
+            sums, progress.weight = self._mean_so_far(progress.weight, grads, state)
+            totals: Tree = {name: x / position.astype(x.dtype) for name, x in sums.items()}
+            own[WINDOW_WEIGHT] = pt.switch(is_due, -1, progress.weight)
+        else:
+            totals = sums = {name: state["sum"][name] + g for name, g in grads.items()}
+            progress.weight = 1
+        own["position"] = pt.switch(is_due, 0, position)
+        own["sum"] = {name: pt.switch(is_due, 0, x) for name, x in sums.items()}
+        own = select(progress.is_due, own, state)
+        progress.is_due = all_of([progress.is_due, is_due])
+        waiting = progress.idle.keys() - progress.frozen  # which an earlier batch may have reached
+        progress.idle |= {name: pt.neq(sums[name], 0).any() for name in waiting}
+        steps, new = super().run(progress, progress.updates(totals), state, params)
+        return steps, new | own
 
 
-class _SkipNonfinite(_Gate):
+class _SkipNonfinite(_Wrapper):
+    takes_infinity = takes_nan = True
+
     def __init__(self, inner: Transform) -> None:
         super().__init__(inner)
         self.counters += ("skipped",)
@@ -77,14 +93,18 @@ class _SkipNonfinite(_Gate):
     def own_state(self, params: Tree) -> dict[str, Any]:
         return {"skipped": 0}
 
-    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
-        faults = pt.add(*((~(abs(g) < np.inf)).astype(g.dtype).sum() for g in grads.values()))
-        steps, new = self.run_if(pt.eq(faults, 0), grads, state, params)
-        return steps, new | {"skipped": state["skipped"] + (faults > 0)}
+    def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        progress.is_finite = all_of([progress.is_finite, is_finite(global_norm(grads.values()))])
+        return super().run(progress, grads, state, params)
+
+    def conclude(self, progress: Progress, state: Any, values: Tree) -> Any:
+        skipped = choose(progress.is_finite, state["skipped"], state["skipped"] + 1)
+        return super().conclude(progress, state, values) | {"skipped": skipped}
 
 
 class _Ema(_Wrapper):
     works_on_rows, label = False, "ema"
+    sees_idle_parameters = True
 
     def __init__(self, inner: Transform, decay: float) -> None:
         super().__init__(inner)
@@ -94,28 +114,34 @@ class _Ema(_Wrapper):
     def own_state(self, params: Tree) -> dict[str, Any]:
         return {AVERAGE: dict(params)}
 
-    def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
-        steps, inner = Chain.update(self, grads, state["inner"], params)
+    def conclude(self, progress: Progress, state: Any, values: Tree) -> Any:
         averages = {}
         for name, old in state[AVERAGE].items():
-            new = self.constrain(params[name] + steps[name], params[name], name)
-            averages[name] = old + (1 - self._decay.of(name)).astype(old.dtype) * (new - old)
-        return steps, {AVERAGE: averages, "inner": inner}
+            new = old + (1 - self._decay.of(name)).astype(old.dtype) * (values[name] - old)
+            averages[name] = choose(progress.is_applied, new, old)
+        return super().conclude(progress, state, values) | {AVERAGE: averages}
 
 
 def apply_every(k: int, inner: Transform, mean: bool = False) -> Any:
     """Sums `k` gradients, or averages them if `mean`, and then runs `inner` once.
 
-    In between, the parameters and the state of `inner` stand still.
+    In the average, each counts as much as its loss has divided by: its rows, or its unmasked
+    targets. In between, the parameters stand still, as do `inner` and all that follows it.
     """
     return promoted(_ApplyEvery(k, inner, mean), inner)
 
 
 def skip_nonfinite(inner: Transform) -> Any:
-    """Runs `inner` only on finite gradients. The optimizer's `skipped` counts the others."""
+    """Skips the whole update unless the gradients that reach it are finite.
+
+    Wherever it stands, nothing then changes but the optimizer's count `skipped`.
+    """
     return promoted(_SkipNonfinite(inner), inner)
 
 
 def ema(inner: Transform, decay: float = 0.999) -> Any:
-    """Runs `inner`, and keeps a moving average of the parameters for `Optimizer.averaged`."""
+    """Runs `inner`, and keeps a moving average of the parameters for `Optimizer.averaged`.
+
+    Wherever it stands, the average moves once for each update that is applied.
+    """
     return promoted(_Ema(inner, decay), inner)

@@ -157,7 +157,7 @@ class GradientBuffer(Buffer):
 
     was_missed = False  # whether the last loss did not depend on the parameter
 
-    clears = 0  # how many there have been, which tells one accumulation from the next
+    share: Any = None  # how much the batches count that have been added since it was cleared
 
     touched: TouchedRows | None = None  # of a sparse parameter's
 
@@ -178,7 +178,7 @@ class GradientBuffer(Buffer):
         self.touched.add(indices)
 
     def clear(self) -> None:
-        cell, self.clears = internals.storage_of(self), self.clears + 1
+        cell, self.share = internals.storage_of(self), None
         if type(cell[0]) is not np.ndarray:  # nothing needs to come back from a device
             cell[0] = _zeros(self.type.shape, self.dtype)
         elif self.touched:
@@ -231,6 +231,7 @@ class Parameter(State):
         twin.grad = self.grad.successor(
             np.broadcast_to(self.readable.dtype.type(0), self.type.shape)
         )
+        twin.grad.share = None
         twin.flags = list(self.flags)
         twin.grad.touched = TouchedRows(len(self.readable)) if self.sparse else None
         return twin

@@ -1,13 +1,28 @@
 """Replacing a file so that a crash or a full disk leaves either the old one or the new."""
 
+import errno
 import fcntl
 import os
 import shutil
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+
+_REFUSALS = {errno.EPERM, errno.EACCES, errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF}
+
+
+@contextmanager
+def _where_supported() -> Iterator[None]:
+    """Around what some file systems refuse, as Windows shares do modes. A fault is still raised."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in _REFUSALS:
+            raise
 
 
 def _claim(partial: Path) -> BinaryIO:
@@ -45,17 +60,19 @@ def write(path: PathLike, content: bytes) -> None:
             left = memoryview(content)
             while left:
                 left = left[file.write(left) :]
-            with suppress(FileNotFoundError):
+            with suppress(FileNotFoundError), _where_supported():
                 shutil.copymode(target, partial)
-            os.fsync(file.fileno())
+            with _where_supported():
+                os.fsync(file.fileno())
         except BaseException as error:
             partial.unlink()
             if isinstance(error, OSError):
                 error.filename = str(path)
             raise
         partial.replace(target)
-    folder = os.open(target.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
+    with _where_supported():
+        folder = os.open(target.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)

@@ -5,6 +5,7 @@ import threading
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import product, repeat
 from operator import attrgetter, is_, itemgetter
 from typing import Any, Literal, NamedTuple, NoReturn, cast
@@ -15,6 +16,7 @@ import pytensor.tensor as pt
 
 from toolkit.backends import registry, settings
 from toolkit.backends.base import Executable
+from toolkit.compiler.blame import explain_gradients
 from toolkit.compiler.diagnosis import Located
 from toolkit.compiler.options import Options
 from toolkit.graph import internals, tree
@@ -150,6 +152,8 @@ class Binding:
             raise error from None
         inputs = dict(zip(self._graph.data, data, strict=True))
         self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
+        evaluate = partial(self._trace.evaluate, inputs=inputs, origin=self._name)
+        explain_gradients(self._trace.updates.values(), self._trace.dtype, evaluate, self._name)
         if isinstance(error, Located):
             raise error
         raise ValueError(f"{self._name}: {error}") from error

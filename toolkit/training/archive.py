@@ -8,6 +8,7 @@ import json
 import os
 import zlib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -116,6 +117,34 @@ def _read_tensors(path: files.PathLike) -> tuple[dict[str, np.ndarray], dict[str
     return {name: _array(name, entry) for name, entry in entries}, metadata
 
 
+def _read_shards(index: Path) -> dict[str, np.ndarray]:
+    """The weights that an index, as Hugging Face writes it, spreads over files beside it."""
+    try:
+        places = json.loads(index.read_bytes())["weight_map"]
+        shards = {name: index.with_name(name) for name in places.values()}
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        raise ValueError("it is no index of shards, with a weight_map of files beside it") from None
+    if missing := [name for name, path in shards.items() if not path.is_file()]:
+        raise ValueError(f"its shard {missing[0]} is missing")
+    arrays: dict[str, np.ndarray] = {}
+    for name, path in shards.items():
+        try:
+            arrays |= {k: x for k, x in _read_tensors(path)[0].items() if places.get(k) == name}
+        except ValueError as error:
+            raise ValueError(f"{name}: {error}") from None
+    if absent := [key for key in places if key not in arrays]:
+        raise ValueError(f"{absent[0]} is not in its shard {places[absent[0]]}")
+    return arrays
+
+
+def _in_folder(folder: Path) -> Path:
+    found = [*folder.glob("*.safetensors.index.json")] or [*folder.glob("*.safetensors")]
+    if len(found) != 1:
+        names = ", ".join(sorted(path.name for path in found)) or "no safetensors file"
+        raise ValueError(f"it is a folder with {names}; name one file")
+    return found[0]
+
+
 def _damage(arrays: Mapping[str, np.ndarray], listed: Mapping[str, list[Any]]) -> list[str]:
     problems = [f"{name} is extra" for name in arrays if name not in listed]
     for name, (dtype, shape, checksum) in listed.items():
@@ -130,6 +159,9 @@ def _damage(arrays: Mapping[str, np.ndarray], listed: Mapping[str, list[Any]]) -
 
 def read(path: files.PathLike) -> tuple[dict[str, Any], bool]:
     """A checkpoint's nest, and True; or another safetensors file's arrays, and False."""
+    path = _in_folder(Path(path)) if os.path.isdir(path) else Path(path)
+    if path.name.endswith(".index.json"):
+        return _read_shards(path), False
     arrays, metadata = _read_tensors(path)
     if metadata.keys().isdisjoint((VERSION_KEY, CONTENTS_KEY, CHECKSUM_KEY)):
         return arrays, False

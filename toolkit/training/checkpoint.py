@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
+from toolkit.func.protocols import TracedOptimizer, follows
 from toolkit.graph import tree
 from toolkit.state import state_dict
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import State
-from toolkit.support import world
+from toolkit.support import arguments, world
 from toolkit.support.files import PathLike
 from toolkit.tracing import cache, stream
 from toolkit.training import archive
@@ -83,15 +86,50 @@ def write(path: PathLike, parts: Mapping[str, Any], extra: Mapping[str, Any]) ->
                 for name, part in parts.items()
             }
             states |= {RANDOM: stream.state(), EXTRA: extra}
+        trained = {
+            k: states[k]
+            for k, x in parts.items()
+            if follows(x, TracedOptimizer) or isinstance(x, Holder)
+        }
+        _protect(path, trained)
         archive.write(path, states)
     world.current.follow_root()
 
 
-def load(path: PathLike, model: Any, optimizer: Any = None) -> dict[str, Any]:
+def _is_spoilt(value: Any) -> bool:
+    return (
+        isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).all()
+    )
+
+
+def _protect(path: PathLike, states: Mapping[str, Any]) -> None:
+    """Refuses to replace a sound file by state that is not. A mask's infinities are in both."""
+    spoilt = {key: x for key, x in tree.leaves_by_path(states).items() if _is_spoilt(x)}
+    try:
+        old = tree.leaves_by_path(Contents.of(path).states) if spoilt else {}
+    except (ValueError, FileNotFoundError):  # there is nothing to lose
+        return
+    for key, value in spoilt.items():
+        if not _is_spoilt(old[key]) if key in old else np.isnan(value).any():
+            raise FloatingPointError(
+                f"{'/'.join(map(str, key))} is not finite, so it is not saved over {path}; load "
+                "that to go on, or save this state under another name"
+            )
+
+
+def load(
+    path: PathLike, model: Any, optimizer: Any = None, *, strict: bool = True
+) -> dict[str, Any]:
     """Loads a checkpoint, or plain safetensors weights, and returns the extras of `save`.
 
     The arguments may leave out parts of what was saved; ``load(path, None)`` only reads the extras.
     If they cover it all, random draws also go on from where they were.
+
+    Parameters
+    ----------
+    path : a file, the index of a sharded model, or a folder that holds one of those
+    strict : bool
+        If False, modules take the entries that they have, and a warning names those that they miss.
 
     Raises
     ------
@@ -99,7 +137,7 @@ def load(path: PathLike, model: Any, optimizer: Any = None) -> dict[str, Any]:
         If the file is damaged, newer or does not match. Nothing has changed then.
     """
     parts, contents = parts_of(model, optimizer), Contents.of(path)
-    contents.load_into(parts)
+    contents.load_into(parts, strict)
     return contents.extra
 
 
@@ -120,26 +158,38 @@ class Contents(NamedTuple):
         states = states if is_checkpoint else {"model": states}
         return cls(str(path), states, states.pop(EXTRA, {}), states.pop(RANDOM, None))
 
-    def load_into(self, parts: Mapping[str, Any]) -> None:
+    def load_into(self, parts: Mapping[str, Any], strict: bool = True) -> None:
         try:
             if missing := [name for name in parts if name not in self.states]:
                 raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(self.states)}")
             with cache.LOCK:
-                _assign(parts, self.states)
+                _assign(parts, self.states, strict)
                 if self.draws and parts and parts.keys() >= self.states.keys() - {FIT}:
                     stream.restore(self.draws)
         except ValueError as error:
             raise ValueError(f"cannot load {self.path}: {error}") from None
 
 
-def _assign(parts: Mapping[str, Any], states: Mapping[str, Any]) -> None:
+def _note_missing(name: str, model: Holder, state: Mapping[str, Any]) -> None:
+    own = state_dict.saved_state(model)
+    supplied = {x for key, x in own.items() if key in state}
+    if own and not supplied:
+        raise ValueError(
+            f"none of its keys, such as {[*state][:3]}, is the model's, as {[*own][:3]} are"
+        )
+    if missing := [key for key, x in own.items() if x not in supplied]:
+        arguments.warn(f"{name}: the file lacks {', '.join(missing)}, which keep their values")
+
+
+def _assign(parts: Mapping[str, Any], states: Mapping[str, Any], strict: bool) -> None:
     """Loads all or nothing: modules are checked first, and the other objects can be put back."""
     loads = []
     with ExitStack() as undo:
         for name, part in sorted(parts.items(), key=lambda item: not isinstance(item[1], Holder)):
             try:
                 if isinstance(part, Holder):
-                    loads.append(state_dict.prepare(part, states[name]))
+                    loads.append(state_dict.prepare(part, states[name], strict))
+                    _note_missing(name, part, states[name])
                 else:
                     before = part.state_dict()
                     part.load_state_dict(states[name])

@@ -15,17 +15,19 @@ from toolkit.modules import gradient_pooling
 from toolkit.modules.cost import (
     LossFunction,
     guarded,
+    hold_statistics,
     loss_key,
     reached,
-    reduction_of,
     total_cost,
     warn_of_strays,
     with_added_losses,
 )
 from toolkit.modules.module import Module, require_model
+from toolkit.modules.terms import share_of
+from toolkit.ops.magnitude import global_norm
 from toolkit.ops.rows import Rows
 from toolkit.optim.base import Transform
-from toolkit.optim.loss_scale import DynamicLossScale, LossScale, global_norm
+from toolkit.optim.loss_scale import DynamicLossScale, LossScale
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.tracing.cache import CacheInfo, FunctionCache
@@ -154,6 +156,8 @@ class TrainStep:
     def _build(self, trace: Trace, override: Symbol, with_output: bool, *batch: Any) -> Any:
         cost, *extras = self._cost(trace, batch, with_output)
         gradient_pooling.current.start(*trace.watched.values())
+        share = share_of(cost, batch)
+        cost = gradient_pooling.current.weigh(self.opt, cost, batch)
         trained = reached(cost, [p for _, p in named(self.model, Parameter)])
         scale = self._scale.symbol if override is None and self._scale else override
         seed = pt.constant(1, dtype=trace.dtype) if scale is None else scale.astype(trace.dtype)
@@ -166,20 +170,21 @@ class TrainStep:
         if scale is not None:
             inverse = 1 / scale.astype("float64")  # which no rewrite can cancel against the seed
             grads = [g * inverse.astype(g.dtype) for g in grads]
-        cost, *grads = gradient_pooling.current.pool(
-            trace, self.opt, reduction_of(cost), batch, [guarded(trace, cost), *grads]
+        own = share._replace(kind=share_of(cost, batch).kind)
+        weight, cost, *grads = gradient_pooling.current.pool(
+            trace, self.opt, own, [guarded(trace, cost), *grads]
         )
+        hold_statistics(trace, cost, grads)
         if scale is not None:
             norm = global_norm(grads)
             is_finite = norm < np.inf
-            for variable, value in list(trace.updates.items()):
-                trace.update(variable, pt.switch(is_finite, value, variable))
             trace.update(self._norm, norm)
             if self._scale and override is None:
                 self._scale.trace_update(trace, is_finite)
         pairs = zip(trained, grads, strict=True)
         given = {p: Rows(indices[p], g) if p.sparse else g for p, g in pairs}
-        self.opt.trace_update(trace, self.model, given, is_finite)
+        weight = share._replace(weight=weight).in_a_mean
+        self.opt.trace_update(trace, self.model, given, is_finite, weight)
         return (cost, *extras) if extras else cost
 
     @property

@@ -1,0 +1,198 @@
+"""Metrics for classifiers. The loss tells the class axis, the threshold and what does not count."""
+
+from typing import Any
+
+import numpy as np
+
+from toolkit.metrics.base import Metric, require_like_columns, weighted_sum
+from toolkit.metrics.decisions import Answers, Choices, readings
+from toolkit.modules.meaning import Head
+from toolkit.support import arguments
+
+AVERAGES = ("macro", "micro", "weighted")
+MOST_PIECES = 256  # of the scores that AUC keeps
+
+
+class _OfDecisions(Metric):
+    maximize = True
+    needs_classes = False  # of which just one is right
+
+    def suits(self, head: Head) -> bool:
+        is_binary = head.meaning.exclusive is False
+        return head.meaning.output != "values" and not (self.needs_classes and is_binary)
+
+    def statistics(self, head: Head) -> dict[str, Any]:
+        found = {
+            name: self._of(read)
+            for name, read in readings(head).items()
+            if isinstance(read, Choices) or not self.needs_classes
+        }
+        if not found:
+            raise ValueError("expected several classes of which one is right, not a yes or a no")
+        return found
+
+    def _of(self, read: Any) -> Any:
+        raise NotImplementedError
+
+
+class Accuracy(_OfDecisions):
+    """The share of right guesses. For yes-or-no outputs, each element is a guess."""
+
+    name = "accuracy"
+
+    def _of(self, read: Choices | Answers) -> np.ndarray:
+        if isinstance(read, Answers):
+            return weighted_sum(read.guesses() == read.truth, read.weights)
+        return weighted_sum(read.scores.argmax(axis=1) == read.labels, read.weights)
+
+
+class TopKAccuracy(_OfDecisions):
+    """How often the label is among the `k` best classes. In a tie, the earlier class is better."""
+
+    needs_classes = True
+
+    def __init__(self, k: int = 5) -> None:
+        self.k = arguments.whole(self, "k", k)
+
+    @property
+    def name(self) -> str:  # type: ignore[override]
+        return f"top{self.k}_accuracy"
+
+    def _of(self, read: Choices) -> np.ndarray:
+        own = read.of_labels(read.scores)[:, None]
+        is_earlier = np.arange(read.scores.shape[1]) < read.labels[:, None]
+        is_behind = np.where(is_earlier, read.scores < own, read.scores <= own)
+        return weighted_sum((~is_behind).sum(axis=1) < self.k, read.weights)
+
+
+class Perplexity(_OfDecisions):
+    """``exp`` of the mean of minus the labels' log-probabilities."""
+
+    name, maximize, needs_classes = "perplexity", False, True
+
+    def _of(self, read: Choices) -> np.ndarray:
+        return weighted_sum(-read.of_labels(read.log_probabilities()), read.weights)
+
+    def value(self, statistics: np.ndarray) -> float:
+        return float(np.exp(super().value(statistics)))
+
+
+class _Averaged(_OfDecisions):
+    def __init__(self, average: str | None = None) -> None:
+        self.average = average and arguments.one_of(self, "average", average, AVERAGES)
+
+    def _is_pooled(self, read: Choices | Answers) -> bool:
+        return self.average == "micro" or (not self.average and isinstance(read, Answers))
+
+    def _is_of_class_one(self, read: Choices | Answers) -> bool:
+        return not self.average and isinstance(read, Choices) and read.scores.shape[1] == 2
+
+    def _mean(self, values: np.ndarray, sizes: np.ndarray) -> float:
+        weights = sizes if self.average == "weighted" else np.ones(len(values))
+        return super().value(weighted_sum(values, weights))
+
+
+class _OfCounts(_Averaged):
+    """For each class: right guesses, all guesses, members, and 0 if it may be left out."""
+
+    def _of(self, read: Choices | Answers) -> np.ndarray:
+        if isinstance(read, Answers):
+            guesses = read.guesses()
+            events = guesses & read.truth, guesses, read.truth, 1
+            counts = np.array([(event * read.weights).sum(axis=0) for event in events])
+        else:
+            guesses, classes = read.scores.argmax(axis=1), read.scores.shape[1]
+            hits = read.weights * (guesses == read.labels)
+            pairs = (guesses, hits), (guesses, read.weights), (read.labels, read.weights)
+            counts = np.array([*(np.bincount(x, w, classes) for x, w in pairs), np.zeros(classes)])
+        if self._is_of_class_one(read):
+            return np.array([[*counts[:3, 1], read.weights.sum()]]).T
+        return counts.sum(axis=1, keepdims=True) if self._is_pooled(read) else counts
+
+    def joined(self, first: np.ndarray, second: np.ndarray) -> Any:
+        require_like_columns(first, second)
+        return first + second
+
+    def _chances(self, guessed: np.ndarray, true: np.ndarray) -> Any:
+        raise NotImplementedError
+
+    def value(self, statistics: np.ndarray) -> float:
+        hits, guessed, true, _ = statistics[:, statistics.any(axis=0)]
+        chances = self._chances(guessed, true)
+        return self._mean(hits / np.where(chances > 0, chances, 1), true)
+
+
+class Precision(_OfCounts):
+    """The share of a class's guesses that were right; 0 if there was none.
+
+    Parameters
+    ----------
+    average : {"macro", "micro", "weighted"}, optional
+        As in scikit-learn. By default, two classes give the value of class 1, more give "macro",
+        and yes-or-no outputs give "micro". The classes of the latter are on their last axis.
+    """
+
+    name = "precision"
+
+    def _chances(self, guessed: np.ndarray, true: np.ndarray) -> np.ndarray:
+        return guessed
+
+
+class Recall(_OfCounts):
+    """The share of a class's members that were found. `average` is as for `Precision`."""
+
+    name = "recall"
+
+    def _chances(self, guessed: np.ndarray, true: np.ndarray) -> np.ndarray:
+        return true
+
+
+class F1(_OfCounts):
+    """The harmonic mean of precision and recall. `average` is as for `Precision`."""
+
+    name = "f1"
+
+    def _chances(self, guessed: np.ndarray, true: np.ndarray) -> Any:
+        return (guessed + true) / 2
+
+
+def _area(scores: np.ndarray, yes: np.ndarray, no: np.ndarray) -> float:
+    """The chance that a yes scores above a no, given their weights. A tie counts half."""
+    if np.isnan(scores).any():
+        return np.nan
+    ranks = np.unique(scores, return_inverse=True)[1]
+    yes, no = np.bincount(ranks, yes), np.bincount(ranks, no)
+    return float(yes @ (no.cumsum() - no / 2) / (yes.sum() * no.sum()))
+
+
+class AUC(_Averaged):
+    """The exact area under the ROC curve, for which it keeps all scores.
+
+    Each class is ranked against the rest, and one that is always or never true is left out.
+    `average` is as for `Precision`.
+    """
+
+    name = "auc"
+
+    def _of(self, read: Choices | Answers) -> list[np.ndarray]:
+        """The scores, and the weights of the yeses and of the noes, as ``(3, rows, classes)``."""
+        if isinstance(read, Answers):
+            scores, truth, weights = read.scores, read.truth, read.weights
+        else:
+            scores = read.log_probabilities() if read.scale == "logits" else read.scores
+            truth = read.labels[:, None] == np.arange(scores.shape[1])
+            weights = read.weights[:, None]
+        if self._is_of_class_one(read):
+            scores, truth = np.diff(read.scores.astype(float)), truth[:, 1:]
+        piece = np.stack([scores, truth * weights, ~truth * weights])
+        return [piece.reshape(3, -1, 1) if self._is_pooled(read) else piece]
+
+    def joined(self, first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+        require_like_columns(first[0], second[0])
+        pieces = first + second
+        return [np.concatenate(pieces, axis=1)] if len(pieces) > MOST_PIECES else pieces
+
+    def value(self, statistics: list[np.ndarray]) -> float:
+        classes = np.concatenate(statistics, axis=1).transpose(2, 0, 1)
+        classes = classes[np.all(classes[:, 1:].any(axis=2), axis=1)]
+        return self._mean(np.array([_area(*each) for each in classes]), classes[:, 1].sum(axis=1))
