@@ -10,8 +10,9 @@ from toolkit.graph import internals, tree
 from toolkit.graph.nodes import Symbol, is_symbol, next_state
 from toolkit.losses.penalty import Penalty
 from toolkit.modules.cost import LossFunction, checked_cost, loss_key, scalar_cost
+from toolkit.modules.heads import HeadFinder
 from toolkit.modules.loss import Loss, Terms, counted, shares_of
-from toolkit.modules.meaning import Head, heads_of
+from toolkit.modules.meaning import Head
 from toolkit.ops import checks
 from toolkit.tracing.operands import floating, tensor
 
@@ -55,9 +56,9 @@ class Weighted(Loss):
         target, weights = self._unpacked(target)
         return _weighted(self.loss, output, target, *floating(self._checked(tensor(weights))))
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
         target, weights = self._unpacked(target)
-        return [head.weighted(weights) for head in heads_of(self.loss, output, target)]
+        return [head.weighted(weights) for head in find(self.loss, output, target)]
 
 
 def _defused(target: Symbol, weights: Symbol, harmless: float = 0) -> Symbol:
@@ -172,10 +173,10 @@ class WeightedSum(Terms):
             zip(self._items("an output", output), self._items("a target", target), strict=True)
         )
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
         parts = zip(self.keys, self.losses, self._operands(output, target), strict=True)
         return [
             head._replace(name=f"{key}_{head.name}" if head.name else str(key))
             for key, loss, operands in parts
-            for head in heads_of(loss, *operands)
+            for head in find(loss, *operands)
         ]

@@ -3,11 +3,13 @@
 from math import log, pi
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 
 from toolkit.graph.nodes import Symbol
 from toolkit.losses._common import paired, probabilities, unpacked, weighted_log
+from toolkit.modules.heads import HeadFinder
 from toolkit.modules.loss import Loss
 from toolkit.modules.meaning import Head, Meaning
 from toolkit.ops import checks
@@ -56,8 +58,8 @@ class GaussianNLL(Loss):
     def meaning(self) -> Meaning:
         return Meaning("values")
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
-        return super()._heads(output[0], target)
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
+        return [Head(output[0], target, self.meaning())]
 
     def symb_forward(self, output: Any, target: Symbol, var: Symbol | None = None) -> Symbol:
         mean, var = unpacked(output if var is None else (output, var), "mean, var")
@@ -96,6 +98,9 @@ class PoissonNLL(Loss):
 
     def meaning(self) -> Meaning:
         return Meaning("values")
+
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
+        return [Head(np.exp(output) if self.log_input else output, target, self.meaning())]
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         output, target = paired(output, target)

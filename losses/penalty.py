@@ -5,6 +5,7 @@ from typing import Any
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
+from toolkit.modules.heads import HeadFinder
 from toolkit.modules.loss import Loss
 from toolkit.modules.meaning import Head
 from toolkit.modules.module import Module
@@ -32,7 +33,7 @@ class Penalty(Loss):
         sizes = [self._size(p).sum() for p in parameters if p.ndim > 1 or not self.weights_only]
         return pt.add(pt.zeros((), "float32"), *sizes)
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
         return []
 
 

@@ -128,3 +128,20 @@ def test_a_mask_around_a_sum_is_the_sum_of_masked_losses():
     first, second = (losses.Masked(loss) for loss in parts)
     expected = 2 * first.forward(output, (labels, mask)) + second.forward(output, (values, mask))
     assert_close(whole.forward(output, ((labels, values), mask)), expected + penalty.forward())
+
+
+def test_a_subclass_that_rescales_its_parents_values_keeps_the_divisor():
+    tk.set_backend("python")
+
+    class Twice(losses.CrossEntropy):
+        def symb_forward(self, output, target):
+            return 2 * super().symb_forward(output, target)
+
+    class Outside(tk.Loss):
+        def symb_forward(self, output, target):
+            return 2 * losses.CrossEntropy(reduction="none")(output, target)
+
+    x, labels = np.zeros((4, 2)), np.array([0, 1, -100, -100])
+    for loss in (Twice(), Twice(weight=[1, 9])):
+        assert loss.forward(x, labels) == pytest.approx(2 * np.log(2))
+    assert Outside().forward(x, labels) == pytest.approx(np.log(2))

@@ -196,3 +196,52 @@ def test_a_loss_of_ones_own_says_what_it_means():
 def test_mistakes_are_named(chosen, target, message):
     with pytest.raises((TypeError, ValueError), match=message):
         tk.evaluate(layers.Identity(), np.ones(5), target, metrics=chosen)
+
+
+@pytest.mark.parametrize("average", ["macro", "micro", "weighted"])
+def test_one_logit_is_averaged_over_two_classes(average):
+    logits, truth = normal(ROWS), normal(ROWS, seed=1) > 0.3
+    expected = {
+        name: getattr(reference, f"{name}_score")(truth, logits > 0, average=average)
+        for name in SCORES
+    }
+    chosen = [kind(average) for kind in SCORES.values()]
+    assert measured(logits, truth * 1.0, losses.BCEWithLogits(), chosen) == pytest.approx(expected)
+
+
+def test_a_loss_of_ones_own_passes_on_what_it_gives_to_a_built_in_one():
+    logits, labels = normal(ROWS, 5, 4), RNG.integers(4, size=(ROWS, 5))
+    ce, chosen = losses.CrossEntropy(axis=-1, ignore_index=0), ["accuracy", "perplexity"]
+
+    def shifted(y, t):
+        return ce(y[:, :-1].reshape((-1, 4)), t[:, 1:].ravel()) + 1e-4 * (y**2).mean()
+
+    class Wrapper(tk.Loss):
+        def symb_forward(self, y, t):
+            return shifted(y, t)
+
+    expected = measured(logits[:, :-1], labels[:, 1:], ce, chosen)
+    for loss in (shifted, Wrapper(), 2 * Wrapper() + (lambda y, t: y.mean())):
+        assert measured(logits, labels, loss, chosen) == pytest.approx(expected)
+
+    bce, small = losses.BCEWithLogits(reduction="none"), np.linspace(0.1, 0.4, ROWS)
+    masked, target = losses.Masked(lambda y, t: bce(y, t)), (WEIGHTS > 0) * 1.0
+    assert measured(small, (target, target), masked, "accuracy") == {"accuracy": 1}
+
+
+def test_errors_are_those_of_the_prediction_itself():
+    y, t = abs(normal(ROWS, dtype="float64")) + 1, RNG.integers(2, size=ROWS) * 1.0
+    for loss, prediction in [
+        (lambda y, t: losses.MSE()(2 * y, t), y),
+        (losses.PoissonNLL(), np.exp(y)),
+        (losses.BCEWithLogits(), expit(y)),
+    ]:
+        assert measured(y, t, loss, "mse")["mse"] == pytest.approx(((prediction - t) ** 2).mean())
+
+
+def test_an_output_with_nan_is_no_guess():
+    logits, labels = normal(ROWS, 3), np.arange(ROWS) % 3
+    logits[3, 0] = np.nan
+    chosen = ["accuracy", "top1_accuracy", "f1", "auc", "perplexity"]
+    assert np.isnan([*measured(logits, labels, None, chosen).values()]).all()
+    assert np.isnan([*measured(logits[:, 0], labels > 0, None, chosen[::2][:2]).values()]).all()

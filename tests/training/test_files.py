@@ -1,18 +1,23 @@
 """Checkpoints on file systems, and in forms, that users have."""
 
+import copy
 import errno
 import json
 import os
 import stat
+from functools import reduce
+from operator import getitem
 
 import numpy as np
 import pytest
 from safetensors.numpy import save_file
-from support import assert_close, assert_same, batch, mlp
+from support import assert_close, assert_same, batch, everything, mlp
 
 import toolkit as tk
 from toolkit import losses, optim
+from toolkit.graph import tree
 from toolkit.optim import schedules
+from toolkit.training import archive
 
 
 def refusing(function, code, when=lambda *_: True):
@@ -163,3 +168,24 @@ def test_a_window_that_was_saved_without_its_weight_goes_on_with_equal_ones():
         tk.TrainStep(model, losses.CrossEntropy(), opt)(*batch(seed=1))
         results.append(model.state_dict())
     assert_close(*results)
+
+
+def test_contents_that_were_edited_are_refused_or_loaded_whole(tmp_path):
+    path, rng = tmp_path / "run.safetensors", np.random.default_rng(0)
+    step = tk.TrainStep(mlp(), losses.CrossEntropy(), optim.Adam())
+    step(*batch())
+    tk.save(path, step)
+    saved, _ = archive.read(path)
+    step(*batch())
+    refused = 0
+    for place, *_ in tree.walk(saved, tree.entries_of, ()):
+        for value in (None, [], {}, "x", -(10**30)) if place and rng.random() < 0.5 else ():
+            reduce(getitem, place[:-1], edited := copy.deepcopy(saved))[place[-1]] = value
+            archive.write(path, edited)
+            before = everything(step.model) | step.opt.state_dict()
+            try:
+                tk.load(path, step)
+            except ValueError:
+                refused += 1
+                assert_same(everything(step.model) | step.opt.state_dict(), before)
+    assert refused > 40

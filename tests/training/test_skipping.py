@@ -111,7 +111,8 @@ def test_fit_goes_on_where_the_optimizer_copes_and_else_stops_the_three_calls_to
             return {k: pt.nan_to_num(g) for k, g in grads.items()}, state
 
     model = mlp(layers.Lambda(lambda x: pt.sqrt(x * 0)))
-    fit(model, *batch(), opt := optim.skip_nonfinite(optim.Adam()), epochs=2)
+    with pytest.warns(UserWarning, match=r"1 of 1 steps in epoch \d were skipped"):
+        fit(model, *batch(), opt := optim.skip_nonfinite(optim.Adam()), epochs=2)
     fit(model, *batch(), optim.chain(Cleaning(), optim.Adam()))
     assert opt.skipped == 2
     step = tk.TrainStep(model, losses.CrossEntropy(), optim.Adam())
@@ -139,3 +140,19 @@ def test_no_state_that_is_not_finite_replaces_a_sound_file(part, value, tmp_path
     assert path.read_bytes() == content
     for _ in range(2):
         tk.save(tmp_path / "for debugging", step)
+
+
+@pytest.mark.parametrize("inner", [optim.Adam, optim.RMSProp, optim.Adagrad, optim.Adadelta])
+def test_a_gradient_whose_square_would_overflow_the_state_is_skipped_unless_clipped(inner):
+    tk.set_backend("python")
+    x, clip = np.ones((1, 2)), optim.clip_by_global_norm(1)
+    for opt, skipped in [
+        (optim.skip_nonfinite(optim.apply_every(2, inner())), 1),
+        (optim.chain(inner(), optim.skip_nonfinite(optim.scale(1))), 1),
+        (optim.skip_nonfinite(optim.chain(clip, inner())), 0),
+    ]:
+        step = tk.TrainStep(layers.Linear(2, 2), inner_product, opt)
+        for scale in (1e24, 1, 1):
+            step(x, x * scale)
+        assert opt.skipped == skipped
+        assert all(np.isfinite(value).all() for value in opt.state_dict().values())

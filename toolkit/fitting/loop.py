@@ -16,7 +16,7 @@ from toolkit.fitting.tally import Tally
 from toolkit.fitting.trainee import Trainee
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import in_mode
-from toolkit.support import world
+from toolkit.support import arguments, world
 from toolkit.support.files import PathLike
 from toolkit.training import checkpoint as checkpoints
 
@@ -113,8 +113,14 @@ class Loop:
 
     def _epoch(self, callbacks: Sequence[Callback], reporters: Sequence[Callback]) -> None:
         run = self.run
+        steps, skips = run.step, self.trainee.skips()
         with _watching_losses(run):
             self._steps([*callbacks, *reporters])
+        if 2 * (skips := self.trainee.skips() - skips) > (steps := run.step - steps):
+            arguments.warn(
+                f"fit: {skips} of {steps} steps in epoch {run.epoch + 1} were skipped, as their "
+                "gradients were not finite; without skip_nonfinite, an error names the cause"
+            )
         gradient_pooling.current.require_alike(*self.trainee.holders)
         run.logs = self.tally.pooled().values()
         is_last = run.is_stopping or run.epoch + 1 == run.epochs

@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 from toolkit import metrics as built_in
 from toolkit.metrics.base import Metric
-from toolkit.modules.meaning import Head, heads_of
+from toolkit.modules.heads import HeadFinder
+from toolkit.modules.meaning import Head
 from toolkit.support import arguments
 
 Choice: TypeAlias = str | Metric | Callable[[Any, Any], Any]
@@ -42,16 +43,25 @@ class Measures(dict[str, Any]):
         if "loss" in metrics:
             raise ValueError("metrics: the name 'loss' is taken")
         super().__init__({name: _resolved(metric) for name, metric in metrics.items()})
-        self._loss = loss
+        self._loss, self._find = loss, HeadFinder()
 
-    def heads(self, metric: Metric, output: Any, target: Any) -> Iterator[Head]:
-        """Those that a metric applies to. They have names only if the model has several."""
+    def heads(self, output: Any, target: Any) -> list[list[Head]]:
+        """For each of the model's outputs, how the terms of the loss read it."""
+        if not any(isinstance(metric, Metric) for metric in self.values()):
+            return []
         groups: dict[tuple[int, int], list[Head]] = {}
-        for head in heads_of(self._loss, output, target) or heads_of(None, output, target):
-            groups.setdefault((id(head.output), id(head.target)), []).append(head)
-        if len(groups) > 1 and not any(metric.suits(h) for own in groups.values() for h in own):
+        keys: dict[str, tuple[int, int]] = {}
+        for head in self._find(self._loss, output, target) or self._find(None, output, target):
+            key = keys.setdefault(head.name, (id(head.output), id(head.target)))
+            groups.setdefault(key, []).append(head)
+        return list(groups.values())
+
+    @staticmethod
+    def suited(metric: Metric, groups: Sequence[Sequence[Head]]) -> Iterator[Head]:
+        """The heads that a metric applies to. They have names only if the model has several."""
+        if len(groups) > 1 and not any(metric.suits(h) for own in groups for h in own):
             raise ValueError("it suits none of the model's outputs")
-        for heads in groups.values():
+        for heads in groups:
             best = max(heads, key=lambda h: (metric.suits(h), h.meaning.output is not None))
             if len(groups) == 1:
                 yield best._replace(name="")

@@ -36,6 +36,7 @@ class Tally:
             _add(self._terms, i, float(value) * weight, 0 if divisor is None else weight)
 
     def measure(self, output: Any, target: Any, rows: int) -> None:
+        heads = self._measures.heads(output, target)
         for name, metric in self._measures.items():
             if not isinstance(metric, Metric):
                 values = np.asarray(metric(output, target), float)
@@ -44,7 +45,7 @@ class Tally:
                 continue
             try:
                 with np.errstate(all="ignore"):
-                    for head in self._measures.heads(metric, output, target):
+                    for head in self._measures.suited(metric, heads):
                         found = metric.statistics(head)
                         self._join((name, head.name), {k: (1, x) for k, x in found.items()})
             except ValueError as error:

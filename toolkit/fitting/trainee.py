@@ -110,6 +110,10 @@ class Trainee:
         for batch in feeding.in_step(batches):
             self.model.accumulate_statistics(feeding.arguments_of(batch)[0])
 
+    def skips(self) -> int:
+        """How many steps the optimizer has skipped so far."""
+        return int(getattr(self.optimizer and self.optimizer.opt, "skipped", 0))
+
     def spoilt_parameter(self) -> str | None:
         """The name of one that is not finite."""
         pairs = (pair for holder in self.holders for pair in named(holder, Parameter))

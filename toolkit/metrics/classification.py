@@ -100,6 +100,10 @@ class _OfCounts(_Averaged):
             guesses = read.guesses()
             events = guesses & read.truth, guesses, read.truth, 1
             counts = np.array([(event * read.weights).sum(axis=0) for event in events])
+            if self.average and counts.shape[1] == 1:  # then "no" is a class too
+                hits, guessed, true, total = counts[:, 0]
+                noes = total - guessed - true + hits, total - guessed, total - true
+                counts = np.array([*zip(noes, (hits, guessed, true), strict=True), (0, 0)])
         else:
             guesses, classes = read.scores.argmax(axis=1), read.scores.shape[1]
             hits = read.weights * (guesses == read.labels)

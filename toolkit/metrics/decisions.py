@@ -108,6 +108,9 @@ def readings(head: Head) -> dict[str, Choices | Answers]:
     found: dict[str, Choices | Answers] = {}
     for is_exclusive in _may_be_exclusive(head, output, target):
         read = (_choices if is_exclusive else _answers)(head, output, target)
+        is_nan = np.isnan(read.scores)  # which spoils a metric, and does not pass for a guess
+        is_nan = is_nan.any(axis=1) if is_exclusive else is_nan
+        read = read._replace(weights=np.where(is_nan, np.nan, read.weights))
         scales = [head.meaning.output or "values"]
         if scales == ["values"]:
             is_outside = ((read.scores < 0) | (read.scores > 1)).any()

@@ -5,7 +5,16 @@ from typing import Any
 import numpy as np
 
 from toolkit.metrics.base import Metric, arrays_in, require_like_columns, weighted_sum
-from toolkit.modules.meaning import Head
+from toolkit.modules.meaning import Head, Meaning
+
+
+def _probabilities(x: np.ndarray, meaning: Meaning) -> np.ndarray:
+    if meaning.output == "logits":
+        axis = -1 if meaning.axis is None else meaning.axis
+        x = x - (
+            np.logaddexp.reduce(x, axis, keepdims=True) if meaning.exclusive else np.logaddexp(x, 0)
+        )
+    return np.asarray(np.exp(x))
 
 
 class _OfErrors(Metric):
@@ -20,6 +29,8 @@ class _OfErrors(Metric):
             raise ValueError(
                 f"expected one shape, got output {output.shape} and target {target.shape}"
             )
+        if head.meaning.output in ("logits", "log-probabilities"):
+            output = _probabilities(output.astype(float), head.meaning)
         weights = head.weights_for(target.shape)
         output, target = (np.where(weights > 0, x.astype(float), 0) for x in (output, target))
         return {"values": self._of(output - target, target, weights)}

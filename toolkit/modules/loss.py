@@ -1,13 +1,15 @@
 """Loss, the base class of every loss, and sums of losses."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import pytensor.tensor as pt
+from pytensor.tensor.elemwise import Elemwise
 
 from toolkit.graph.nodes import Symbol, is_float, is_symbol
 from toolkit.modules.cost import LossFunction, loss_key, scalar_cost
-from toolkit.modules.meaning import Head, Meaning, heads_of, meaning_of
+from toolkit.modules.heads import HeadFinder, noted
+from toolkit.modules.meaning import Head, Meaning, meaning_of
 from toolkit.modules.module import Module
 from toolkit.modules.terms import is_described, reduced
 from toolkit.support import arguments
@@ -20,8 +22,23 @@ def counted(values: Symbol, shares: Symbol) -> Symbol:
     return values
 
 
+def _own_shares(values: Symbol) -> Symbol | None:
+    """Those that `counted` gave, through the elementwise arithmetic that a subclass has added."""
+    waiting, seen = [values], {values}
+    for y in waiting:
+        if y.ndim != values.ndim or (y is not values and hasattr(y.tag, "is_result")):
+            continue
+        if hasattr(y.tag, "shares"):
+            return cast(Symbol, y.tag.shares)
+        if y.owner and isinstance(y.owner.op, Elemwise):
+            waiting += (new := [x for x in y.owner.inputs if x not in seen])
+            seen.update(new)
+    return None
+
+
 def shares_of(values: Symbol) -> Symbol:
-    return pt.ones_like(values) * getattr(values.tag, "shares", 1)
+    shares = _own_shares(values)
+    return pt.ones_like(values) * (1 if shares is None else shares)
 
 
 class Loss(Module):
@@ -45,21 +62,26 @@ class Loss(Module):
         self.reduction = arguments.one_of(self, "reduction", reduction, self.reductions)
 
     def _symbolic(self, *inputs: Any, **named: Any) -> Symbol:
-        values = self.symb_forward(*inputs, **named)
+        with noted(self, inputs):
+            values = self.symb_forward(*inputs, **named)
         if not is_symbol(values):
             raise TypeError(
                 f"expected a symbol from {type(self).__name__}.symb_forward, got "
                 f"{type(values).__name__}"
             )
         reduction = arguments.one_of(self, "reduction", self.reduction, self.reductions)
+        shares = _own_shares(values)
         if reduction == "none":
+            if shares is not None:  # what others make of these is theirs to count
+                values = counted(values, shares)
+                values.tag.is_result = True
             return values
         is_reduced = not values.ndim and is_float(values) and not hasattr(values.tag, "shares")
         if is_reduced and (reduction != "sum" or is_described(values)):
             return values
         if reduction == "sum":
             return reduced(values.sum() if values.ndim else values.copy(), "sum")
-        count = shares_of(values).sum() if hasattr(values.tag, "shares") else values.size
+        count = shares_of(values).sum() if shares is not None else values.size
         if reduction == "batchmean" and values.ndim:
             count = count * values.shape[0] / values.size
         cost = values.sum() / pt.switch(count > 0, count, 1)
@@ -69,9 +91,10 @@ class Loss(Module):
         """How it reads the output and the target. Subclasses override this for metrics' sake."""
         return meaning_of(self)
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
-        """What metrics get of a batch's arrays. A wrapper asks the losses in it."""
-        return [Head(output, target, type(self).meaning(self))]
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head] | None:
+        """What metrics get of a batch's arrays, if it says. A wrapper asks the losses in it."""
+        says = type(self).meaning is not Loss.meaning
+        return [Head(output, target, type(self).meaning(self))] if says else None
 
     def __add__(self, other: LossFunction) -> "Loss":
         return Terms([self, other], [1, 1])
@@ -111,8 +134,8 @@ class Terms(Loss):
         terms = zip(self.weights, self.losses, self._operands(output, target), strict=True)
         return pt.add(*(weight * cost_of(loss, *operands) for weight, loss, operands in terms))
 
-    def _heads(self, output: Any, target: Any) -> list[Head]:
-        return [head for loss in self.losses for head in heads_of(loss, output, target)]
+    def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head]:
+        return [head for loss in self.losses for head in find(loss, output, target)]
 
     def extra_repr(self) -> str:
         return f"weights={self.weights}"

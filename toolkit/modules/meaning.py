@@ -69,8 +69,3 @@ def with_rank(x: np.ndarray, rank: int) -> np.ndarray:
 def meaning_of(loss: Any) -> Meaning:
     """Of a loss that says no more, just its `axis` and `ignore_index`, if it has those."""
     return Meaning(None, None, getattr(loss, "axis", None), getattr(loss, "ignore_index", None))
-
-
-def heads_of(loss: Any, output: Any, target: Any) -> list[Head]:
-    find = getattr(loss, "_heads", None)
-    return find(output, target) if find else [Head(output, target, meaning_of(loss))]

@@ -28,7 +28,7 @@ def _correction(decay: Symbol, count: Symbol, like: Symbol, power: float = -1) -
 
 
 class ScaleByAdam(PerParameter):
-    works_on_rows = True
+    works_on_rows = squares = True
 
     def __init__(self, owner: str, betas: Any, eps: float, *others: Setting) -> None:
         super().__init__(
@@ -55,7 +55,7 @@ class ScaleByAdam(PerParameter):
 
 
 class ScaleByAdamax(ScaleByAdam):
-    works_on_rows = False
+    works_on_rows = squares = False
 
     def init_one(self, param: np.ndarray) -> Any:
         return {"count": 0, "mean": filled_like(param), "peak": filled_like(param)}
@@ -69,6 +69,8 @@ class ScaleByAdamax(ScaleByAdam):
 
 class ScaleByRoot(PerParameter):
     """Divides by the root of a moving average of squares or, without a `decay`, of their sum."""
+
+    squares = True
 
     def __init__(
         self,
@@ -110,6 +112,8 @@ class ScaleByRoot(PerParameter):
 
 
 class ScaleByAdadelta(PerParameter):
+    squares = True
+
     def __init__(self, owner: str, rho: float, eps: float) -> None:
         super().__init__(Setting(owner, "rho", rho, below=1), Setting(owner, "eps", eps))
 

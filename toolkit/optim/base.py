@@ -9,6 +9,7 @@ import numpy as np
 from toolkit import tracing
 from toolkit.func.protocols import follows
 from toolkit.graph.nodes import Symbol
+from toolkit.ops.checks import all_of
 from toolkit.optim.progress import Progress, TableName, choose, select
 from toolkit.optim.settings import Setting
 
@@ -38,6 +39,7 @@ class Base:
 
     takes_infinity = takes_nan = False  # whether a gradient with those can leave p finite
     sees_idle_parameters = False  # whether its state changes for one that has no gradient
+    squares = False  # whether it keeps the squares of its gradients, which overflow before those do
     reads_weight = False  # that of `Progress`
 
     def __init__(self, *settings: Setting) -> None:
@@ -127,6 +129,8 @@ class Chain(Base):
     ) -> tuple[Tree, Tree, Any]:
         """A whole update: the steps if it is applied, the new parameters and the new state."""
         steps, new = self.run(progress, grads, state, params)
+        if progress.may_skip:
+            progress.is_finite = all_of([progress.is_finite, *progress.fitting])
         values = dict(params or {})
         for name, step in steps.items() if params else ():
             moved = self.constrain(params[name] + step, params[name], name)
@@ -144,6 +148,8 @@ class Chain(Base):
             if isinstance(transform, Chain):
                 grads, new = transform.run(progress, grads, old, params)
             else:
+                if isinstance(transform, Base) and transform.squares:
+                    progress.note_squaring(grads)
                 grads, new = checked_update(transform, grads, old, params)
                 grads, new = progress.updates(grads), progress.state(new, old)
             states.append(new)

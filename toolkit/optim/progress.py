@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.ops.checks import all_of
+from toolkit.ops.magnitude import global_norm
 
 Condition = Symbol | bool
 
@@ -54,6 +55,12 @@ class Progress:
     is_due: Condition = True  # or else the state of the transforms from here on does
     idle: dict[str, Condition] = field(default_factory=dict)  # whether each has one by now
     frozen: Collection[str] = ()  # those among them that may not move
+    may_skip: bool = False  # whether the update is also skipped unless all of `fitting` hold
+    fitting: list[Symbol] = field(default_factory=list)
+
+    def note_squaring(self, grads: Mapping[str, Symbol]) -> None:
+        norm = global_norm(grads.values())
+        self.fitting.append(norm < np.sqrt(np.finfo(norm.dtype).max))
 
     @property
     def is_applied(self) -> Any:

@@ -94,6 +94,7 @@ class _SkipNonfinite(_Wrapper):
         return {"skipped": 0}
 
     def run(self, progress: Progress, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        progress.may_skip = True
         progress.is_finite = all_of([progress.is_finite, is_finite(global_norm(grads.values()))])
         return super().run(progress, grads, state, params)
 
@@ -132,7 +133,8 @@ def apply_every(k: int, inner: Transform, mean: bool = False) -> Any:
 
 
 def skip_nonfinite(inner: Transform) -> Any:
-    """Skips the whole update unless the gradients that reach it are finite.
+    """Skips the whole update unless the gradients that reach it are finite, and their squares
+    too where those are kept.
 
     Wherever it stands, nothing then changes but the optimizer's count `skipped`.
     """

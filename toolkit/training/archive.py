@@ -23,6 +23,9 @@ VERSION_KEY, CONTENTS_KEY, CHECKSUM_KEY = (
 )
 LARGEST_HEADER = 100_000_000  # bytes, as in safetensors itself
 
+# What code raises that gets another nest than the one that it has saved.
+MISFITS = (TypeError, LookupError, AttributeError, OverflowError, RecursionError)
+
 _DTYPES = {
     "BOOL": "?",
     **{f"F{8 * size}": f"<f{size}" for size in (2, 4, 8)},
@@ -172,7 +175,10 @@ def read(path: files.PathLike) -> tuple[dict[str, Any], bool]:
         )
     if version != str(VERSION) or str(zlib.crc32(text.encode())) != metadata.get(CHECKSUM_KEY):
         raise ValueError("it is damaged: its list of contents fails its checksum")
-    contents = json.loads(text)
-    if problems := _damage(arrays, contents["arrays"]):
-        raise ValueError(f"it is damaged: {'; '.join(problems)}")
-    return _decode(contents["nest"], arrays), True
+    try:
+        contents = json.loads(text)
+        if problems := _damage(arrays, contents["arrays"]):
+            raise ValueError("; ".join(problems))
+        return dict(_decode(contents["nest"], arrays)), True
+    except (ValueError, *MISFITS) as error:
+        raise ValueError(f"it is damaged: {error}") from None

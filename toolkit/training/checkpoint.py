@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,7 @@ from toolkit.training import archive
 from toolkit.training.step import TrainStep
 
 EXTRA, RANDOM, FIT = "extra", "random", "fit"
+_DRAWS = SimpleNamespace(state_dict=stream.state, load_state_dict=stream.restore)
 
 
 def _parts_by_name(given: Any) -> tree.Entries:
@@ -161,11 +163,12 @@ class Contents(NamedTuple):
     def load_into(self, parts: Mapping[str, Any], strict: bool = True) -> None:
         try:
             if missing := [name for name in parts if name not in self.states]:
-                raise ValueError(f"it has no {', '.join(missing)}, only {', '.join(self.states)}")
+                known = ", ".join(map(str, self.states))
+                raise ValueError(f"it has no {', '.join(missing)}, only {known}")
+            is_whole = self.draws and parts and parts.keys() >= self.states.keys() - {FIT}
             with cache.LOCK:
-                _assign(parts, self.states, strict)
-                if self.draws and parts and parts.keys() >= self.states.keys() - {FIT}:
-                    stream.restore(self.draws)
+                own = {RANDOM: _DRAWS} if is_whole else {}
+                _assign({**parts, **own}, self.states | {RANDOM: self.draws}, strict)
         except ValueError as error:
             raise ValueError(f"cannot load {self.path}: {error}") from None
 
@@ -191,10 +194,9 @@ def _assign(parts: Mapping[str, Any], states: Mapping[str, Any], strict: bool) -
                     loads.append(state_dict.prepare(part, states[name], strict))
                     _note_missing(name, part, states[name])
                 else:
-                    before = part.state_dict()
+                    undo.callback(part.load_state_dict, part.state_dict())
                     part.load_state_dict(states[name])
-                    undo.callback(part.load_state_dict, before)
-            except (ValueError, TypeError, KeyError) as error:
+            except (ValueError, *archive.MISFITS) as error:
                 raise ValueError(f"{name}: {error}") from None
         undo.pop_all()
     for commit in loads:
