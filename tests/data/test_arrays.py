@@ -63,6 +63,41 @@ class TestEachFormat:
             read(tmp_path / "x")
 
 
+@pytest.mark.parametrize(
+    ("version", "name"), [((1, 0), "größe"), ((2, 0), "größe"), ((3, 0), "größe\\重さ😀")]
+)
+def test_field_names_are_read_in_every_version(tmp_path, version, name):
+    array = np.array([(1.5, (2,))], [(name, "f4"), ("inner", [(name, "i2")])])
+    with open(tmp_path / "x.npy", "wb") as file:
+        np.lib.format.write_array(file, array, version)
+    with zipfile.ZipFile(tmp_path / "x.npz", "w") as archive:
+        archive.write(tmp_path / "x.npy", "x.npy")
+    plain, mapped = (data.read_npy(tmp_path / "x.npy", mmap=mmap) for mmap in (False, True))
+    for found in (plain, mapped, data.read_npz(tmp_path / "x.npz")["x"]):
+        assert (found.dtype, found.tolist()) == (array.dtype, array.tolist())
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"\x93NUMPY\x04\x00" + bytes(9), "unknown NPY version 4.0"),
+        (b"\x93NUMPY\x02\x00\xff\xff\xff\xff", "header has 4294967295 bytes"),
+        (b"\x93NUMPY\x01\x00\x06\x00{[]:1}", "header is damaged"),
+        (npy(normal(2, 2), (-2, -2)), "impossible shape"),
+    ],
+)
+def test_a_damaged_header_is_named(tmp_path, content, message):
+    (tmp_path / "x").write_bytes(content)
+    with pytest.raises(ValueError, match=f"cannot read {tmp_path}/x: .*{message}"):
+        data.read_npy(tmp_path / "x")
+
+
+@pytest.mark.parametrize("read", [data.read_idx, data.read_npy, data.read_npz, data.read_table])
+def test_an_absent_file_is_not_called_damaged(tmp_path, read):
+    with pytest.raises(FileNotFoundError):
+        read(tmp_path / "x")
+
+
 def test_pickles_are_refused(tmp_path):
     np.save(tmp_path / "x.npy", np.array([{}]))
     with pytest.raises(ValueError, match="pickled"):

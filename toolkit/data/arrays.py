@@ -1,6 +1,9 @@
 """Readers of array files, which believe no header before they have checked it."""
 
+import errno
 import gzip
+import io
+import lzma
 import math
 import os
 import struct
@@ -8,7 +11,6 @@ import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from tokenize import TokenError
 from typing import IO, Any, Literal, NamedTuple
 
 import numpy as np
@@ -19,9 +21,15 @@ MAX_BYTES = 1 << 32  # that a file may claim, unless it is mapped or the caller 
 MOST_COMPRESSION = 1032  # that gzip can reach
 PIECE = 1 << 24  # bytes read at a time
 
+LONGEST_HEADER = 1 << 16  # bytes, of an NPY file
+
 IDX_DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
-_DAMAGE = (ValueError, EOFError, TokenError, NotImplementedError, struct.error, zlib.error)
+# For each version of NPY, the format of its header's length and the header's encoding.
+NPY_VERSIONS = {(1, 0): ("<H", "latin1"), (2, 0): ("<I", "latin1"), (3, 0): ("<I", "utf-8")}
+
+_DAMAGE = (ValueError, EOFError, NotImplementedError, OverflowError, struct.error)
+_BAD_COMPRESSION = (zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
 class Header(NamedTuple):
@@ -39,7 +47,10 @@ def reading(path: PathLike) -> Iterator[None]:
     """Names the file in every error about its content."""
     try:
         yield
-    except (*_DAMAGE, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (*_DAMAGE, *_BAD_COMPRESSION, OSError) as error:
+        # gzip and bz2 raise an OSError with no number, and a damaged zip seeks before its start.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise ValueError(f"cannot read {path}: {error}") from None
 
 
@@ -79,10 +90,21 @@ def _idx_header(file: IO[bytes] | gzip.GzipFile) -> Header:
 
 
 def npy_header(file: IO[bytes]) -> Header:
-    formats = np.lib.format
-    is_first = formats.read_magic(file) == (1, 0)
-    read = formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0
-    shape, is_fortran, dtype = read(file)
+    if (version := np.lib.format.read_magic(file)) not in NPY_VERSIONS:
+        raise ValueError(f"it is in the unknown NPY version {version[0]}.{version[1]}")
+    size, encoding = NPY_VERSIONS[version]
+    (length,) = struct.unpack(size, file.read(struct.calcsize(size)))
+    if length > LONGEST_HEADER:
+        raise ValueError(f"its header has {length} bytes, above the limit of {LONGEST_HEADER}")
+    # NumPy has no public reader for version 3, which is version 2 but for the encoding.
+    text = file.read(length).decode(encoding).encode("ascii", "backslashreplace")
+    try:
+        second = io.BytesIO(struct.pack("<I", len(text)) + text)
+        shape, is_fortran, dtype = np.lib.format.read_array_header_2_0(second, len(text))
+    except Exception as error:  # it is parsed as Python, which can fail in any way
+        raise ValueError(f"its header is damaged ({error})") from None
+    if any(isinstance(n, bool) or n < 0 for n in shape):
+        raise ValueError(f"its header has the impossible shape {shape}")
     return Header(shape, dtype, "F" if is_fortran else "C")
 
 
@@ -121,6 +143,8 @@ def npz_members(path: PathLike, max_bytes: int = MAX_BYTES) -> Iterator[tuple[st
         claimed = sum(member.file_size for member in members)
         check_claim(claimed, MOST_COMPRESSION * os.path.getsize(path), max_bytes)
         for member in members:
+            if member.flag_bits & 1:
+                raise ValueError(f"its member {member.filename} is encrypted")
             with archive.open(member) as file:
                 yield member.filename.removesuffix(".npy"), file, member.file_size
 
