@@ -1,81 +1,118 @@
-"""Cutting a text file into cells, whatever its encoding and its separator."""
+"""Cutting a text file into rows of cells."""
 
 import codecs
 import csv
 import io
 import re
+import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager
 from itertools import islice
+from typing import NamedTuple
 
-Row = tuple[int, list[str]]  # a line's number and its cells
+from toolkit.data import numbers
+from toolkit.support import extras
 
+ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "cp1252")
+ENCODINGS += tuple(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be"))
 SEPARATORS = "\t;|,"  # of two that fit alike, the first is the less likely to be there by chance
 SAMPLE_ROWS = 200
+DOS_END = "\x1a"
 
-_MARKS = {
-    "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),
-    "utf-16": (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE),
-    "utf-8": (codecs.BOM_UTF8,),
-}
+_LIMIT_LOCK = threading.Lock()
 
 
-def decode(content: bytes, encoding: str | None) -> str:
-    encoding = encoding or next(
-        (k for k, marks in _MARKS.items() if content.startswith(marks)), None
-    )
-    if not encoding and b"\0" in content[:4]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    for candidate in [encoding] if encoding else ["utf-8", "cp1252"]:
-        with suppress(UnicodeError):
-            if "\0" not in (text := content.decode(candidate)):
-                return text.replace("\ufeff", "").removesuffix("\x1a")
-    raise ValueError(f"it is not text in {encoding or 'UTF-8 or Windows-1252'}; give its encoding")
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    is_prose: bool = False  # whether a space follows every separator, as in a sentence
 
 
-def _rows(text: str, sep: str, strict: bool = True) -> Iterator[Row]:
-    lines = io.StringIO(text, newline=None)
-    reader = csv.reader(
-        map(str.strip, lines) if sep == " " else lines,
-        delimiter=sep,
-        skipinitialspace=True,
-        strict=strict,
-    )
+def decode(content: bytes, encoding: str | None, notes: list[str]) -> str:
+    if not encoding:
+        detect = extras.need("chardet", "tables").detect
+        whole = content.removesuffix(DOS_END.encode())
+        encoding = detect(whole, max_bytes=len(whole) + 1, include_encodings=ENCODINGS)["encoding"]
+        if encoding and codecs.lookup(encoding).name == "cp1252":  # which other code pages pass for
+            notes.append("it is taken for Windows-1252; if letters look wrong, give its encoding")
+    try:
+        if encoding and "\0" not in (text := content.decode(encoding)):
+            return text.replace("\ufeff", "").removesuffix(DOS_END)
+    except UnicodeError:
+        pass
+    raise ValueError(f"it is not text in {encoding or 'a known encoding'}; give its encoding")
+
+
+@contextmanager
+def _cells_up_to(length: int) -> Iterator[None]:
+    """Raises csv's limit on a cell, which the whole process shares, for a while."""
+    with _LIMIT_LOCK:
+        before = csv.field_size_limit(max(csv.field_size_limit(), min(length, 2**31 - 1)))
+        try:
+            yield
+        finally:
+            csv.field_size_limit(before)
+
+
+def _rows(lines: list[str], sep: str, strict: bool = True) -> Iterator[Row]:
+    source = map(str.strip, lines) if sep == " " else lines
+    reader = csv.reader(source, delimiter=sep, skipinitialspace=True, strict=strict)
     start = 1
     try:
         for cells in reader:
-            if any(cells := [cell.strip() for cell in cells]):
-                yield start, cells
+            if not (line := lines[start - 1]).isspace():
+                is_prose = line.count(sep) == line.count(sep + " ") > 0
+                yield Row(start, [cell.strip() for cell in cells], is_prose)
             start = reader.line_num + 1
     except csv.Error as error:
-        if strict:
-            raise ValueError(f"line {start} has a stray quotation mark ({error})") from None
+        raise ValueError(f"line {start} has a stray quotation mark ({error})") from None
 
 
-def _agreeing_rows(text: str, sep: str) -> int:
-    """How many of the first rows `sep` cuts into the same number of cells, and more than one."""
-    widths = Counter(len(cells) for _, cells in islice(_rows(text, sep, False), SAMPLE_ROWS))
-    return max((count for width, count in widths.items() if width > 1), default=0)
+def _sample(lines: list[str], sep: str) -> list[Row]:
+    return list(islice((row for row in _rows(lines, sep, False) if any(row.cells)), SAMPLE_ROWS))
 
 
-def _separator(text: str, decimal: str | None) -> str:
+def _agreeing(rows: list[Row]) -> list[Row]:
+    """The rows with the commonest number of cells above one."""
+    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
+    width = max(widths, key=widths.__getitem__, default=0)
+    return [row for row in rows if len(row.cells) == width]
+
+
+def _spaces_separate(lines: list[str]) -> bool:
+    """Whether spaces lie between cells, and not between the words of a single column."""
+    rows = _sample(lines, " ")
+    if 2 * len(even := _agreeing(rows)) <= len(rows):
+        return False
+    if even[0] != rows[0] and any(map(numbers.is_number, even[0].cells)):
+        return False  # the first row that is cut like the others is no header
+    columns = zip(*(row.cells for row in even[1:]), strict=True)
+    return (
+        any(2 * sum(map(numbers.is_number, cells)) > len(cells) for cells in columns)
+        or any(re.search(r'" +\S|\S +".*"$', lines[row.line - 1]) for row in even[:2])
+        or (even == rows and len(even[0].cells) > 2)
+    )
+
+
+def _separator(lines: list[str], decimal: str | None) -> str:
     """The likeliest one. That of a single column cuts nothing."""
-    sample = text[: 1 << 22]
-    scores = {sep: _agreeing_rows(sample, sep) for sep in SEPARATORS + " "}
-    first_line = sample.lstrip().partition("\n")[0].strip()
-    if decimal == "," and "," not in first_line:
+    scores = {sep: len(_agreeing(_sample(lines, sep))) for sep in SEPARATORS}
+    first = next((line for line in lines if not line.isspace()), "")
+    if decimal == "," and ("," not in first or numbers.is_number(first)):
         scores[","] = 0
-    if " " not in first_line or any(scores[sep] > 1 for sep in SEPARATORS):
-        scores[" "] = 0
+    if max(scores.values()) <= 1 and _spaces_separate(lines):
+        return " "
     return max(scores, key=scores.__getitem__)
 
 
 def split_cells(text: str, sep: str | None, decimal: str | None) -> tuple[list[Row], str]:
-    """The rows that are not empty, and the separator."""
-    if hint := re.match(r'"?sep=(.)"?[^\r\n]*', text):  # Excel's
-        sep, text = sep or hint[1], text[hint.end() :]
-    sep = sep.replace("\\t", "\t") if sep else _separator(text, decimal)
-    if len(sep) != 1:
-        raise ValueError(f"expected one character for sep, got {sep!r}")
-    return list(_rows(text, sep)), sep
+    """The rows on the lines that are not blank, and the separator."""
+    lines = io.StringIO(text, newline=None).readlines()
+    if hint := re.match(r'"?sep=([^\r\n])', text):  # Excel's
+        sep, lines[0] = sep or hint[1], "\n"
+    with _cells_up_to(len(text)):
+        sep = sep.replace("\\t", "\t") if sep else _separator(lines, decimal)
+        if len(sep) != 1 or sep in '"\r\n':
+            raise ValueError(f"expected one character for sep, and no quotation mark, got {sep!r}")
+        return list(_rows(lines, sep)), sep

@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from toolkit.data import rows
+from toolkit.data import numbers, rows
 from toolkit.data.batching import Batches
-from toolkit.data.tables import column
+from toolkit.data.tables import MEANT_AS_TEXT, column
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.modules.module import Module
@@ -27,6 +27,25 @@ ELEMENTS_AT_A_TIME = 1 << 20
 
 def _series(values: Any) -> Any:
     return values if rows.is_pandas(values) else extras.need("pandas", "tables").Series(values)
+
+
+def _slip(series: Any) -> str:
+    """Names the cell that keeps a column of numbers from being one, if it looks like that."""
+    is_meant = series.dtype == "category" or series.name in series.attrs.get(MEANT_AS_TEXT, ())
+    if is_meant or series.dtype.kind != "O":
+        return ""
+    cells = list(map(str, (series := series.dropna()).tolist()))
+    if (odd := numbers.odd_one(cells)) is None:
+        return ""
+    return f"{rows.place(series, cells.index(odd))}: {odd!r} is not a number like the others"
+
+
+def _warn_of_slip(series: Any) -> None:
+    if slip := _slip(series):
+        arguments.warn(
+            f"{slip}, so all count as categories; correct it or, if that is meant, list the column "
+            "under read_table's text or give it the dtype 'category'"
+        )
 
 
 def _distinct(series: Any) -> list[Any]:
@@ -67,6 +86,8 @@ class Labels:
 
     def fit(self, values: Any) -> Self:
         rows.refuse_missing(series := _series(values))
+        if rows.is_pandas(values):
+            _warn_of_slip(series)
         self.classes = _distinct(series)
         return self
 
@@ -123,11 +144,13 @@ class Encoder:
             return float(np.nanmean(self._numbers(series, np.nan)))
         count = series.nunique()
         if count > min(MOST_CATEGORIES, max(FEW_CATEGORIES, len(series) // 2)):
+            slip = _slip(series)
             raise ValueError(
                 f"column {series.name!r} has {count} different texts, such as "
                 f"{series.dropna().iloc[0]!r}, too many for categories; leave it out, or turn it "
-                "into numbers"
+                "into numbers" + f" ({slip})" * bool(slip)
             )
+        _warn_of_slip(series)
         return _distinct(series)
 
     def _numbers(self, series: Any, mean: float) -> np.ndarray:
@@ -139,7 +162,8 @@ class Encoder:
         if (is_bad := ~(abs(values) <= np.finfo("float32").max) & ~is_missing).any():
             at = int(np.argmax(is_bad))
             raise ValueError(
-                f"{rows.place(series, at)}: {series.tolist()[at]!r} is no finite number"
+                _slip(series)
+                or f"{rows.place(series, at)}: {series.tolist()[at]!r} is no finite number"
             )
         return np.where(is_missing, mean, values)
 

@@ -1,75 +1,41 @@
-"""Finding a table's header and body among the rows of a file."""
+"""From the rows of a file to named columns, with a note on every row that is left out."""
 
 import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
 
-from toolkit.data import delimited, numbers
-from toolkit.data.delimited import Row
+from toolkit.data import headers, numbers
+from toolkit.data.delimited import SAMPLE_ROWS, Row
 from toolkit.data.spreadsheet import unprotected
-from toolkit.support import arguments
 
 FEWEST_SUMMED = 10  # rows, of which the last is unlikely to be the sum by chance
+MOST_PADDING = 1 << 25  # cells, so that a small file cannot fill the memory
 
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*):?")
 
 
-def _filled(cells: Sequence[str]) -> set[int]:
-    return {i for i, cell in enumerate(cells) if cell}
+def _note(notes: list[str], what: str, rows: Sequence[Row]) -> None:
+    if rows:
+        lines = ", ".join(str(row.line) for row in rows)
+        notes.append(f"{what}: line{'s' * (len(rows) > 1)} {lines}")
 
 
-def _has_number(row: Row) -> bool:
-    return any(map(numbers.is_number, row[1]))
-
-
-def _header_index(rows: Sequence[Row]) -> int:
-    """The first row that names every column in use. The first column may be an unnamed index."""
-    sample = rows[: delimited.SAMPLE_ROWS]
-    last = sample[len(sample) // 2 :]
-    uses = Counter(i for _, cells in last for i in _filled(cells))
-    used = {i for i, count in uses.items() if 2 * count > len(last)}
-    used -= {0} if len(used) > 1 else set()
-    full = [i for i, (_, cells) in enumerate(sample) if used <= _filled(cells)] or [0]
-    has_gaps = all(b - a > 1 for (a, _), (b, _) in pairwise(sample))
-    for index, following in pairwise(full):
-        (line, cells), below = sample[index], sample[following]
-        # A title may happen to have enough cells. A gap or a comment sign gives it away.
-        is_set_off = cells[0].startswith("# ") or (below[0] > line + 1 and not has_gaps)
-        if not is_set_off or _has_number(below) or following == full[-1]:
-            return index
-    return full[0]
-
-
-def _refuse_doubtful_header(rows: Sequence[Row], index: int) -> None:
-    (line, names), *body = rows[index : index + delimited.SAMPLE_ROWS]
-    body = [row for row in body if row[1] != names]
-    counts = [numbers.parse(cell, ".") for cell in names if numbers.is_number(cell)]
-    is_counting = all(a is not None and a + 1 == b for a, b in pairwise(counts))
-    recurs = any(a == b != "" for _, cells in body for a, b in zip(names, cells, strict=False))
-    # Numbers may be names if they count, as in 0, 1, 2 or 2019, 2020.
-    if not (len(counts) > 1 and is_counting) and (counts or recurs):
-        raise ValueError(
-            f"line {line} should name the columns, but looks like data; give every column a name, "
-            "or give the line of the names as header"
-        )
-    if len(body) > 1 and not _has_number(body[0]) and all(map(_has_number, body[1:])):
-        words = {cell.lower() for cell in body[0][1]}
-        if words.isdisjoint(numbers.NO_NUMBER - {""}) and _filled(body[0][1]) >= _filled(names):
-            raise ValueError(
-                f"lines {line} and {body[0][0]} both look like the columns' names; give the right "
-                "one as header, and delete any row of units below it"
-            )
+def pad(rows: Sequence[Row], width: int) -> None:
+    if sum(max(0, width - len(row.cells)) for row in rows) > MOST_PADDING:
+        raise ValueError(f"it has {width} columns, but far fewer cells in most rows")
+    for row in rows:
+        row.cells.extend([""] * (width - len(row.cells)))
 
 
 def _is_total(body: Sequence[Row]) -> bool:
     """Whether the last row says that it sums the others, or plainly does."""
-    *others, (_, last) = body
-    columns = [(cell, [cells[i] for _, cells in others]) for i, cell in enumerate(last) if cell]
-    if others and any(_TOTAL.fullmatch(cell) and cell not in above for cell, above in columns):
-        return True
+    *others, last = body
+    columns = [(cell, i) for i, cell in enumerate(last.cells) if cell]
+    for cell, i in columns:
+        if others and _TOTAL.fullmatch(cell) and all(row.cells[i] != cell for row in others):
+            return True
 
     def is_sum(cell: str, above: list[str]) -> bool:
         found = numbers.readings([cell, *above], ".,").values()
@@ -78,37 +44,88 @@ def _is_total(body: Sequence[Row]) -> bool:
             total and math.isclose(total, expected, rel_tol=1e-4) for total, expected in sums
         )
 
-    sums = (is_sum(cell, above) for cell, above in columns if numbers.is_number(cell))
-    return len(others) >= FEWEST_SUMMED and next(sums, False) and all(sums)
+    figures = [(cell, i) for cell, i in columns if numbers.is_number(cell)]
+    sums = (is_sum(cell, [row.cells[i] for row in others]) for cell, i in figures)
+    return len(others) >= FEWEST_SUMMED and bool(figures) and all(sums)
 
 
-def columns_of(rows: list[Row], header: int | None) -> tuple[list[int], dict[str, list[str]]]:
-    """The lines that hold data, and the cells of each column."""
-    if not rows:
-        raise ValueError("it is empty")
-    lines = [line for line, _ in rows]
-    if header is not None and header not in lines:
-        raise ValueError(f"line {header}, which was given as header, is empty")
-    index = _header_index(rows) if header is None else lines.index(header)
-    if header is None:
-        _refuse_doubtful_header(rows, index)
-    names = [unicodedata.normalize("NFC", unprotected(name)) for name in rows[index][1]]
-    body = [row for row in rows[index + 1 :] if row[1] != rows[index][1]]
-    if not body:
-        raise ValueError(f"it has no rows under the names in line {lines[index]}")
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise ValueError(f"line {lines[index]} has the name {repeated[0]!r} more than once")
-    allowed = _filled(names) | {0}
-    for line, cells in body:
-        if strays := _filled(cells) - allowed:
+def _fit_to_width(body: Sequence[Row], width: int, notes: list[str]) -> None:
+    for line, cells, _ in body:
+        if any(cells[width:]):
+            at = next(i for i in range(width, len(cells)) if cells[i])
             raise ValueError(
-                f"line {line} has {cells[min(strays)]!r} in column {min(strays) + 1}, which has no "
-                f"name in line {lines[index]}; does a cell hold the separator, without quotes?"
+                f"line {line} has {cells[at]!r} in column {at + 1}, but the table has {width}; "
+                "does a cell hold the separator, without quotes?"
             )
-        cells += [""] * (len(names) - len(cells))
+    short = [row for row in body if len(row.cells) < width]
+    what = f"rows with fewer than {width} cells ({len(short)} in all) end in missing ones"
+    _note(notes, what, short[:20])
+    pad(short, width)
+
+
+def _named(names: Sequence[str], body: Sequence[Row]) -> dict[str, list[str]]:
+    """The columns that have a name or a cell. Of two named alike, the second is `name.1`."""
+    names = [unicodedata.normalize("NFC", unprotected(name)) for name in names]
+    columns: dict[str, list[str]] = {}
+    given, repeats = set(names), Counter[str]()
+    for i, name in enumerate(names):
+        if any(cells := [row.cells[i] for row in body]) or name:
+            key = stem = name or f"column {i + 1}"
+            while key in columns or (key != name and key in given):
+                repeats[stem] += 1
+                key = f"{stem}.{repeats[stem]}"
+            columns[key] = cells
+    return columns
+
+
+def _under_header(
+    rows: Sequence[Row], header: int | None, notes: list[str]
+) -> tuple[list[str], list[Row]]:
+    lines = [row.line for row in rows]
+    if header is None:
+        index = headers.find(rows, notes)
+        _note(notes, f"left out above the names (header={lines[index]})", rows[:index])
+    elif header in lines:
+        index = lines.index(header)
+    else:
+        raise ValueError(f"line {header}, which was given as header, is empty; lines count from 1")
+    (line, names, _), below = rows[index], rows[index + 1 :]
+    _note(notes, "left out as repeats of the header", [row for row in below if row.cells == names])
+    if not (body := [row for row in below if row.cells != names]):
+        raise ValueError(f"it has no rows under the names in line {line}")
+
+    # Past the last name a few cells are a slip, unless the caller vouches for the header.
+    named = headers.filled(rows[index])
+    if header is None:
+        used = headers.columns_in_use(body[:SAMPLE_ROWS])
+    else:
+        used = {i for row in body for i in headers.filled(row)}
+    width = 1 + max(i for i in named | used if i < len(names))
+    if width - 1 not in named:
+        notes.append(f"line {line} is taken for the header, but has no name for column {width}")
+    _fit_to_width(body, width, notes)
     if _is_total(body):
-        arguments.warn(f"line {body.pop()[0]} is a row of totals, so it is left out")
-    if not names[0] and not all(cells[0].isdigit() or not cells[0] for _, cells in body):
-        arguments.warn("the first column has no name, so it is left out")
-    columns = {name: [cells[i] for _, cells in body] for i, name in enumerate(names) if name}
-    return [line for line, _ in body], columns
+        notes.append(f"line {body.pop().line} is a row of totals, so it is left out")
+    if not names[0]:
+        if not all(row.cells[0].isdigit() or not row.cells[0] for row in body):
+            notes.append("the first column has no name, so it is left out")
+        for row in body:
+            row.cells[0] = ""
+    return names[:width], body
+
+
+def columns_of(
+    rows: Sequence[Row], header: int | None, notes: list[str]
+) -> tuple[list[int], dict[str, list[str]]]:
+    """The lines that hold data, and the cells of each column. Warnings are added to `notes`."""
+    if not (body := [row for row in rows if any(row.cells)]):
+        raise ValueError("it is empty")
+    if header is False:
+        usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
+        names = [""] * max(usual, 1 + max(headers.filled(body[0])))
+        _fit_to_width(body, len(names), notes)
+    else:
+        names, body = _under_header(body, header, notes)
+    among = range(body[0].line, body[-1].line)
+    _note(notes, "left out as empty", [x for x in rows if x.line in among and not any(x.cells)])
+    return [row.line for row in body], _named(names, body)

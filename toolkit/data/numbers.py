@@ -1,24 +1,28 @@
 """Reading numbers as people write them, with a decimal point or a decimal comma."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 
 # Missing in any column, and missing among numbers. Both are in lower case.
 MISSING = frozenset({"", "na", "n/a", "nan", "null", "#n/a"})
 NO_NUMBER = MISSING | {"?", "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "n.a."}
+PROPER_NAMES = frozenset({"Na", "Nan", "Null"})  # which are not missing among words
 
 _CLEANING = str.maketrans(
     {"\N{MINUS SIGN}": "-", "\N{RIGHT SINGLE QUOTATION MARK}": "'"}
     | dict.fromkeys("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}\N{THIN SPACE}", " ")
-    | dict.fromkeys("$€£¥", "")
 )
+_CURRENCY = "[$€£¥]"
+_UNIT = re.compile(f"{_CURRENCY}|%")
+_DIGITS = re.compile(r"[+-]?[0-9]+")
 
 
 def _pattern(decimal: str, grouping: str) -> re.Pattern[str]:
-    whole = rf"[1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|\d*"
-    return re.compile(
-        rf"([+-]?) ?(?=[{decimal}]?\d)({whole})(?:[{decimal}](\d*))?([eE][+-]?\d+)? ?(%?)", re.ASCII
-    )
+    sign = rf"(?:{_CURRENCY} *)?([+-]?) ?(?:{_CURRENCY} ?)?"
+    whole = rf"(?=[{decimal}]?\d)([1-9]\d{{0,2}}(?:[{grouping} ']\d{{3}})+|\d*)"
+    rest = rf"(?:[{decimal}](\d*))?([eE][+-]?\d+)?(?: ?(%)| *{_CURRENCY})?"
+    return re.compile(sign + whole + rest, re.ASCII)
 
 
 _PATTERNS = {".": _pattern(".", ","), ",": _pattern(",", ".")}
@@ -31,7 +35,7 @@ class Typed(str):
 
 
 def parse(cell: str, decimal: str) -> float | None:
-    """The number in a cell, if it is one. Currency signs are dropped, and 5% is 0.05."""
+    """The number in a cell, if it is one. A currency sign is dropped, and 5% is 0.05."""
     if isinstance(cell, Typed):
         return float(cell)
     match = _PATTERNS[decimal].fullmatch(cell.translate(_CLEANING).strip())
@@ -46,8 +50,30 @@ def is_number(cell: str) -> bool:
     return any(parse(cell, decimal) is not None for decimal in _PATTERNS)
 
 
-def readings(cells: Iterable[str], decimals: str) -> dict[str, dict[str, float]]:
-    """For each decimal mark by which all cells are numbers, their values."""
+def is_word(cell: str) -> bool:
+    return cell.lower() not in NO_NUMBER and not is_number(cell)
+
+
+def are_codes(cells: Collection[str]) -> bool:
+    """Whether they are digits, of which a float would lose some at the start or the end."""
+    return all(map(_DIGITS.fullmatch, cells)) and any(
+        re.match(r"0\d", cell) or (len(cell.strip("+-0")) > 15 and abs(float(cell)) >= 2**53)
+        for cell in cells
+        if not isinstance(cell, Typed)
+    )
+
+
+def _in_other_units(cells: Collection[str]) -> list[str]:
+    """Those whose sign is not the first one. A price may lack its sign; of percentages, only 0."""
+    units = {cell: found[0] for cell in cells if (found := _UNIT.search(cell))}
+    first = next(iter(units.values()), None)
+    if first == "%":
+        return [cell for cell in cells if units.get(cell) != "%" and re.search("[1-9]", cell)]
+    return [cell for cell, unit in units.items() if unit != first]
+
+
+def readings(cells: Collection[str], decimals: str) -> dict[str, dict[str, float]]:
+    """For each decimal mark by which all cells are numbers in one unit, their values."""
     found = {}
     for decimal in decimals:
         values = {}
@@ -57,4 +83,13 @@ def readings(cells: Iterable[str], decimals: str) -> dict[str, dict[str, float]]
             values[cell] = value
         else:
             found[decimal] = values
-    return found
+    return {} if found and _in_other_units(cells) else found
+
+
+def odd_one(cells: Iterable[str]) -> str | None:
+    """The first cell that keeps the others from being numbers, if at least half of them are."""
+    counts = Counter(cell for cell in cells if cell.lower() not in NO_NUMBER)
+    if 2 * sum(count for cell, count in counts.items() if is_word(cell)) > counts.total():
+        return None
+    unread = ([cell for cell in counts if parse(cell, mark) is None] for mark in _PATTERNS)
+    return next(iter(min(unread, key=len) or _in_other_units(counts)), None)

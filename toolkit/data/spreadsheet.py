@@ -10,10 +10,11 @@ from toolkit.support import files
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 
+# A number or a date. A bracket can only open at its start, as in (5) for -5.
+_FIGURE = rf"(?=.*\d)[$€£( ]*+(?:[\d\s.,:/%$€£)+\-e]|[ap]m|{_MONTH})++"
+
 # What a spreadsheet would run as a formula, or turn into a number, a date or a truth value.
-_AT_RISK = re.compile(
-    rf"(?is)'*\s*(?:[=+\-@\t\r].*|(?=.*\d)(?:[\d\s.,:/%$€£()+\-e]|[ap]m|{_MONTH})+|true|false)"
-)
+_AT_RISK = re.compile(rf"(?is)'*+(?:\s*[\t\r].*|\s*+(?:[=+\-@].*|{_FIGURE}|true|false))")
 
 
 def _protected(value: Any) -> Any:

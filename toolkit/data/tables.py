@@ -1,16 +1,14 @@
 """Reading tables as people save them. What is ambiguous is refused, never guessed."""
 
 import gzip
-import re
 import unicodedata
-from collections import Counter
 from collections.abc import Collection
 from io import BufferedReader
 from typing import Any
 
 import numpy as np
 
-from toolkit.data import delimited, layout, numbers
+from toolkit.data import delimited, layout, numbers, workbook
 from toolkit.data.arrays import MAX_BYTES, PIECE, reading
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
@@ -18,6 +16,7 @@ from toolkit.support import arguments, extras
 from toolkit.support.files import PathLike
 
 UNUSUAL_DECIMAL = {",": ",", ";": "."}  # for each separator
+MEANT_AS_TEXT = "text"  # the entry in a table's `attrs` that lists the columns given as `text`
 
 
 def folded(name: object) -> str:
@@ -38,25 +37,12 @@ def column(table: Any, name: str) -> Any:
     return table[found[0]]
 
 
-def _sheet_cell(value: Any) -> str:
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return str(value).strip()
-    return numbers.Typed(value) if value == value else "#N/A"  # an error arrives as NaN
-
-
-def _sheet_rows(path: PathLike, sheet: str | None) -> list[Row]:
-    pandas, _ = extras.need("pandas", "tables"), extras.need("openpyxl", "tables")
-    try:
-        sheets = pandas.read_excel(
-            path, None, header=None, dtype=object, na_filter=False, engine="openpyxl"
-        )
-    except (KeyError, SyntaxError) as error:
-        raise ValueError(f"it is no whole .xlsx workbook ({error})") from None
-    names = _matches(sheets, sheet) if sheet else [k for k, cells in sheets.items() if cells.size]
+def _sheet_rows(file: BufferedReader, sheet: str | None) -> list[Row]:
+    sheets = workbook.sheets(file)
+    names = _matches(sheets, sheet) if sheet else [name for name, rows in sheets.items() if rows]
     if len(names) != 1:
         raise ValueError(f"choose a sheet from {', '.join(map(repr, sheets))}")
-    rows = (list(map(_sheet_cell, cells)) for cells in sheets[names[0]].to_numpy())
-    return [(line, cells) for line, cells in enumerate(rows, 1) if any(cells)]
+    return sheets[names[0]]
 
 
 def _content(file: BufferedReader) -> bytes:
@@ -74,39 +60,21 @@ class _Column:
     def __init__(
         self, name: str, cells: list[str], lines: list[int], decimals: str, missing: Collection[str]
     ) -> None:
-        self.name, self.cells, self.lines, self._missing = name, cells, lines, missing
-        absent = numbers.NO_NUMBER.union(missing)
-        distinct = [cell for cell in dict.fromkeys(cells) if cell.lower() not in absent]
-        is_code = all(map(str.isdigit, distinct)) and any(re.match(r"0\d", x) for x in distinct)
-        self.readings = {} if is_code else numbers.readings(distinct, decimals)
-        if decimals and not is_code and not self.readings:
-            self._refuse_mixture(distinct, decimals)
-        if self.readings and any(cell.endswith("%") for cell in distinct):
-            values = next(iter(self.readings.values()))
-            if bare := next((x for x in distinct if values[x] and not x.endswith("%")), None):
-                raise ValueError(f"{self._at(bare)} lacks the % that other cells have")
-
-    def _at(self, cell: str) -> str:
-        return f"line {self.lines[self.cells.index(cell)]}, column {self.name!r}: {cell!r}"
-
-    def _refuse_mixture(self, distinct: list[str], decimals: str) -> None:
-        counts = Counter(self.cells)
-        odd = min(
-            ([cell for cell in distinct if numbers.parse(cell, mark) is None] for mark in decimals),
-            key=len,
-        )
-        has_few = 2 * sum(map(counts.__getitem__, odd)) <= sum(map(counts.__getitem__, distinct))
-        if has_few or all(map(numbers.is_number, odd)):
-            raise ValueError(
-                f"{self._at(odd[0])} is not a number like the others; correct it, or list the "
-                "column under text"
-            )
+        self.name, self.cells, self.lines = name, cells, lines
+        distinct, marks = dict.fromkeys(cells), {"", *map(str.lower, missing)}
+        words = numbers.PROPER_NAMES.intersection(distinct if missing is numbers.MISSING else ())
+        self._missing = {cell for cell in distinct if cell.lower() in marks} - words
+        marks |= numbers.NO_NUMBER
+        present = [cell for cell in distinct if cell.lower() not in marks] or words
+        self.readings = {} if numbers.are_codes(present) else numbers.readings(present, decimals)
 
     def values(self, likely: Collection[str], sep: str) -> Any:
         """`likely` are the decimal marks of the columns that can be read in only one way."""
         if not self.readings:
-            texts = (unicodedata.normalize("NFC", unprotected(cell)) for cell in self.cells)
-            return [None if text.lower() in self._missing else text for text in texts]
+            return [
+                None if cell in self._missing else unicodedata.normalize("NFC", unprotected(cell))
+                for cell in self.cells
+            ]
         first, *others = self.readings.values()
         if unclear := next((x for other in others for x in first if first[x] != other[x]), None):
             marks = set(likely) or ({"."} if sep == "," and "." in unclear else set())
@@ -114,8 +82,9 @@ class _Column:
             marks -= {UNUSUAL_DECIMAL.get(sep)} - set(unclear)
             if len(marks) != 1 or len(likely) > 1:
                 raise ValueError(
-                    f"{self._at(unclear)} may have a decimal mark or a thousands mark; give "
-                    "decimal as '.' or ','"
+                    f"line {self.lines[self.cells.index(unclear)]}, column {self.name!r}: "
+                    f"{unclear!r} may have a decimal mark or a thousands mark; give decimal as "
+                    "'.' or ','"
                 )
             first = self.readings[marks.pop()]
         values = np.array([first.get(cell, np.nan) for cell in self.cells])
@@ -136,34 +105,43 @@ def read_table(
 ) -> Any:
     """A CSV file (gzipped or not) or an .xlsx sheet, as a DataFrame that is indexed by line.
 
-    The separator, the decimal mark, the encoding and the line of the `header` are found from the
-    file unless they are given. Titles above the header and empty rows are skipped.
+    The separator, the decimal mark and the encoding are found from the file unless they are given.
+    A warning names the lines that are left out, such as titles and totals, unless they are blank.
 
     Parameters
     ----------
     text : names of columns
         To keep as text even where they look like numbers. Codes such as 007 always are.
+    header : int or False
+        The line with the columns' names, counted from 1, which is otherwise found from the file.
+        With False there is none, and the names are "column 1", "column 2" and so on.
     missing : strings
         What stands for a missing cell, in any letter case. Among numbers the defaults always do.
     """
     pandas = extras.need("pandas", "tables")
     decimals = arguments.one_of("read_table", "decimal", decimal, (".", ",")) if decimal else ".,"
     texts = {folded(name) for name in ([text] if isinstance(text, str) else text)}
-    absent = {"", *map(str.lower, [missing] if isinstance(missing, str) else missing)}
+    missing = [missing] if isinstance(missing, str) else missing
+    notes: list[str] = []
     with open(path, "rb") as file, reading(path):
         start = file.peek(4)
         if start.startswith(b"\xd0\xcf\x11\xe0"):
             raise ValueError("it is an old Excel file; save it as .xlsx or CSV")
         if start.startswith(b"PK\x03\x04"):
-            rows, sep = _sheet_rows(path, sheet), ","
+            rows, sep = _sheet_rows(file, sheet), ","
         else:
-            content = _content(file)
-            rows, sep = delimited.split_cells(delimited.decode(content, encoding), sep, decimal)
-        lines, cells = layout.columns_of(rows, header)
+            content = delimited.decode(_content(file), encoding, notes)
+            rows, sep = delimited.split_cells(content, sep, decimal)
+        lines, cells = layout.columns_of(rows, header, notes)
         columns = [
-            _Column(name, own, lines, "" if folded(name) in texts else decimals, absent)
+            _Column(name, own, lines, "" if folded(name) in texts else decimals, missing)
             for name, own in cells.items()
         ]
         likely = {mark for each in columns if len(each.readings) == 1 for mark in each.readings}
         values = {each.name: each.values(likely, sep) for each in columns}
-    return pandas.DataFrame(values, pandas.Index(lines, name="line"))
+    for note in notes:
+        arguments.warn(f"{path}: {note}")
+    table = pandas.DataFrame(values, pandas.Index(lines, name="line"))
+    if meant := [name for name in values if folded(name) in texts]:
+        table.attrs[MEANT_AS_TEXT] = meant
+    return table
