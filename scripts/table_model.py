@@ -1,6 +1,7 @@
 """The part of train.py that learns a column of a table from the others, and predicts it."""
 
 import argparse
+import re
 import sys
 import warnings
 from pathlib import Path
@@ -34,6 +35,7 @@ def add_options(group: Any) -> None:
     add("--encoding")
     add("--header", type=int, metavar="LINE", help="the line with the columns' names")
     add("--sheet")
+    add("--no-header", action="store_true", help="no line has names; use column1, column2...")
 
 
 def read(path: Path, options: argparse.Namespace, text: list[str]) -> Any:
@@ -41,6 +43,7 @@ def read(path: Path, options: argparse.Namespace, text: list[str]) -> Any:
         name: vars(options)[name] for name in ("sep", "decimal", "encoding", "header", "sheet")
     }
     layout |= {} if options.na is None else {"missing": options.na}
+    layout |= {"header": False} if options.no_header else {}
     return data.read_table(path, text=text, **layout)
 
 
@@ -85,6 +88,7 @@ def labels_for(target: Any, task: str | None) -> data.Labels:
     is_text, count = target.dtype.kind not in "fi", target.nunique()
     if count < 2:
         raise ValueError(f"column {target.name!r} has only one value, so there is nothing to learn")
+    words = data.Labels().fit(target) if is_text else None  # which names a word among numbers
     if is_text and task == "regress":
         raise ValueError(f"column {target.name!r} holds text, so it cannot be regressed")
     is_numbered = not is_text and count <= MOST_NUMBERED_CLASSES and not (target % 1).any()
@@ -92,7 +96,7 @@ def labels_for(target: Any, task: str | None) -> data.Labels:
         return data.Labels()
     if 2 * count > len(target):
         raise ValueError(f"column {target.name!r} has {count} classes in only {len(target)} rows")
-    return data.Labels().fit(target if is_text or (target % 1).any() else target.astype(int))
+    return words or data.Labels().fit(target if (target % 1).any() else target.astype(int))
 
 
 def train(options: argparse.Namespace) -> None:
@@ -161,13 +165,20 @@ def predict(options: argparse.Namespace) -> None:
     print(f"wrote {len(table)} predictions to {options.out / PREDICTIONS}")
 
 
+def with_flags(message: object) -> str:
+    """A message of `read_table`, with its header option as the command line spells it."""
+    return re.sub(
+        r"header=(?=\d)", "--header ", str(message).replace("header=False", "--no-header")
+    )
+
+
 def main(options: argparse.Namespace) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(
-            f"warning: {message}", file=sys.stderr
+            f"warning: {with_flags(message)}", file=sys.stderr
         )
         try:
             (predict if options.predict else train)(options)
         except (ValueError, OSError, LookupError, FloatingPointError) as error:
             hint = " (see --help for the options on tables)" * isinstance(error, ValueError)
-            sys.exit(f"error: {error}{hint}")
+            sys.exit(f"error: {with_flags(error)}{hint}")

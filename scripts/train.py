@@ -86,6 +86,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error("need --epochs >= 1, --batch-size >= 2, --seed >= 0 and --lr > 0")
     if options.data != "fashion-mnist" and (options.data_dir or options.download):
         parser.error("--data-dir and --download go with --data fashion-mnist")
+    if options.no_header and options.header is not None:
+        parser.error("give either --header or --no-header")
     if options.predict and (options.target or options.data != "digits"):
         parser.error("--predict takes the new rows itself, without --data and --target")
     if (options.data in IMAGE_EPOCHS) == bool(options.target):

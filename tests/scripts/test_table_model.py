@@ -46,6 +46,27 @@ def test_missing_cells_need_a_decision(table, capsys):
         assert f"{rows} rows, 3 columns" in capsys.readouterr().out
 
 
+def test_a_file_without_a_header(table):
+    table[["size", "shop", "Kind"]].to_csv("t.csv", index=False, header=False)
+    table[["size", "shop"]].to_csv("new.csv", index=False, header=False)
+    options = ["--data", "t.csv", "--target", "column3", "--epochs", "1"]
+    with pytest.raises(SystemExit, match=r"line 1 .*pass --no-header.*--header 1"):
+        train.main(options)
+    train.main([*options, "--no-header"])
+    train.main(["--predict", "new.csv", "--no-header"])
+    assert pd.read_csv("trained/predictions.csv")["line"].tolist() == list(range(1, 301))
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+@pytest.mark.parametrize("target", ["price", "kind"])
+def test_a_slip_among_numbers_is_named(table, capsys, target):
+    table["price"] = [*table["price"][:-1], "12k"]
+    table.to_csv("t.csv", index=False)
+    with pytest.raises(SystemExit) as stop:
+        train.main(["--data", "t.csv", "--target", target])
+    assert "line 301, column 'price': '12k' is not" in f"{stop.value}{capsys.readouterr().err}"
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
