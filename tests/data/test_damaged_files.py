@@ -4,6 +4,8 @@ import gzip
 import io
 import pickle
 import random
+import struct
+import tracemalloc
 import zipfile
 
 import numpy as np
@@ -73,3 +75,55 @@ def test_only_clear_errors(tmp_path, name):
             messages.append(str(error))
     assert messages
     assert [message for message in messages if str(path) not in message] == []
+    assert [message for message in messages if message.endswith(": ")] == []
+
+
+class Emptiness:
+    """Pickles as an array of objects that has ten million rows with nothing in them."""
+
+    def __reduce__(self):
+        return *np.empty(0, object).__reduce__()[:2], (1, (10**7, 0), np.dtype("O"), False, [])
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(
+            b"\x80\x05" + opcode + struct.pack("<Q", 1 << 29) + b"abc."
+            for opcode in (pickle.FRAME, pickle.BYTEARRAY8, pickle.BINBYTES8, pickle.BINSTRING)
+        ),
+        pickle.dumps(Emptiness()),
+        written(np.save, np.empty((10**6, 0))),
+    ],
+    ids=["frame", "bytearray", "bytes", "string", "no objects", "no numbers"],
+)
+def test_a_length_in_a_file_of_weights_takes_no_memory_of_itself(tmp_path, content):
+    (tmp_path / "file").write_bytes(content)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match=r"file: it (is damaged|has 0 entries)"):
+            load_weights(tmp_path / "file")
+        assert tracemalloc.get_traced_memory()[1] < 1 << 26
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_weights_longer_than_a_piece_are_read_whole(tmp_path, monkeypatch, protocol):
+    monkeypatch.setattr(data.arrays, "PIECE", 5)
+    (tmp_path / "file").write_bytes(pickle.dumps(WEIGHTS, protocol))
+    compat.load_lasagne(layer := layers.Linear(2, 3), tmp_path / "file")
+    assert layer.weight.get_value().tolist() == WEIGHTS[0].T.tolist()
+
+
+def test_a_lack_of_memory_names_the_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(data.arrays, "read_up_to", lambda *_: bytearray(1 << 62))
+    np.save(tmp_path / "x.npy", WEIGHTS[0])
+    with pytest.raises(MemoryError, match=r"x\.npy: it needs more memory"):
+        data.read_npy(tmp_path / "x.npy")
+
+
+def test_an_impossible_inv_std_is_refused(tmp_path):
+    np.savez(tmp_path / "norm.npz", [0.0], [1.0], [1.0], [-0.5])
+    with pytest.raises(ValueError, match=r"norm\.npz: an inv_std is negative"):
+        compat.load_lasagne(layers.BatchNorm(1), tmp_path / "norm.npz")

@@ -43,6 +43,14 @@ def _slot(name: str, variable: Any, convert: Any = np.asarray) -> list[_Slot]:
     return [_Slot(name, variable, shape, convert)]
 
 
+def _variance(inv_std: np.ndarray, eps: float) -> np.ndarray:
+    """That with which a layer divides by what Lasagne's did, whatever its own eps."""
+    if (inv_std < 0).any():
+        raise ValueError("an inv_std is negative; are the layers in Lasagne's order?")
+    with np.errstate(all="ignore"):  # an inv_std of 0 is an infinite variance
+        return inv_std.astype(float) ** -2 - eps
+
+
 def _slots(layer: Any, flip_filters: bool | None) -> list[_Slot]:
     if isinstance(layer, layers.Linear):
         return _slot("W", layer.weight, np.transpose) + _slot("b", layer.bias)
@@ -57,8 +65,7 @@ def _slots(layer: Any, flip_filters: bool | None) -> list[_Slot]:
         axes = tuple(range(2, layer.weight.ndim)) if flip_filters else ()
         return _slot("W", layer.weight, lambda w: np.flip(w, axes)) + _slot("b", layer.bias)
     if isinstance(layer, layers.BatchNorm):
-        # Whatever this layer's eps is, it then divides by what Lasagne's did.
-        variance = _slot("inv_std", layer.running_var, lambda x: x.astype(float) ** -2 - layer.eps)
+        variance = _slot("inv_std", layer.running_var, lambda x: _variance(x, layer.eps))
         shift, gain = _slot("beta", layer.bias), _slot("gamma", layer.weight)
         return shift + gain + _slot("mean", layer.running_mean) + variance
     inherited = {x for _, child in children(layer) for _, x in named(child, State)}
@@ -80,6 +87,8 @@ def _all_slots(model: Any, flip_filters: bool | None) -> Iterator[_Slot]:
 
 
 def _listed(content: Any) -> Any:
+    if isinstance(content, np.ndarray) and not content.nbytes:
+        return []  # however many empty rows it claims
     if not isinstance(content, dict):
         return content
     if key := next((key for key in ("param values", "values") if key in content), None):

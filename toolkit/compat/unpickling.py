@@ -63,7 +63,26 @@ _ADMITTED: dict[tuple[str, str], Any] = {
 }
 
 
+class _Source:
+    """A file that allocates no more than it holds, whatever length a damaged pickle asks for."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self.file, self.readline = file, file.readline
+
+    def read(self, size: int) -> bytes:
+        if size <= arrays.PIECE:
+            return self.file.read(size)
+        return bytes(arrays.read_up_to(self.file, size))
+
+
+def _load_bytearray(unpickler: Any) -> None:
+    """Python's own handler allocates first, and reads then."""
+    unpickler.append(unpickler.read(int.from_bytes(unpickler.read(8), "little")))
+
+
 class _Unpickler(pickle._Unpickler):  # the one in C allocates whatever a damaged file asks for
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: _load_bytearray}
+
     def find_class(self, module: str, name: str) -> Any:
         admitted = _ADMITTED.get((module.replace("numpy._core", "numpy.core"), name))
         if admitted is None:
@@ -87,7 +106,7 @@ def _built(value: Any, done: dict[int, Any]) -> Any:
         if len(value.data) != math.prod(value.shape):
             raise ValueError(f"an array's data does not match its shape {value.shape}")
         items = np.fromiter(_built(value.data, done), object, len(value.data))
-        result = items.reshape(value.shape).tolist()
+        result = items.reshape(value.shape).tolist() if items.size else []
     elif isinstance(value, _Array):
         flat = np.frombuffer(_bytes(value.data), value.dtype.real())
         result = flat.reshape(value.shape, order="F" if value.is_fortran else "C")
@@ -97,11 +116,12 @@ def _built(value: Any, done: dict[int, Any]) -> Any:
 
 def _unpickle(file: Any) -> Any:
     try:
-        return _built(_Unpickler(file, encoding="latin1").load(), {})
-    except (OSError, ValueError):
+        return _built(_Unpickler(_Source(file), encoding="latin1").load(), {})
+    except (OSError, MemoryError):
         raise
     except Exception as error:  # a damaged pickle can fail in any way
-        raise ValueError(f"it is damaged, or no file of weights ({error!r})") from None
+        cause = str(error) if isinstance(error, ValueError) else repr(error)
+        raise ValueError(f"it is damaged, or no file of weights ({cause:.300})") from None
 
 
 def _npy(file: IO[bytes]) -> Any:

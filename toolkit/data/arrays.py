@@ -51,7 +51,11 @@ def reading(path: PathLike) -> Iterator[None]:
         # gzip and bz2 raise an OSError with no number, and a damaged zip seeks before its start.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        raise ValueError(f"cannot read {path}: {error}") from None
+        is_ours = type(error) is ValueError
+        cause = error if is_ours else f"it is damaged, or of another format ({error!r:.200})"
+        raise ValueError(f"cannot read {path}: {cause}") from None
+    except MemoryError:
+        raise MemoryError(f"cannot read {path}: it needs more memory than is free") from None
 
 
 def check_claim(claimed: int, available: int, max_bytes: float = MAX_BYTES) -> None:
@@ -64,10 +68,16 @@ def check_claim(claimed: int, available: int, max_bytes: float = MAX_BYTES) -> N
         )
 
 
-def read_body(file: IO[bytes] | gzip.GzipFile, header: Header) -> np.ndarray:
-    content = bytearray()  # which grows only as far as there is data
-    while piece := file.read(min(PIECE, header.nbytes + 1 - len(content))):
+def read_up_to(file: IO[bytes] | gzip.GzipFile, size: int) -> bytearray:
+    """Like `file.read(size)`, but it takes memory only as far as there is data."""
+    content = bytearray()
+    while len(content) < size and (piece := file.read(min(PIECE, size - len(content)))):
         content += piece
+    return content
+
+
+def read_body(file: IO[bytes] | gzip.GzipFile, header: Header) -> np.ndarray:
+    content = read_up_to(file, header.nbytes + 1)
     if len(content) != header.nbytes:
         raise ValueError(f"its length does not match the shape {header.shape} in its header")
     array = np.ndarray(header.shape, header.dtype, content, order=header.order)
