@@ -32,6 +32,12 @@ def test_a_slip_among_numbers_is_named_unless_the_column_is_meant_as_text(read, 
         assert data.Encoder().fit(meant).columns["a"] == sorted(cells)
 
 
+@pytest.mark.parametrize("cells", [["(5)", "(7.5)", "1"], ["5-", "7-", "1"], ["\uff15", "\uff17"]])
+def test_numbers_in_a_notation_that_is_not_read_are_named(read, cells):
+    with pytest.warns(UserWarning, match="line 2, column 'a': .* is not a number"):
+        data.Encoder().fit(read("a\n" + "\n".join(cells)))
+
+
 @pytest.mark.parametrize("cells", [["low", "high", "3"], ["007", "12", "013"]])
 def test_words_and_codes_are_no_slip(cells):
     assert data.Encoder().fit(pd.DataFrame({"a": cells})).columns["a"] == sorted(cells)

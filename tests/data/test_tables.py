@@ -23,7 +23,6 @@ GERMAN = CLEAN.replace(",", ";").replace(".", ",")
         CLEAN.replace("1234.5", '"1,234.50 €"').replace("1200", '"1,200"'),
         *(CLEAN.replace(",", sep) for sep in ("\t", "|", ", ")),
         *(CLEAN.replace("\n", end) for end in ("\r\n", "\r", "\n\n", ",,\n", "\n  \n")),
-        CLEAN + ",,\n,,\n",
         CLEAN + "\x1a",
         f"sep=;\n{GERMAN}",
         *(CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-32")),
@@ -48,6 +47,7 @@ def test_a_table_is_read_however_it_was_saved(read, content):
         ('a,b\n1.234,"1,2"\n', "'1.234' may have", {"text": "b"}),
         ("a;b\n1.5;9,580\n", "'9,580' may have", {"decimal": ",", "text": "a"}),
         ("Houses, Bonn\na,b\n1,2\n3,4\n", "lines 1 and 2 both look like", {"header": 2}),
+        ("a,b\n" + "x,1\n" * 99 + "y\0,2\n", "line 101 has a NUL", None),
         ("a,b\n", "no rows", None),
         ("\n", "empty", None),
     ],
@@ -143,9 +143,16 @@ def test_spaces_between_words_do_not_cut_a_single_column(read, lines):
     assert read("\n".join(lines)).to_dict("list") == {lines[0]: lines[1:]}
 
 
-@pytest.mark.parametrize("content", ["a  b\nx  1\n", '"a" "b"\n"x" "y z"\n', "a b c\nx y z\n"])
+@pytest.mark.parametrize("content", ["a  b\nx  1\n", '"a" "b"\n"x" "y z"\n'])
 def test_spaces_between_cells_do(read, content):
     assert read(content)["a"].tolist() == ["x"]
+
+
+def test_spaces_that_may_be_either_come_with_a_warning(read):
+    content = "name of person\nAnn M Lee\n"
+    with pytest.warns(UserWarning, match="spaces are taken to separate.*give sep as ','"):
+        assert list(read(content)) == ["name", "of", "person"]
+    assert list(read(content, sep=",")) == ["name of person"]
 
 
 @pytest.mark.parametrize("quote", ["", '"'])

@@ -4,7 +4,7 @@ import math
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from toolkit.data import headers, numbers
 from toolkit.data.delimited import SAMPLE_ROWS, Row
@@ -16,10 +16,21 @@ MOST_PADDING = 1 << 25  # cells, so that a small file cannot fill the memory
 _TOTAL = re.compile(r"(?i)(grand )?(totals?|totale|totaal|sum|summe|suma|somme|gesamt\w*):?")
 
 
+def spans(lines: Iterable[int]) -> str:
+    """Rising line numbers in words, as in "lines 3, 7 to 9"."""
+    runs: list[list[int]] = []
+    for line in lines:
+        if runs and runs[-1][-1] == line - 1:
+            runs[-1][1:] = [line]
+        else:
+            runs.append([line])
+    listed = ", ".join(" to ".join(map(str, run)) for run in runs)
+    return f"line {listed}" if listed.isdigit() else f"lines {listed}"
+
+
 def _note(notes: list[str], what: str, rows: Sequence[Row]) -> None:
     if rows:
-        lines = ", ".join(str(row.line) for row in rows)
-        notes.append(f"{what}: line{'s' * (len(rows) > 1)} {lines}")
+        notes.append(f"{what}: {spans(row.line for row in rows)}")
 
 
 def pad(rows: Sequence[Row], width: int) -> None:
@@ -58,8 +69,7 @@ def _fit_to_width(body: Sequence[Row], width: int, notes: list[str]) -> None:
                 "does a cell hold the separator, without quotes?"
             )
     short = [row for row in body if len(row.cells) < width]
-    what = f"rows with fewer than {width} cells ({len(short)} in all) end in missing ones"
-    _note(notes, what, short[:20])
+    _note(notes, f"rows with fewer than {width} cells end in missing ones", short)
     pad(short, width)
 
 
@@ -80,7 +90,7 @@ def _named(names: Sequence[str], body: Sequence[Row]) -> dict[str, list[str]]:
 
 def _under_header(
     rows: Sequence[Row], header: int | None, notes: list[str]
-) -> tuple[list[str], list[Row]]:
+) -> tuple[Row, list[Row]]:
     lines = [row.line for row in rows]
     if header is None:
         index = headers.find(rows, notes)
@@ -95,15 +105,16 @@ def _under_header(
         raise ValueError(f"it has no rows under the names in line {line}")
 
     # Past the last name a few cells are a slip, unless the caller vouches for the header.
-    named = headers.filled(rows[index])
+    named = rows[index].filled
     if header is None:
         used = headers.columns_in_use(body[:SAMPLE_ROWS])
     else:
-        used = {i for row in body for i in headers.filled(row)}
+        used = {i for row in body for i in row.filled}
     width = 1 + max(i for i in named | used if i < len(names))
-    if width - 1 not in named:
-        notes.append(f"line {line} is taken for the header, but has no name for column {width}")
     _fit_to_width(body, width, notes)
+    unnamed = [i for i in range(1, width) if not names[i] and any(row.cells[i] for row in body)]
+    if listed := ", ".join(str(i + 1) for i in unnamed):
+        notes.append(f"line {line} is taken for the header, but has no name for column {listed}")
     if _is_total(body):
         notes.append(f"line {body.pop().line} is a row of totals, so it is left out")
     if not names[0]:
@@ -111,7 +122,7 @@ def _under_header(
             notes.append("the first column has no name, so it is left out")
         for row in body:
             row.cells[0] = ""
-    return names[:width], body
+    return Row(line, names[:width]), body
 
 
 def columns_of(
@@ -122,10 +133,13 @@ def columns_of(
         raise ValueError("it is empty")
     if header is False:
         usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-        names = [""] * max(usual, 1 + max(headers.filled(body[0])))
-        _fit_to_width(body, len(names), notes)
+        names = Row(0, [""] * max(usual, 1 + max(body[0].filled)))
+        _fit_to_width(body, len(names.cells), notes)
     else:
         names, body = _under_header(body, header, notes)
-    among = range(body[0].line, body[-1].line)
-    _note(notes, "left out as empty", [x for x in rows if x.line in among and not any(x.cells)])
-    return [row.line for row in body], _named(names, body)
+
+    # A blank line is no row, except in a single column, where it may be a missing cell.
+    end = body[-1].line if len(names.cells) == 1 else 0
+    empty = [row for row in rows if row.line > names.line and not any(row.cells)]
+    _note(notes, "left out as empty", [row for row in empty if row.cells or row.line < end])
+    return [row.line for row in body], _named(names.cells, body)

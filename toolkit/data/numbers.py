@@ -1,6 +1,7 @@
 """Reading numbers as people write them, with a decimal point or a decimal comma."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable
 
@@ -89,7 +90,9 @@ def readings(cells: Collection[str], decimals: str) -> dict[str, dict[str, float
 def odd_one(cells: Iterable[str]) -> str | None:
     """The first cell that keeps the others from being numbers, if at least half of them are."""
     counts = Counter(cell for cell in cells if cell.lower() not in NO_NUMBER)
-    if 2 * sum(count for cell, count in counts.items() if is_word(cell)) > counts.total():
+    # Full-width digits, and an accountant's (5) or 5-, are not read but were meant as numbers.
+    words = (cell for cell in counts if is_word(unicodedata.normalize("NFKC", cell).strip("()-")))
+    if 2 * sum(map(counts.__getitem__, words)) > counts.total():
         return None
     unread = ([cell for cell in counts if parse(cell, mark) is None] for mark in _PATTERNS)
     return next(iter(min(unread, key=len) or _in_other_units(counts)), None)

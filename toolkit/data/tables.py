@@ -1,4 +1,4 @@
-"""Reading tables as people save them. What is ambiguous is refused, never guessed."""
+"""Reading tables as people save them. What is ambiguous gets an error or a warning."""
 
 import gzip
 import unicodedata
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from toolkit.data import delimited, layout, numbers, workbook
-from toolkit.data.arrays import MAX_BYTES, PIECE, reading
+from toolkit.data.arrays import MAX_BYTES, read_up_to, reading
 from toolkit.data.delimited import Row
 from toolkit.data.spreadsheet import unprotected
 from toolkit.support import arguments, extras
@@ -39,7 +39,8 @@ def column(table: Any, name: str) -> Any:
 
 def _sheet_rows(file: BufferedReader, sheet: str | None) -> list[Row]:
     sheets = workbook.sheets(file)
-    names = _matches(sheets, sheet) if sheet else [name for name, rows in sheets.items() if rows]
+    in_use = [name for name, rows in sheets.items() if any(row.cells for row in rows)]
+    names = _matches(sheets, sheet) if sheet else in_use
     if len(names) != 1:
         raise ValueError(f"choose a sheet from {', '.join(map(repr, sheets))}")
     return sheets[names[0]]
@@ -47,11 +48,10 @@ def _sheet_rows(file: BufferedReader, sheet: str | None) -> list[Row]:
 
 def _content(file: BufferedReader) -> bytes:
     with gzip.open(file) if file.peek(2).startswith(b"\x1f\x8b") else file as source:
-        content = b""
-        while piece := source.read(max(len(content), PIECE)):
-            if len(content := content + piece) > MAX_BYTES:
-                raise ValueError(f"it is larger than the limit of {MAX_BYTES} bytes")
-        return content
+        content = read_up_to(source, MAX_BYTES + 1)
+    if len(content) > MAX_BYTES:
+        raise ValueError(f"it is larger than the limit of {MAX_BYTES} bytes")
+    return bytes(content)
 
 
 class _Column:
@@ -122,6 +122,8 @@ def read_table(
     decimals = arguments.one_of("read_table", "decimal", decimal, (".", ",")) if decimal else ".,"
     texts = {folded(name) for name in ([text] if isinstance(text, str) else text)}
     missing = [missing] if isinstance(missing, str) else missing
+    if header is not None and not isinstance(header, bool):
+        header = arguments.integer("read_table", "header", header)
     notes: list[str] = []
     with open(path, "rb") as file, reading(path):
         start = file.peek(4)
@@ -131,7 +133,7 @@ def read_table(
             rows, sep = _sheet_rows(file, sheet), ","
         else:
             content = delimited.decode(_content(file), encoding, notes)
-            rows, sep = delimited.split_cells(content, sep, decimal)
+            rows, sep = delimited.split_cells(content, sep, decimal, notes)
         lines, cells = layout.columns_of(rows, header, notes)
         columns = [
             _Column(name, own, lines, "" if folded(name) in texts else decimals, missing)

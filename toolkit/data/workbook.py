@@ -30,12 +30,11 @@ def _rows(sheet: Any) -> Iterator[Row]:
         texts = list(map(_text, cells))
         while texts and not texts[-1]:
             texts.pop()
-        if texts:
-            yield Row(line, texts)
+        yield Row(line, texts)
 
 
 def sheets(file: IO[bytes]) -> dict[str, list[Row]]:
-    """For each sheet, the rows that are not empty."""
+    """The rows of each sheet. An empty one has no cells, like a blank line."""
     load = extras.need("openpyxl", "tables").load_workbook
     try:
         with closing(load(file, read_only=True, data_only=True, keep_links=False)) as book:
@@ -43,5 +42,6 @@ def sheets(file: IO[bytes]) -> dict[str, list[Row]]:
     except Exception as error:  # a damaged workbook can fail in any way
         raise ValueError(f"it is no whole .xlsx workbook ({error!r})") from None
     for rows in found.values():
-        layout.pad(rows, max((len(row.cells) for row in rows), default=0))
+        width = max((len(row.cells) for row in rows), default=0)
+        layout.pad([row for row in rows if row.cells], width)
     return found
