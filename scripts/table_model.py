@@ -11,6 +11,7 @@ import numpy as np
 
 import toolkit as tk
 from toolkit import data, layers, losses, optim
+from toolkit.data.layout import spans
 
 WIDTH, DROPOUT = 128, 0.1
 HELD_OUT, PATIENCE = 0.2, 20
@@ -64,6 +65,14 @@ class Predictor(tk.Module):
         return y if self.units is None else self.units.inverse(y)
 
 
+def whole_rows(table: Any, names: list[str]) -> Any:
+    """The rows that miss none of these columns."""
+    kept = table.dropna(subset=names)
+    if len(lines := table.index.difference(kept.index)):
+        print(f"left out {len(lines)} rows with missing cells (see --na): {spans(lines)}")
+    return kept
+
+
 def without_missing(table: Any, target: str, policy: str | None) -> Any:
     if empty := [name for name, cells in table.items() if cells.isna().all()]:
         raise ValueError(f"column {empty[0]!r} is empty; leave it out with --ignore")
@@ -75,9 +84,7 @@ def without_missing(table: Any, target: str, policy: str | None) -> Any:
                 f"line {line}, column {is_missing.loc[line].idxmax()!r} is missing ({count} such "
                 "cells in all); pass --missing drop or --missing fill"
             )
-    kept = table.dropna(subset=[target] if policy == "fill" else None)
-    if len(kept) < len(table):
-        print(f"left out {len(table) - len(kept)} rows with missing cells (see --na)")
+    kept = whole_rows(table, [target] if policy == "fill" else list(table))
     if len(kept) < FEWEST_ROWS:
         raise ValueError(f"expected at least {FEWEST_ROWS} whole rows, got {len(kept)}")
     return kept
@@ -152,7 +159,7 @@ def predict(options: argparse.Namespace) -> None:
     categories = [key for key, known in encoder.columns.items() if isinstance(known, list)]
     table = read(options.predict, options, categories + options.text + options.ignore)
     if options.missing == "drop":
-        table = table.dropna(subset=[data.column(table, key).name for key in encoder.columns])
+        table = whole_rows(table, [data.column(table, key).name for key in encoder.columns])
     outputs = tk.predict(model, encoder.encode(table))
     results: dict[str, Any] = {"line": table.index}
     name = f"predicted {facts['target']}"

@@ -1,7 +1,11 @@
+import re
+import shlex
+
 import numpy as np
 import pandas as pd
 import pytest
 import train
+from support import ROOT
 
 
 @pytest.fixture
@@ -43,7 +47,22 @@ def test_missing_cells_need_a_decision(table, capsys):
         train.main(options)
     for policy, rows in (("drop", 299), ("fill", 300)):
         train.main([*options, "--missing", policy])
-        assert f"{rows} rows, 3 columns" in capsys.readouterr().out
+        out = capsys.readouterr().out
+        assert f"{rows} rows, 3 columns" in out
+        assert ("missing cells (see --na): line 5\n" in out) == (policy == "drop")
+    train.main(["--predict", "t.csv", "--missing", "drop"])
+    assert "missing cells (see --na): line 5\n" in capsys.readouterr().out
+
+
+def test_the_manuals_commands(table, tmp_path):
+    table.assign(id=[f"house {i}" for i in table.index]).to_csv("houses.csv", index=False)
+    table.to_csv("new-houses.csv", index=False)
+    table[["size", "price", "size", "price", "Kind"]].to_csv("iris.data", index=False, header=False)
+    commands = re.findall(r"(?m)^scripts/run (.*?) +# (.*)", (ROOT / "docs/data.md").read_text())
+    assert len(commands) == 3
+    for options, comment in commands:
+        train.main([*shlex.split(options), "--epochs", "1"])
+        assert all((tmp_path / name).exists() for name in re.findall(r"trained/[^,]+", comment))
 
 
 def test_a_file_without_a_header(table):
