@@ -14,8 +14,8 @@ from typing import NamedTuple
 from toolkit.data import numbers
 from toolkit.support import extras
 
-ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "cp1252")
-ENCODINGS += tuple(f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be"))
+ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "cp1252"]
+ENCODINGS += [f"utf-{bits}{order}" for bits in (16, 32) for order in ("", "-le", "-be")]
 SEPARATORS = "\t;|,"  # of two that fit alike, the first is the less likely to be there by chance
 SAMPLE_ROWS = 200
 DOS_END = "\x1a"
@@ -25,7 +25,7 @@ _LIMIT_LOCK = threading.Lock()
 
 class Row(NamedTuple):
     line: int
-    cells: list[str]  # none, on a blank line
+    cells: tuple[str, ...]  # none, on a blank line
     is_prose: bool = False  # whether a space follows every separator, as in a sentence
 
     @property
@@ -74,7 +74,7 @@ def _rows(lines: list[str], sep: str, strict: bool = True) -> Iterator[Row]:
         for cells in reader:
             line = lines[start - 1]
             is_prose = line.count(sep) == line.count(sep + " ") > 0
-            yield Row(start, list(map(str.strip, cells)) if line.strip(" \n") else [], is_prose)
+            yield Row(start, tuple(map(str.strip, cells)) if line.strip(" \n") else (), is_prose)
             start = reader.line_num + 1
     except csv.Error as error:
         raise ValueError(f"line {start} has a stray quotation mark ({error})") from None

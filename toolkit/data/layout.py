@@ -33,11 +33,16 @@ def _note(notes: list[str], what: str, rows: Sequence[Row]) -> None:
         notes.append(f"{what}: {spans(row.line for row in rows)}")
 
 
-def pad(rows: Sequence[Row], width: int) -> None:
-    if sum(max(0, width - len(row.cells)) for row in rows) > MOST_PADDING:
+def padded(rows: Sequence[Row], width: int) -> list[Row]:
+    """The rows, with empty cells added to the short ones that are not blank."""
+    if sum(max(0, width - len(row.cells)) for row in rows if row.cells) > MOST_PADDING:
         raise ValueError(f"it has {width} columns, but far fewer cells in most rows")
-    for row in rows:
-        row.cells.extend([""] * (width - len(row.cells)))
+    return [
+        row._replace(cells=row.cells + ("",) * (width - n))
+        if 0 < (n := len(row.cells)) < width
+        else row
+        for row in rows
+    ]
 
 
 def _is_total(body: Sequence[Row]) -> bool:
@@ -60,7 +65,7 @@ def _is_total(body: Sequence[Row]) -> bool:
     return len(others) >= FEWEST_SUMMED and bool(figures) and all(sums)
 
 
-def _fit_to_width(body: Sequence[Row], width: int, notes: list[str]) -> None:
+def _fitted(body: Sequence[Row], width: int, notes: list[str]) -> list[Row]:
     for line, cells, _ in body:
         if any(cells[width:]):
             at = next(i for i in range(width, len(cells)) if cells[i])
@@ -70,15 +75,15 @@ def _fit_to_width(body: Sequence[Row], width: int, notes: list[str]) -> None:
             )
     short = [row for row in body if len(row.cells) < width]
     _note(notes, f"rows with fewer than {width} cells end in missing ones", short)
-    pad(short, width)
+    return padded(body, width)
 
 
-def _named(names: Sequence[str], body: Sequence[Row]) -> dict[str, list[str]]:
-    """The columns that have a name or a cell. Of two named alike, the second is `name.1`."""
+def _named(names: Sequence[str], body: Sequence[Row], start: int) -> dict[str, list[str]]:
+    """The columns from `start` on that have a name or a cell. A repeated name becomes `name.1`."""
     names = [unicodedata.normalize("NFC", unprotected(name)) for name in names]
     columns: dict[str, list[str]] = {}
     given, repeats = set(names), Counter[str]()
-    for i, name in enumerate(names):
+    for i, name in enumerate(names[start:], start):
         if any(cells := [row.cells[i] for row in body]) or name:
             key = stem = name or f"column {i + 1}"
             while key in columns or (key != name and key in given):
@@ -111,17 +116,14 @@ def _under_header(
     else:
         used = {i for row in body for i in row.filled}
     width = 1 + max(i for i in named | used if i < len(names))
-    _fit_to_width(body, width, notes)
+    body = _fitted(body, width, notes)
     unnamed = [i for i in range(1, width) if not names[i] and any(row.cells[i] for row in body)]
     if listed := ", ".join(str(i + 1) for i in unnamed):
         notes.append(f"line {line} is taken for the header, but has no name for column {listed}")
     if _is_total(body):
         notes.append(f"line {body.pop().line} is a row of totals, so it is left out")
-    if not names[0]:
-        if not all(row.cells[0].isdigit() or not row.cells[0] for row in body):
-            notes.append("the first column has no name, so it is left out")
-        for row in body:
-            row.cells[0] = ""
+    if not names[0] and not all(row.cells[0].isdigit() or not row.cells[0] for row in body):
+        notes.append("the first column has no name, so it is left out")
     return Row(line, names[:width]), body
 
 
@@ -133,8 +135,8 @@ def columns_of(
         raise ValueError("it is empty")
     if header is False:
         usual = Counter(len(row.cells) for row in body).most_common(1)[0][0]
-        names = Row(0, [""] * max(usual, 1 + max(body[0].filled)))
-        _fit_to_width(body, len(names.cells), notes)
+        names = Row(0, ("",) * max(usual, 1 + max(body[0].filled)))
+        body = _fitted(body, len(names.cells), notes)
     else:
         names, body = _under_header(body, header, notes)
 
@@ -142,4 +144,5 @@ def columns_of(
     end = body[-1].line if len(names.cells) == 1 else 0
     empty = [row for row in rows if row.line > names.line and not any(row.cells)]
     _note(notes, "left out as empty", [row for row in empty if row.cells or row.line < end])
-    return [row.line for row in body], _named(names.cells, body)
+    has_index = header is not False and not names.cells[0]
+    return [row.line for row in body], _named(names.cells, body, start=int(has_index))

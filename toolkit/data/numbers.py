@@ -95,4 +95,5 @@ def odd_one(cells: Iterable[str]) -> str | None:
     if 2 * sum(map(counts.__getitem__, words)) > counts.total():
         return None
     unread = ([cell for cell in counts if parse(cell, mark) is None] for mark in _PATTERNS)
-    return next(iter(min(unread, key=len) or _in_other_units(counts)), None)
+    odd: list[str] = min(unread, key=len)
+    return next(iter(odd or _in_other_units(counts)), None)

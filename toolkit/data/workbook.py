@@ -30,7 +30,7 @@ def _rows(sheet: Any) -> Iterator[Row]:
         texts = list(map(_text, cells))
         while texts and not texts[-1]:
             texts.pop()
-        yield Row(line, texts)
+        yield Row(line, tuple(texts))
 
 
 def sheets(file: IO[bytes]) -> dict[str, list[Row]]:
@@ -41,7 +41,7 @@ def sheets(file: IO[bytes]) -> dict[str, list[Row]]:
             found = {sheet.title: list(_rows(sheet)) for sheet in book.worksheets}
     except Exception as error:  # a damaged workbook can fail in any way
         raise ValueError(f"it is no whole .xlsx workbook ({error!r})") from None
-    for rows in found.values():
-        width = max((len(row.cells) for row in rows), default=0)
-        layout.pad([row for row in rows if row.cells], width)
-    return found
+    return {
+        name: layout.padded(rows, max((len(row.cells) for row in rows), default=0))
+        for name, rows in found.items()
+    }
