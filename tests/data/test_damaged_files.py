@@ -116,6 +116,13 @@ def test_weights_longer_than_a_piece_are_read_whole(tmp_path, monkeypatch, proto
     assert layer.weight.get_value().tolist() == WEIGHTS[0].T.tolist()
 
 
+def test_a_workbook_cannot_claim_more_than_it_holds(read):
+    content = bytearray(FORMATS["xlsx"][1])
+    struct.pack_into("<I", content, content.rindex(b"PK\x01\x02") + 20, 1 << 30)
+    with pytest.raises(ValueError, match=r"claims \d+ bytes, but it holds at most"):
+        read(bytes(content))
+
+
 def test_a_lack_of_memory_names_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(data.arrays, "read_up_to", lambda *_: bytearray(1 << 62))
     np.save(tmp_path / "x.npy", WEIGHTS[0])

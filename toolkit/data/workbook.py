@@ -1,10 +1,14 @@
 """Reading the rows of a sheet in an .xlsx workbook."""
 
+import math
+import os
+import zipfile
 from collections.abc import Iterator
 from contextlib import closing
 from typing import IO, Any
 
 from toolkit.data import layout, numbers
+from toolkit.data.arrays import check_claim
 from toolkit.data.delimited import Row
 from toolkit.support import extras
 
@@ -36,6 +40,9 @@ def _rows(sheet: Any) -> Iterator[Row]:
 def sheets(file: IO[bytes]) -> dict[str, list[Row]]:
     """The rows of each sheet. An empty one has no cells, like a blank line."""
     load = extras.need("openpyxl", "tables").load_workbook
+    with zipfile.ZipFile(file) as archive:
+        claimed = sum(member.compress_size for member in archive.infolist())
+    check_claim(claimed, os.fstat(file.fileno()).st_size, math.inf)
     try:
         with closing(load(file, read_only=True, data_only=True, keep_links=False)) as book:
             found = {sheet.title: list(_rows(sheet)) for sheet in book.worksheets}
