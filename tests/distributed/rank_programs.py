@@ -67,7 +67,7 @@ def unlike_terms():
         opt.update_parameters(other)
         step(X[OWN], Y[OWN] // 2)
     history = tk.fit(
-        step, X, Y, validation=(X, Y), metrics=["auc", "f1"], batch_size=9, seed=0, progress=False
+        step, X, Y, validation=(X, Y), metrics=["auc", "f1"], batch_size=11, seed=0, progress=False
     )
     return prefixed(a=model.state_dict(), b=other.state_dict(), c=history) | {"costs": costs}
 

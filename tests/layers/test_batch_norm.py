@@ -22,7 +22,7 @@ def test_statistics_are_exact_whatever_the_batch_sizes(backend):
 def test_statistics_restart_after_a_gradient_call_or_a_reset():
     model = layers.Sequential(layers.Dropout(), layers.BatchNorm(4))
     x, y = batch(classes=4)
-    model.accumulate_statistics(x * np.nan)
+    model.accumulate_statistics(x + 1e6)
     model.accumulate_gradients(x, y, losses.CrossEntropy())
     model.accumulate_statistics(x)
     assert_statistics(model[1], x)  # so dropout was off, too
