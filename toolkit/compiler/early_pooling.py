@@ -35,7 +35,7 @@ def _norm_of(x: Symbol) -> Apply | None:
 
 def pool_early(node: Apply, inputs: list[Symbol]) -> list[Symbol] | None:
     """A rule for `rebuild`, before differentiation. What it bypasses stays for other users."""
-    if not isinstance(node.op, MaxPool):
+    if not isinstance(node.op, MaxPool) or not node.op.has_one_winner:
         return None
     x, check = unchecked(inputs[0])
     source = _before_relu(x)

@@ -60,6 +60,8 @@ class _Pool(KernelOp):
 class MaxPool(_Pool):
     """Each window's maximum, and the first tap that holds it: that one alone gets the gradient."""
 
+    has_one_winner = True
+
     def definition(self, x: Symbol) -> list[Symbol]:
         patches = self.window.patches(x, -np.inf)
         winner = patches.argmax(axis=1)

@@ -118,7 +118,7 @@ def _has_plain_windows(node: Apply) -> bool:
     )
 
 
-@FORMS.register(MaxPool, when=_has_plain_windows)
+@FORMS.register(MaxPool, when=lambda node: node.op.has_one_winner and _has_plain_windows(node))
 @Primitive
 def _max_pool(op: MaxPool, x: Any) -> list[Any]:
     return [_reduce(op, x, -np.inf, lax.max)]

@@ -134,6 +134,17 @@ INLINE void spread_max(void *const *arrays, const pool_args *p, const window *v)
     spread_scaled(arrays, p, v, splat(1));
 }
 
+/* Every finite value that equals the maximum gets the whole gradient. */
+INLINE void spread_to_ties(void *const *arrays, const pool_args *p, const window *v) {
+    vec dy = load_some((real *)arrays[1] + v->y, v->left);
+    vec best = load_some((real *)arrays[2] + v->y, v->left);
+    ivec is_finite = (best < splat(__builtin_inf())) & (best > splat(-__builtin_inf()));
+    FOR_TAPS(p, v, at) {
+        ivec is_tied = is_finite & (load_some((real *)arrays[3] + at, v->left) == best);
+        add_to((real *)arrays[0] + at, (vec)(is_tied & (ivec)dy), v->left);
+    }
+}
+
 /* These two make batchnorm.c's input_gradient: the part that all pixels get, and the winners'. */
 
 INLINE void start_norm(void *const *arrays, const pool_args *p, i64 image) {
@@ -170,6 +181,7 @@ INLINE void spread_average(void *const *arrays, const pool_args *p, const window
 /* The arrays are listed after each. `winner` is of `whole` numbers. */
 POOLING(max_pool, NULL, take_max, 3)                      /* y, winner, x */
 POOLING(max_pool_gradient, clear, spread_max, 3)          /* dx, dy, winner */
+POOLING(tied_pool_gradient, clear, spread_to_ties, 4)     /* dx, dy, y, x */
 POOLING(average_pool, NULL, take_average, 2)              /* y, x */
 POOLING(average_pool_gradient, clear, spread_average, 2)  /* dx, dy */
 POOLING(directed_max_pool, NULL, take_directed, 4)        /* y, winner, x, weight */
