@@ -7,6 +7,7 @@ import numpy as np
 
 from toolkit import layers
 from toolkit.compat import deepfried2, unpickling
+from toolkit.compat.deepfried2 import flipping
 from toolkit.compat.deepfried2.states import Assignments, assign, entries
 from toolkit.modules.module import Module
 from toolkit.state.members import children, named
@@ -14,15 +15,22 @@ from toolkit.state.variables import State
 from toolkit.support.files import PathLike
 
 
-def load_deepfried2(model: deepfried2.Module, path: PathLike) -> None:
-    """Loads a saved ``model.__getstate__()``: all of it or, on any mismatch, nothing."""
+def load_deepfried2(
+    model: deepfried2.Module, path: PathLike, *, flip_filters: bool | None = None
+) -> None:
+    """Loads a saved ``model.__getstate__()``: all of it or, on any mismatch, nothing.
+
+    `flip_filters` says whether it is from before March 2016, when `SpatialConvolution` flipped its
+    filters. By default only a file that shows its age is taken to be, with a warning.
+    """
     if not isinstance(model, deepfried2.Module):
         raise TypeError(f"expected a model of DeepFried2's layers, got {type(model).__name__}")
     state = unpickling.read(path)
     try:
-        model.__setstate__(
-            state["arr_0"] if isinstance(state, dict) and "arr_0" in state else state
-        )
+        with flipping.loading(flip_filters):
+            model.__setstate__(
+                state["arr_0"] if isinstance(state, dict) and "arr_0" in state else state
+            )
     except ValueError as error:
         raise ValueError(f"cannot load {path}: {error}") from None
 

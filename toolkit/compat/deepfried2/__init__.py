@@ -1,6 +1,15 @@
 """DeepFried2's interface, on the toolkit's modules and kernels. docs/migrating.md lists it."""
 
-from toolkit.compat.deepfried2 import init, utils
+from toolkit.compat.deepfried2 import (
+    containers,
+    criteria,
+    datasets,
+    init,
+    layers,
+    optimizers,
+    utils,
+    zoo,
+)
 from toolkit.compat.deepfried2.containers import (
     ActiveIn,
     Backward,
@@ -30,6 +39,7 @@ from toolkit.compat.deepfried2.layers import (
     ELU,
     GELU,
     AddConstant,
+    BackwardsConvolutionCUDNN,
     BatchNormalization,
     Bias,
     Dropout,
@@ -40,11 +50,18 @@ from toolkit.compat.deepfried2.layers import (
     Log,
     Normalization,
     Permute,
+    PoolingCUDNN,
     ReLU,
     Reshape,
     Sigmoid,
     SoftMax,
+    SpatialConvolution,
+    SpatialConvolutionCUDNN,
+    SpatialMaxPooling,
+    SpatialMaxPoolingCUDNN,
+    SpatialSoftMaxCUDNN,
     Tanh,
+    UpSample,
 )
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.optimizers import (
@@ -59,15 +76,6 @@ from toolkit.compat.deepfried2.optimizers import (
     RMSProp,
 )
 from toolkit.compat.deepfried2.param import Param
-from toolkit.compat.deepfried2.spatial import (
-    BackwardsConvolutionCUDNN,
-    PoolingCUDNN,
-    SpatialConvolution,
-    SpatialConvolutionCUDNN,
-    SpatialMaxPooling,
-    SpatialSoftMaxCUDNN,
-    UpSample,
-)
 from toolkit.compat.deepfried2.theano import T, floatX, th
 
 __all__ = [
@@ -122,6 +130,7 @@ __all__ = [
     "SpatialConvolution",
     "SpatialConvolutionCUDNN",
     "SpatialMaxPooling",
+    "SpatialMaxPoolingCUDNN",
     "SpatialSoftMaxCUDNN",
     "StoreOut",
     "T",
@@ -129,18 +138,14 @@ __all__ = [
     "TestingOnly",
     "TrainingOnly",
     "UpSample",
+    "containers",
+    "criteria",
+    "datasets",
     "floatX",
     "init",
+    "layers",
+    "optimizers",
     "th",
     "utils",
+    "zoo",
 ]
-
-GONE = {
-    name: f"DeepFried2.{name} fetched files from addresses that are gone. Read your own copies "
-    "with the readers of toolkit.data, and weights with toolkit.compat.load_deepfried2"
-    for name in ("datasets", "zoo")
-}
-
-
-def __getattr__(name: str) -> None:
-    raise AttributeError(GONE.get(name, f"DeepFried2 has no {name!r}"))

@@ -8,34 +8,61 @@ import pytensor.tensor as pt
 from toolkit import tracing
 from toolkit.compat.deepfried2 import theano
 from toolkit.compat.deepfried2.module import Module
+from toolkit.compat.deepfried2.spellings import alias, also_takes
+from toolkit.compat.deepfried2.weighting import aligned
 from toolkit.compiler.stability import stable_log
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.losses._common import paired
 from toolkit.ops import checks
 from toolkit.tracing.trace import Purpose, Trace
 
+__all__ = [
+    "BCECriterion",
+    "ClassNLLCriterion",
+    "Criterion",
+    "L1WeightDecay",
+    "L2WeightDecay",
+    "MADCriterion",
+    "MSECriterion",
+    "ParallelCriterion",
+    "RMSECriterion",
+]
+
 
 class Criterion(Module):
     """Subclasses write ``symb_forward(output, target)``, for per-sample costs or a scalar."""
 
     # Defaults, since subclasses need not call __init__.
-    penalties: tuple[tuple[Any, Any], ...] = ()
-    with_weights = _averages_nonzero = _keeps_per_sample = False
+    with_weights: Any = False  # or True, or a value that marks the targets which do not count
+    _averages_nonzero = _keeps_per_sample = False
     maskval: Any = None
+    penalties: list[tuple[Any, Any]]
+
+    _per_sample_cost = alias("_costs")
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        self = super().__new__(cls)
+        self.penalties = []
+        return self
+
+    def _upgrade(self) -> None:
+        super()._upgrade()
+        self.penalties = list(self.penalties)
 
     def _assert_same_dim(self, symb_input: Symbol, symb_target: Symbol) -> None:
         message = "expected an output and a target of one rank, got shapes {0} and {1}"
         checks.require(symb_input, symb_input.ndim == symb_target.ndim, message, symb_target)
 
+    @also_takes(weight_or_pen="weight_or_penalty", pen="penalty")
     def add_penalty(self, weight_or_penalty: Any, penalty: Any = None) -> Self:
         pair = (1, weight_or_penalty) if penalty is None else (weight_or_penalty, penalty)
         if not hasattr(pair[1], "symb_forward"):
             raise TypeError("expected add_penalty(penalty) or add_penalty(weight, penalty)")
-        self.penalties += (pair,)
+        self.penalties.append(pair)
         return self
 
     def enable_weights(self) -> Self:
-        """The target becomes ``[target, weights]``."""
+        """The target becomes ``[target, weights]``. The weights broadcast as in NumPy."""
         self.with_weights = True
         return self
 
@@ -59,16 +86,20 @@ class Criterion(Module):
             raise ValueError("call enable_per_sample_cost(), and then use the criterion")
         return self._symbols["_costs"].val
 
+    @property
+    def _masked_value(self) -> Any:
+        return self.maskval if isinstance(self.with_weights, bool) else self.with_weights
+
     def _costs_and_weights(self, output: Any, target: Any) -> tuple[Symbol, Symbol]:
         weights = mask = None
-        if self.with_weights:
+        if self.with_weights is True:
             if not isinstance(target, list | tuple) or len(target) != 2:
                 raise TypeError("with enable_weights(), expected the target as [target, weights]")
             target, weights = target
-        if self.maskval is not None and math.isnan(self.maskval):
+        if (value := self._masked_value) is not None and math.isnan(value):
             mask, target = ~pt.isnan(target), pt.switch(pt.isnan(target), 0, target)
-        elif self.maskval is not None:
-            mask = pt.neq(target, self.maskval)
+        elif value is not None:
+            mask = pt.neq(target, value)
         costs = self.symb_forward(output, target)
         if not is_symbol(costs):
             raise TypeError(
@@ -76,7 +107,8 @@ class Criterion(Module):
             )
         shares = pt.ones_like(costs)
         if weights is not None:
-            shares *= checks.for_leading_axes(weights, costs)
+            align = checks.for_leading_axes if self._keeps_old_geometry else aligned
+            shares *= align(weights, costs)
         if mask is not None:
             axes = tuple(range(costs.ndim, mask.ndim))
             message = "maskval covers only a part of what the criterion sums into one cost"
@@ -93,6 +125,7 @@ class Criterion(Module):
         penalties = self.penalties if with_penalties else ()
         return pt.add(cost, *(weight * penalty.symb_forward() for weight, penalty in penalties))
 
+    @also_takes(num_input="num_output")
     def forward(
         self,
         num_output: Any,
@@ -125,7 +158,7 @@ class ClassNLLCriterion(Criterion):
     def symb_forward(self, symb_input: Symbol, symb_target: Symbol) -> Symbol:
         p = _clipped(symb_input, self.clip)
         log_p = stable_log(p) if self.log else p
-        return theano.surprise(log_p, symb_target, self.axis, self.maskval)
+        return theano.surprise(log_p, symb_target, self.axis, self._masked_value)
 
 
 class BCECriterion(Criterion):
@@ -170,6 +203,7 @@ class ParallelCriterion(Criterion):
         for item in criteria:
             self.add(*(item if isinstance(item, tuple | list) else [item]))
 
+    @also_takes(weight_or_crit="weight_or_criterion", crit="criterion")
     def add(self, weight_or_criterion: Any, criterion: Any = None) -> Self:
         pair = (1, weight_or_criterion) if criterion is None else (weight_or_criterion, criterion)
         if not callable(pair[1]):
@@ -179,7 +213,10 @@ class ParallelCriterion(Criterion):
 
     def symb_forward(self, symb_input: Any, symb_target: Any) -> Symbol:
         count = len(self.criteria)
-        targets = [symb_target] * count if self.repeat_target else symb_target
+        targets = symb_target
+        if self.repeat_target:
+            is_listed = isinstance(targets, list | tuple) and len(targets) == 1
+            targets = [targets[0] if is_listed else targets] * count
         if not all(isinstance(x, list | tuple) and len(x) == count for x in (symb_input, targets)):
             raise ValueError(
                 f"expected lists of {count} outputs and targets, one for each criterion"
@@ -189,7 +226,12 @@ class ParallelCriterion(Criterion):
 
 
 class L1WeightDecay(Module):
-    """The sum of the absolute values of the modules' parameters that may decay."""
+    """The sum of the absolute values of the modules' parameters that may decay.
+
+    A parameter counts once for each of the modules that has it.
+    """
+
+    modules = alias("penalised")
 
     def __init__(self, *modules: Any) -> None:
         super().__init__()
@@ -199,7 +241,8 @@ class L1WeightDecay(Module):
         return abs(p)
 
     def symb_forward(self) -> Symbol:
-        chosen = [p for p in self.parameters(learnable_only=True) if getattr(p, "decay", True)]
+        listed = [p for module in self.penalised for p in module.parameters()]
+        chosen = [p for p in listed if p.trainable and getattr(p, "decay", True)]
         return pt.add(pt.zeros((), "float32"), *(self._size(p).sum() for p in chosen))
 
 

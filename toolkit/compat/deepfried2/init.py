@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.compat.deepfried2.spellings import also_takes
+
 __all__ = [
     "array",
     "concat",
@@ -33,17 +35,26 @@ SQRT2 = sqrt(2)
 def draw(init: Any, shape: Shape, fan: Any) -> np.ndarray:
     """The value that an initialiser, a number or an array gives."""
     value = np.asarray(init(shape, fan) if callable(init) else init)
-    if value.shape not in ((), shape):
+    if value.shape not in ((), tuple(shape)):
         raise ValueError(f"expected an initial value of shape {shape}, got {value.shape}")
     return np.broadcast_to(value, shape)
 
 
+def _full(value: Any, shape: Shape, fan: Any) -> np.ndarray:
+    return np.full(shape, value)
+
+
 def const(value: float) -> Initializer:
-    return partial(draw, value)
+    return partial(_full, value)
 
 
+def _copy(value: np.ndarray, shape: Shape, fan: Any) -> np.ndarray:
+    return draw(value, shape, fan).copy()
+
+
+@also_takes(value="a")
 def array(a: Any) -> Initializer:
-    return partial(draw, np.array(a))
+    return partial(_copy, np.array(a))
 
 
 def _eye(gain: float, shape: Shape, fan: Any) -> np.ndarray:
@@ -98,11 +109,12 @@ xavierSigm, xavierSigmN = prelu, preluN
 
 
 def _orthogonal(gain: float, by_svd: bool, shape: Shape, fan: Any) -> Any:
-    matrix = np.random.standard_normal((shape[0], prod(shape[1:])))
-    is_wide = matrix.shape[0] < matrix.shape[1]
-    tall = matrix.T if is_wide else matrix
-    basis = np.linalg.svd(tall, full_matrices=False)[0] if by_svd else np.linalg.qr(tall)[0]
-    return gain * (basis.T if is_wide else basis).reshape(shape)
+    rows, columns = shape[0], prod(shape[1:])
+    if by_svd:
+        u, _, vt = np.linalg.svd(np.random.standard_normal((rows, columns)), full_matrices=False)
+        return gain * (vt if rows < columns else u).reshape(shape)
+    left, right = (np.linalg.qr(np.random.standard_normal((n, n)))[0] for n in (rows, columns))
+    return gain * (left[:, :columns] @ right[:rows]).reshape(shape)
 
 
 def ortho_qr(gain: float = SQRT2) -> Initializer:
@@ -118,9 +130,12 @@ def _concat(inits: tuple[Any, ...], axis: int, shape: Shape, fan: Any) -> np.nda
     part[axis], rest = divmod(shape[axis], len(inits))
     if rest:
         raise ValueError(f"cannot divide axis {axis} of {shape} among {len(inits)} initialisers")
+    if fan is not None and -len(fan) <= axis < len(fan):
+        fan = list(fan)
+        fan[axis] //= len(inits)
     return np.concatenate([draw(init, tuple(part), fan) for init in inits], axis)
 
 
 def concat(*inits: Any, axis: int = -1) -> Initializer:
-    """Gives each initialiser an equal part of an axis."""
+    """Gives each initialiser an equal part of an axis, and of the fan's entry with that index."""
     return partial(_concat, inits, axis)

@@ -13,6 +13,18 @@ from toolkit.state.variables import Buffer
 from toolkit.tracing.cache import FunctionCache
 from toolkit.tracing.trace import Purpose, Trace
 
+__all__ = [
+    "SGD",
+    "AdaDelta",
+    "AdaGrad",
+    "Adam",
+    "DQNProp",
+    "Momentum",
+    "Nesterov",
+    "Optimizer",
+    "RMSProp",
+]
+
 Symbols = Sequence[Symbol]
 
 

@@ -12,7 +12,6 @@ from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_shared
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv
-from toolkit.ops.relu import relu as rectified
 from toolkit.ops.softmax import Softmax, is_label
 from toolkit.ops.window import PADDINGS, Sweep, Window, checked_window
 from toolkit.support import arguments
@@ -30,8 +29,10 @@ class _Overlay:
 
 
 def relu(x: Symbol, alpha: Any = 0) -> Symbol:
+    """At 0, its gradient is the mean of the two slopes."""
     is_plain = isinstance(alpha, int | float) and not alpha
-    return rectified(x) if is_plain else pt.switch(x > 0, x, alpha * x)
+    below = 0 if is_plain else alpha * x
+    return pt.switch(x < 0, below, pt.switch(x > 0, x, (x + below) / 2))
 
 
 def elu(x: Symbol, alpha: Any = 1) -> Symbol:

@@ -1,10 +1,12 @@
 """DeepFried2's helpers."""
 
+from numbers import Number
 from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
 
+from toolkit.compat.deepfried2.spellings import also_takes
 from toolkit.graph.nodes import Symbol, zeros
 from toolkit.ops import checks
 from toolkit.state.variables import Buffer
@@ -15,6 +17,7 @@ __all__ = [
     "create_param_state_as",
     "expand",
     "flatten",
+    "make_tensor",
     "make_tensor_or_tensors",
     "pad",
     "reinit",
@@ -39,9 +42,10 @@ def count_params(module: Any, learnable_only: bool = True) -> int:
     return sum(p.readable.size for p in module.parameters() if p.trainable or not learnable_only)
 
 
-def reinit(module: Any) -> None:
+def reinit(module: Any) -> Any:
     for p in module.parameters():
         p.reinit()
+    return module
 
 
 def create_param_state_as(
@@ -53,13 +57,17 @@ def create_param_state_as(
     )
 
 
-def expand(value: Any, ndim: int, name: str | None = None) -> Any:
-    """A number, repeated `ndim` times. A sequence must have that length."""
-    if not isinstance(value, list | tuple):
+@also_takes(tup="value")
+def expand(value: Any, ndim: int, name: str | None = None, expand_nonnum: bool = False) -> Any:
+    """A number, or with `expand_nonnum` anything, `ndim` times. A sequence of that length stays."""
+    is_sequence = isinstance(value, list | tuple)
+    if is_sequence and len(value) == ndim:
+        return value
+    if isinstance(value, Number) or expand_nonnum:
         return (value,) * ndim
-    if len(value) != ndim:
+    if is_sequence:
         raise ValueError(f"expected one number or {ndim} for {name or 'this'}, got {value}")
-    return tuple(value)
+    return value
 
 
 def typename(obj: object) -> str:
@@ -75,13 +83,18 @@ def pad(symb_input: Symbol, padding: Any) -> Symbol:
     return pt.set_subtensor(room[tuple(slice(n, n + length) for length, n in pairs)], symb_input)
 
 
+def make_tensor(dtype: Any, ndim: int, name: str) -> Symbol:
+    return pt.tensor(name, dtype=np.dtype(dtype).name, shape=(None,) * ndim)
+
+
+@also_takes(datas="data", basename="name")
 def tensors_for_ndarrays(data: Any, name: str) -> Any:
     """A symbol with the dtype and rank of an array, or a list of those for a list."""
     if isinstance(data, list | tuple):
         return [tensors_for_ndarrays(item, f"{name}_{i}") for i, item in enumerate(data)]
-    if not isinstance(data, np.ndarray):
+    if not (hasattr(data, "dtype") and hasattr(data, "ndim")):
         raise TypeError(f"expected an array or a list of arrays, got {typename(data)}")
-    return pt.tensor(name, dtype=data.dtype.name, shape=(None,) * data.ndim)
+    return make_tensor(data.dtype, data.ndim, name)
 
 
 make_tensor_or_tensors = tensors_for_ndarrays
