@@ -27,7 +27,7 @@ def load_deepfried2(
         raise TypeError(f"expected a model of DeepFried2's layers, got {type(model).__name__}")
     state = unpickling.read(path)
     try:
-        with flipping.loading(flip_filters):
+        with flipping.loading(model, flip_filters):
             model.__setstate__(
                 state["arr_0"] if isinstance(state, dict) and "arr_0" in state else state
             )

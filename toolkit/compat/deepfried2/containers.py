@@ -36,7 +36,8 @@ class Container(Module):
     def __init__(self, *modules: Any) -> None:
         super().__init__()
         self.modules: Any = []
-        self.add(*modules)
+        if modules:
+            self.add(*modules)
 
     def add(self, *modules: Any) -> "Added":
         given = [m.container if isinstance(m, Added) else m for m in flatten(modules)]
@@ -112,7 +113,7 @@ class Added(Module):
         return getattr(self.container, name)
 
     @property
-    def modules(self) -> Any:  # type: ignore[override]
+    def modules(self) -> Any:
         return self.container.modules
 
     def symb_forward(self, symb_input: Any) -> Any:

@@ -54,8 +54,11 @@ class Module(toolkit.modules.module.Module):
         if own := vars(cls).get("__setstate__"):
 
             def set_state(self: Module, state: Any) -> None:
-                with flipping.loading():
-                    (Module.__setstate__ if isinstance(state, _Attributes) else own)(self, state)
+                if isinstance(state, _Attributes):
+                    Module.__setstate__(self, state)
+                    return
+                with flipping.loading(self):
+                    own(self, state)
 
             cls.__setstate__ = set_state  # type: ignore[method-assign]
 
@@ -261,7 +264,7 @@ class Module(toolkit.modules.module.Module):
             if vars(self).pop("_format", None) is None:
                 self._upgrade()
         else:
-            with flipping.loading():
+            with flipping.loading(self):
                 assign(self._assignments(state, type(self).__name__))
 
     def _upgrade(self) -> None:

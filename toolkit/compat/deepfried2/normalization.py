@@ -15,7 +15,7 @@ from toolkit.compat.deepfried2.states import Assignments, Saved, entries
 from toolkit.graph.nodes import Symbol
 from toolkit.modules import gradient_pooling
 from toolkit.ops import checks, norm
-from toolkit.state.variables import Buffer
+from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 from toolkit.tracing.trace import Purpose
@@ -130,8 +130,8 @@ class BatchNormalization(Module):
     def _blended(self, share: Any, count: Any, old: Any = lambda x: x) -> Updates:
         if "batch_mean" not in self._symbols:
             raise ValueError("BatchNormalization has not been applied in training mode yet")
-        pairs = (self.buf_mean, self.batch_mean), (self.buf_var, self.batch_var)
-        blends = [(buffer, (1 - share) * old(buffer) + share * new) for buffer, new in pairs]
+        pairs = (self.buf_mean, "batch_mean"), (self.buf_var, "batch_var")
+        blends = [(x, (1 - share) * old(x) + share * self._symbols[new]) for x, new in pairs]
         return [*blends, (self.buf_count, count)]
 
     def get_stat_updates(self) -> Updates:
@@ -179,6 +179,8 @@ class BatchNormalization(Module):
         return {"W": scale, "b": self.b.get_value() - scale * self.buf_mean.get_value()}
 
     def _derived_parameters(self) -> list[Any]:
+        if not isinstance(self.W, Parameter):  # in a model made inside a symbolic function
+            return []
         if not hasattr(self, "_folded"):
             self._folded = [_Folded(self, role) for role in "Wb"]
         return self._folded
@@ -204,7 +206,7 @@ class BatchNormalization(Module):
         values, arrays = entries(state, name, 7, 5), self._arrays()
         values[2] = np.squeeze(values[2])
         if len(values) == 5:
-            flipping.note_oldest_form()
+            flipping.note_oldest_form(name)
             self._forget_given()
         elif not self.training_mode:  # else the next evaluate() replaces them anyway
             self._warn_if_stale(values, name)

@@ -5,11 +5,10 @@ from typing import Any
 
 import pytensor.tensor as pt
 
-from toolkit.compat.deepfried2 import early_calls, flipping, theano
+from toolkit.compat.deepfried2 import early_calls, theano
 from toolkit.compat.deepfried2.basic import XAVIER
 from toolkit.compat.deepfried2.module import Module
 from toolkit.compat.deepfried2.spellings import alias
-from toolkit.compat.deepfried2.states import Assignments
 from toolkit.graph.nodes import Symbol
 from toolkit.ops import checks
 from toolkit.ops.conv import Conv, ConvTranspose
@@ -72,10 +71,9 @@ class SpatialConvolution(Module):
             border = tuple((n - is_volume) // 2 for n in self.filter_size)
         return theano.window_for(self, self.filter_size, self.stride, border)
 
-    def _assignments(self, state: Any, name: str) -> Assignments:
-        if self.mode == "cross" and not self.is_cudnn:
-            flipping.note_convolution(self)
-        return super()._assignments(state, name)
+    @property
+    def _flipped_until_2016(self) -> bool:
+        return self.mode == "cross" and not self.is_cudnn
 
     def symb_forward(self, symb_input: Symbol) -> Symbol:
         (x, weight, *bias), window = floating(symb_input, self.W, self.b), self._window()

@@ -47,7 +47,7 @@ def matlab(path: str) -> Any:
 
     try:
         return loadmat(path)
-    except MatReadError as error:
+    except (MatReadError, IndexError) as error:
         raise ValueError(error) from None
 
 
