@@ -1,8 +1,8 @@
 """DeepFried2's base class, as a `toolkit.Module`."""
 
 import copyreg
-from collections.abc import Iterable, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache, partial, wraps
 from itertools import chain
 from typing import Any, Self
 from weakref import WeakSet
@@ -35,10 +35,11 @@ class Module(toolkit.modules.module.Module):
     """Old layers keep symbols in attributes. Those live in `_symbols`, where no cache takes them
     for a change of the model, and each compiled call brings back the ones that it was made from."""
 
-    __slots__ = ("_last_use", "_ordered", "_symbols")
+    __slots__ = ("_last_use", "_made", "_ordered", "_symbols")
 
     _symbols: dict[str, Any]
     _last_use: tuple[Trace | None, Any, Any] | None  # with its input and its output
+    _made: list[Param]  # by `_addparam`
     _ordered: tuple[Any, list[Parameter]]  # the members, and the parameters found among them
 
     # Whether it comes from a pickle of the first format, and so keeps the shapes that it gave then.
@@ -47,10 +48,13 @@ class Module(toolkit.modules.module.Module):
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
         self._symbols, self._last_use, self._ordered = {}, None, (None, [])
+        self._made = []
         return self
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls) and not cls.__module__.startswith("toolkit."):
+            cls.__init__ = _holding_parameters(cls.__init__)  # type: ignore[method-assign]
         if own := vars(cls).get("__setstate__"):
 
             def set_state(self: Module, state: Any) -> None:
@@ -77,10 +81,12 @@ class Module(toolkit.modules.module.Module):
     # ---- What subclasses use and write ----
 
     def _addparam(self, *args: Any, **kwargs: Any) -> Param:
-        return Param(*args, **kwargs)
+        self._made.append(param := Param(*args, **kwargs))
+        return param
 
     def _addparam_optional(self, shape: Any, init: Any, *args: Any, **kwargs: Any) -> Param | None:
-        return None if init is None or init is False else Param(shape, init, *args, **kwargs)
+        is_absent = init is None or init is False
+        return None if is_absent else self._addparam(shape, init, *args, **kwargs)
 
     def get_extra_updates(self) -> Updates:
         """``(shared, new_value)`` pairs for `forward`, and for gradient and statistics calls."""
@@ -237,11 +243,14 @@ class Module(toolkit.modules.module.Module):
 
     def _assignments(self, state: Any, name: str) -> Assignments:
         usual, others = self._saved()
+        made = [p for p in usual if not isinstance(p, Param) or any(p is q for q in self._made)]
         stored = [part for part in usual if not getattr(part, "is_derived", False)]
-        if len(stored) < len(usual) and len(entries(state, name)) == len(
-            stored
-        ):  # as we first saved them
-            usual = stored
+        # The real package left out parameters taken from another module, and we once Winf and binf.
+        count = len(entries(state, name))
+        if count < len(usual):
+            usual = next(
+                (parts for parts in (stored, made) if parts and len(parts) == count), usual
+            )
         values, found = entries(state, name, len(usual), len(usual) + len(others)), Assignments()
         for i, (part, value) in enumerate(zip(usual + others, values, strict=False)):
             label = f"{name.partition(' (')[0]}[{i}] ({type(part).__name__})"
@@ -279,6 +288,20 @@ class Module(toolkit.modules.module.Module):
 
 class _Attributes(dict[str, Any]):
     pass
+
+
+def _holding_parameters(init: Callable[..., None]) -> Any:
+    """Makes a constructor keep, in an attribute, each parameter that it made and put in none."""
+
+    @wraps(init)
+    def wrapper(self: Module, *args: Any, **kwargs: Any) -> None:
+        init(self, *args, **kwargs)
+        vars(self).pop("_unnamed_params", None)
+        held = {p for _, p in named(self, Parameter)} if self._made else set()
+        if loose := [p for p in self._made if p not in held]:
+            self._unnamed_params = loose
+
+    return wrapper
 
 
 def _is_users(module: Any, method: str) -> bool:
