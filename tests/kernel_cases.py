@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from toolkit.ops.attention import Attention, Dropout, Kind, Mask
 from toolkit.ops.conv import Conv, ConvTranspose
@@ -19,6 +20,7 @@ from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.ops.relu import relu
 from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
+from toolkit.ops.tied_pool import TiedMaxPool
 from toolkit.ops.window import AdaptiveSweep, Sweep, Window
 
 # Around the widths of vectors and tiles.
@@ -83,6 +85,12 @@ def pool_window(rng, free, most_dilation):
 def max_pool(rng, free):
     window, shapes = pool_window(rng, free, 2)
     return lambda x: MaxPool(window)(x)[0], shapes
+
+
+def tied_pool(rng, free):
+    window, shapes = pool_window(rng, free, 1)
+    # Whole numbers, which tie, with the gradient of x. The subtraction leaves exact zeros.
+    return lambda x: TiedMaxPool(window)(pt.floor(x) + (x - disconnected_grad(x)))[0], shapes
 
 
 def average_pool(rng, free):
@@ -262,6 +270,6 @@ def recurrence(kind, rng, free):
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm, attention]
-CASES += [group_norm, magnitude]
+CASES += [group_norm, magnitude, tied_pool]
 CASES = {case.__name__: case for case in CASES}
 CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}

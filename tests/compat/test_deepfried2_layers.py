@@ -114,7 +114,7 @@ LAYERS = [
     (
         lambda: df.UpSample(output_shape=(15, 11), mode="perforated"),
         IMAGES,
-        lambda x: np.pad(spread(x), [(0, 0), (0, 0), (0, 1), (0, 0)])[..., :11],
+        lambda x: spread(x)[..., :11],
     ),
     (df.ReLU, X, lambda x: np.maximum(x, 0)),
     (
@@ -149,6 +149,7 @@ LAYERS = [
         lambda x: np.vstack([np.tanh(x[0]), x[1]]),
     ),
     (lambda: df.RepeatInput(df.Tanh(), df.Identity()), X, lambda x: [np.tanh(x), x]),
+    (lambda: df.Parallel(df.Tanh(), df.Identity()), X, lambda x: [np.tanh(x), x]),
     (lambda: df.SingleModuleContainer(df.Tanh()), X, np.tanh),
     (
         lambda: df.Sequential(m := df.Linear(4, 3), df.Backward(m)),
@@ -171,11 +172,11 @@ LAYERS = [
 @pytest.mark.parametrize(("make", "x", "formula"), LAYERS)
 def test_layer(make, x, formula):
     layer = make()
-    for seed, p in enumerate(layer.parameters()):
+    for seed, p in enumerate(learnable := layer.parameters(learnable_only=True)):
         p.set_value(normal(*p.get_value().shape, seed=seed))
     output = layer.forward(x)
     assert np.asarray(output).dtype == df.floatX
-    assert_close(output, formula(x, *(p.get_value() for p in layer.parameters())))
+    assert_close(output, formula(x, *(p.get_value() for p in learnable)))
 
 
 def test_layers_that_depend_on_the_mode():
@@ -211,8 +212,7 @@ def test_statistics_average_the_batches_since_training_or_decay():
 
 def test_stored_outputs_follow_each_kind_of_call():
     model = df.Sequential(store := df.StoreOut(df.Tanh()), df.Linear(4, 4))
-    with pytest.raises(ValueError, match="no output yet"):
-        store.out  # noqa: B018
+    assert store.out is None
     for x in (X, 2 * X):
         model.forward(x)
         assert_close(store.out, np.tanh(x))
@@ -286,7 +286,7 @@ def test_utils():
         (df.SpatialConvolution(2, 2, 3), IMAGES, "expected 2 channels"),
         (df.Embedding(3, 2), [3], "from 0 to 2, got 3"),
         (df.Backward(df.Tanh()), X, "has not been used"),
-        (df.Parallel(df.Tanh(), df.Tanh()), X, "list of 2 inputs"),
+        (df.Parallel(df.Tanh(), df.Tanh()), [X] * 3, "list of 2 inputs"),
     ],
 )
 def test_mistakes_are_named(model, x, message):

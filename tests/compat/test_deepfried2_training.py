@@ -35,7 +35,12 @@ GAPS = np.where(Y > 0, Y, np.nan)
         (df.BCECriterion(0.1), [0.0], [1.0], np.log(10)),
         (df.MSECriterion(), X, Y, np.mean((X - Y) ** 2)),
         (df.MSECriterion().enable_maskval(np.nan), X, GAPS, np.nanmean((X - GAPS) ** 2)),
-        (df.MADCriterion().enable_weights(), X, [Y, WEIGHTS], abs(X - Y).mean(1) @ WEIGHTS / 10),
+        (
+            df.MADCriterion().enable_weights(),
+            X,
+            [Y, WEIGHTS[:, None]],
+            abs(X - Y).mean(1) @ WEIGHTS / 10,
+        ),
         (df.MADCriterion().enable_nonzero_averaging(), [1.0, 2, 3], [1.0, 0, 0], 2.5),
         (df.RMSECriterion(), X, Y, np.linalg.norm(X - Y, axis=1).mean()),
         (df.RMSECriterion(0, eps=1), X, Y, np.sqrt(1 + ((X - Y) ** 2).sum(0)).mean()),
@@ -71,7 +76,7 @@ def test_penalties_and_per_sample_costs():
     model, criterion = df.Linear(4, 4, bias=1), df.MSECriterion()
     with pytest.raises(ValueError, match="enable_per_sample_cost"):
         criterion.last_per_sample_cost()
-    criterion.add_penalty(df.L1WeightDecay(model)).add_penalty(0.5, df.L2WeightDecay(model, model))
+    criterion.add_penalty(df.L1WeightDecay(model)).add_penalty(0.5, df.L2WeightDecay(model))
     w = model.W.get_value()
     errors = X @ w + 1 - Y
     cost = model.accumulate_gradients(X, Y, criterion.enable_per_sample_cost())
@@ -174,7 +179,7 @@ def test_users_own_subclasses(backend):
         cost = model.accumulate_gradients(x, Y, criterion)
         assert_close(layer.mean.val, x.mean())
     assert_close(cost, (abs(errors) ** 3).sum(1).mean())
-    assert_close([layer.total.get_value(), layer.calls.get_value()], [2 * X.mean() + 1, 2])
+    assert_close([layer.total.get_value(), layer.calls.get_value()], [2 * X.mean() + 1, 4])
     Signs(0.5).update_parameters(model)
     gain = 2 - 0.5 * np.sign((errors * abs(errors) * np.maximum(X, 0)).sum(0))
     assert_close([*model.__getstate__()[0]], [gain, np.ones(4)])
@@ -248,23 +253,30 @@ def test_old_models_work_with_the_toolkits_own_tools(tmp_path):
     options = {"loss": df.ClassNLLCriterion(), "optimizer": tk.optim.Adam(0.1), "progress": False}
     history = tk.fit(model, X, LABELS, epochs=30, checkpoint=tmp_path / "run", **options)
     assert history["loss"][-1] < history["loss"][0] / 2
-    assert tk.summary(model, X).layers[0].parameters == 28
+    assert tk.summary(model, X).layers[0].parameters == 28 + 8  # with Winf and binf
 
 
 def test_install_makes_the_old_imports_work():
     out = run_python("""
-        import pytensor.tensor, toolkit.compat
+        import sys, pytensor.tensor, toolkit.compat
         toolkit.compat.install()
-        import DeepFried2 as df, DeepFried2.utils
-        from DeepFried2.utils import flatten
-        print(df is toolkit.compat.deepfried2, flatten(1), hasattr(pytensor.tensor, "nnet"))
-        for line in ("import DeepFried2.datasets.mnist", "from DeepFried2 import zoo", "df.zoo"):
-            try:
-                exec(line)
-            except (ImportError, AttributeError) as error:
-                print("toolkit.data" in str(error))
+        import DeepFried2 as df, DeepFried2.utils, DeepFried2.datasets.mnist
+        import DeepFried2.optimizers as optim
+        from DeepFried2.containers.Backward import backward
+        from DeepFried2.criteria.WeightDecay import L2WeightDecay
+        from DeepFried2.init.Xavier import xavier
+        from DeepFried2.layers import *
+        from DeepFried2.layers.PoolingCUDNN import PoolingCUDNN
+        from DeepFried2.Module import Module
+        from DeepFried2.zoo.download import download
+        print(df is toolkit.compat.deepfried2, hasattr(pytensor.tensor, "nnet"))
+        print((Module, UpSample, download) == (df.Module, df.UpSample, df.zoo.download))
+        print("pandas" in sys.modules, "sklearn" in sys.modules)
+        import pandas
+        from sklearn.cross_validation import train_test_split
+        print(*map(len, train_test_split(pandas.DataFrame({"a": range(4)}).as_matrix())))
     """)
-    assert out.split() == ["True", "[1]", "False", "True", "True", "True"]
+    assert out.split() == ["True", "False", "True", "False", "False", "3", "1"]
 
 
 @pytest.mark.slow

@@ -62,7 +62,7 @@ def test_deepfried2s_files(saved, how, norm_entries):
     trained.accumulate_statistics(X)
     state = trained.__getstate__()
     state[0][1] = [*state[0][1][:5], normal(3), normal(3)][:norm_entries]  # stale, or absent
-    compat.load_deepfried2(fresh, saved(state, WRITERS[how]))
+    compat.load_deepfried2(fresh, saved(state, WRITERS[how]), flip_filters=False)
     assert_same(fresh.eval().forward(X), trained.eval().forward(X))
 
 
