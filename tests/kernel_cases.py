@@ -18,6 +18,7 @@ from toolkit.ops.norm import BatchNorm, GroupNorm, Standardize
 from toolkit.ops.pool import AveragePool, MaxPool
 from toolkit.ops.recurrent import KINDS, Recurrence
 from toolkit.ops.relu import relu
+from toolkit.ops.signal import Convolve
 from toolkit.ops.softmax import LogSoftmax, Softmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
 from toolkit.ops.tied_pool import TiedMaxPool
@@ -243,6 +244,21 @@ def maximum(rng, free):
     return lambda x: x.max(axes), [shape]
 
 
+def signals(rng, free):
+    rank, is_full, is_swapped = int(rng.integers(1, 3)), *map(bool, rng.integers(2, size=2))
+    lone = tuple([0, 1, None][i] for i in rng.integers(3, size=rng.integers(3)))
+    front, taps = sizes(free, len(lone), [2, 3, 5]), sizes(rng, rank, [1, 2, 3, 5])
+    spatial = [taps, [n + int(free.integers(9)) for n in taps]][:: -1 if is_swapped else 1]
+    fronts = [[1 if own == i else n for own, n in zip(lone, front, strict=True)] for i in (0, 1)]
+
+    def function(*arrays):
+        axes = ([axis for axis, own in enumerate(lone) if own == i] for i in (0, 1))
+        known = (pt.specify_broadcastable(x, *own) for x, own in zip(arrays, axes, strict=True))
+        return Convolve(rank, is_full, lone)(*known)
+
+    return function, [(*a, *b) for a, b in zip(fronts, spatial, strict=True)]
+
+
 def magnitude(rng, free):
     shapes = [tuple(sizes(free, rank)) for rank in rng.integers(1, 4, rng.integers(1, 4))]
     return Magnitude(), shapes
@@ -270,6 +286,6 @@ def recurrence(kind, rng, free):
 CASES = [dense, conv, max_pool, average_pool, batch_norm, log_softmax, cross_entropy]
 CASES += [conv_transpose, adaptive_pool, standardize, softmax, take, maximum]
 CASES += [matmul, total, broadcasting, rearranging, minimal_conv, pooled_norm, attention]
-CASES += [group_norm, magnitude, tied_pool]
+CASES += [group_norm, magnitude, tied_pool, signals]
 CASES = {case.__name__: case for case in CASES}
 CASES |= {f"recurrence_{kind}": partial(recurrence, kind) for kind in KINDS}

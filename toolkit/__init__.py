@@ -20,6 +20,7 @@ from toolkit import (
     random,
 )
 from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
+from toolkit.bridge.mode import mode
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
 from toolkit.fitting.fit import fit
@@ -71,6 +72,7 @@ __all__ = [
     "mcmc",
     "metrics",
     "minimize",
+    "mode",
     "optim",
     "predict",
     "profile",

@@ -14,7 +14,7 @@ from toolkit.graph.nodes import Symbol
 
 
 class Runner(NamedTuple):
-    """A program tied to one model's arrays: ``function(*before, *data, *generators, *after)``."""
+    """A program tied to one model's arrays: ``function(*before, *data, *objects, *after)``."""
 
     function: Callable[..., Sequence[Any]]
     before: tuple[Any, ...]

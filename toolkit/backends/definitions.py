@@ -9,7 +9,7 @@ from toolkit.backends.base import Executable, Runner, arrays_of, store_all
 from toolkit.backends.linking import link
 from toolkit.compiler.options import Options
 from toolkit.compiler.program import Program
-from toolkit.graph.nodes import Symbol
+from toolkit.graph.nodes import Symbol, is_tensor
 from toolkit.graph.storage import changing
 
 
@@ -20,7 +20,8 @@ class DefinitionExecutable:
         positions = {x: i for i, x in enumerate(program.state)}
         self._written = [positions[x] for x in program.updates]
         self._returned = len(program.outputs)
-        inputs = [*program.data, *program.generators, *program.state]
+        self._are_arrays = [is_tensor(y) for y in program.outputs]
+        inputs = [*program.data, *program.objects, *program.state]
         self._function, self._constants = link(
             inputs, [*program.outputs, *program.updates.values()], linker
         )
@@ -41,7 +42,8 @@ class DefinitionExecutable:
                     )
             with changing(*written):
                 store_all(targets, ..., values)
-            return [np.array(result, order="C") for result in results[: self._returned]]
+            pairs = zip(results, self._are_arrays, strict=False)
+            return [np.array(y, order="C") if is_array else y for y, is_array in pairs]
 
         return Runner(run, (), (*state, *self._constants), lambda: None, state)
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pytensor.tensor as pt
@@ -16,7 +17,7 @@ from toolkit.compiler.diagnosis import LocatedTypeError
 from toolkit.compiler.loop_gradients import has_plain_gradient, loop_pullback
 from toolkit.compiler.normalising import normalise
 from toolkit.compiler.patterns import is_zeros
-from toolkit.compiler.pullbacks import PULLBACKS
+from toolkit.compiler.pullbacks import PULLBACKS, Pullback
 from toolkit.graph import internals
 from toolkit.graph.branches import branches, surely_computed
 from toolkit.graph.identity import is_opaque
@@ -30,6 +31,7 @@ from toolkit.graph.nodes import (
     reapply,
     standing_in,
 )
+from toolkit.graph.op_table import OpTable
 
 Terms = dict[Symbol, list[Symbol]]  # what each variable's gradient is the sum of
 
@@ -110,13 +112,16 @@ def _undefined(node: Apply, reason: object) -> LocatedTypeError:
 
 
 def _pullback(
-    node: Apply, douts: Sequence[Symbol | None], varying: Collection[Symbol]
+    node: Apply,
+    douts: Sequence[Symbol | None],
+    varying: Collection[Symbol],
+    rules: OpTable[Pullback],
 ) -> Iterable[tuple[Symbol, Symbol]]:
     """Terms of the gradients of the node's inputs."""
     if has_plain_gradient(node):
-        return loop_pullback(node, douts, varying, backpropagate, total)
+        return loop_pullback(node, douts, varying, partial(backpropagate, rules=rules), total)
     given = [DisconnectedType()() if dout is None else dout for dout in douts]
-    own = PULLBACKS.find(node)
+    own = rules.find(node)
     try:
         grads = own(node, *given) if own else node.op.pullback(node.inputs, node.outputs, given)
     except NotImplementedError as error:
@@ -140,6 +145,7 @@ def _through_branches(
     douts: Sequence[Symbol | None],
     shared: Collection[Symbol],
     varying: Collection[Symbol],
+    rules: OpTable[Pullback],
 ) -> Iterable[tuple[Symbol, Symbol]]:
     """An ifelse's gradient, in which each branch's own part is again computed only if it is taken.
 
@@ -150,7 +156,7 @@ def _through_branches(
         seeds = [(y, dout) for y, dout in zip(values, douts, strict=True) if dout is not None]
         inner = nodes_of(values, shared)
         edge = [x for x in (*values, *(x for n in inner for x in n.inputs)) if x in shared]
-        found = backpropagate(seeds, [x for x in edge if x in varying], edge)
+        found = backpropagate(seeds, [x for x in edge if x in varying], edge, rules=rules)
         if found:
             grads = [standing_in(total(terms), x) for x, terms in found.items()]
             zeros = [standing_in(x.zeros_like(), x) for x in found]
@@ -166,15 +172,19 @@ def backpropagate(
     wrt: Collection[Symbol],
     outside: Iterable[Symbol] = (),
     record: list[Pulled] | None = None,
+    *,
+    rules: OpTable[Pullback] = PULLBACKS,
+    is_total: bool = False,
 ) -> Terms:
     """The gradients for those of `wrt` that they reach, from pairs of an output and its cotangent.
 
-    Nothing behind `wrt` or `outside` is looked at. The steps are appended to `record`.
+    Nothing behind `outside` is looked at, nor behind `wrt` unless `is_total`. `rules` replace the
+    ops' own pullbacks. The steps are appended to `record`.
     """
     terms: Terms = defaultdict(list)
     for y, dout in seeds:
         terms[y].append(_conforming(dout, y))
-    nodes = nodes_of(terms, {*wrt, *outside})
+    nodes = nodes_of(terms, {*outside} if is_total else {*wrt, *outside})
     varying = _varying_with(wrt, nodes)
     shared = surely_computed(list(terms), nodes).union(wrt, outside)
     for node in reversed(nodes):
@@ -185,9 +195,9 @@ def backpropagate(
         douts = [total(terms[y]) if y in terms and y in varying else None for y in node.outputs]
         is_choice = internals.is_ifelse(node.op)
         found = list(
-            _through_branches(node, douts, shared, varying)
+            _through_branches(node, douts, shared, varying, rules)
             if is_choice
-            else _pullback(node, douts, varying)
+            else _pullback(node, douts, varying, rules)
         )
         if record is not None:
             given = {y: g for y, g in zip(node.outputs, douts, strict=True) if g is not None}

@@ -22,6 +22,7 @@ from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.math import Dot
 from pytensor.tensor.pad import Pad
 from pytensor.tensor.reshape import JoinDims, SplitDims
+from pytensor.tensor.signal.conv import Convolve1d, Convolve2d
 from pytensor.tensor.sort import SortOp
 
 from toolkit.compiler import padding, products
@@ -41,13 +42,15 @@ from toolkit.graph.nodes import (
     origin_of,
     promoted,
     reapply,
+    retyped,
     standing_in,
 )
 from toolkit.graph.op_table import OpTable
-from toolkit.graph.static import static_value
+from toolkit.graph.static import number, static_value
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.ops import checks
 from toolkit.ops.gradient_edits import OwnGradient, with_settings_as_inputs
+from toolkit.ops.signal import Convolve
 from toolkit.ops.softmax import LogSoftmax, Softmax
 
 # Called as form(node, *inputs), each gives the node's outputs in simpler ops, or None to keep it.
@@ -93,6 +96,25 @@ def _einsum(node: Apply, *arrays: Symbol) -> list[Symbol]:
 )
 def _matrix_product(node: Apply, a: Symbol, b: Symbol) -> list[Symbol]:
     return [products.matrix_product(a, b, node.outputs[0].dtype)]
+
+
+def _convolves(node: Apply) -> bool:
+    core = getattr(node.op, "core_op", node.op)
+    return isinstance(core, Convolve1d | Convolve2d) and node.outputs[0].dtype in REAL_DTYPES
+
+
+@FORMS.register(Blockwise, Convolve1d, Convolve2d, when=_convolves)
+def _convolution(node: Apply, a: Symbol, b: Symbol, is_full: Symbol) -> list[Symbol]:
+    rank, dtype = getattr(node.op, "core_op", node.op).ndim, node.outputs[0].dtype
+    pairs = zip(a.type.shape[:-rank], b.type.shape[:-rank], strict=True)
+    lone = tuple(pair.index(1) if 1 in pair else None for pair in pairs)
+    full, valid = (
+        Convolve(rank, mode, lone)(promoted(a, dtype), promoted(b, dtype)) for mode in (True, False)
+    )
+    if (known := number(is_full := pt.as_tensor_variable(is_full))) is not None:
+        return [full if known else valid]
+    sides = ([retyped(y, node.outputs[0].type)] for y in (full, valid))
+    return internals.ifelse(is_full.any(), *sides)  # all signals must come out in one shape
 
 
 @FORMS.register(Blockwise, when=lambda node: not is_linear_algebra(node.op.core_op))

@@ -99,7 +99,7 @@ class Program:
     """A pure function. `state` maps plain inputs to their shapes, `updates` some to new values."""
 
     data: list[Symbol]
-    generators: list[Symbol]  # one, if the user calls pt.random
+    objects: list[Symbol]  # the inputs that are no arrays, such as random generators
     state: dict[Symbol, tuple[int, ...]]
     outputs: list[Symbol]
     updates: dict[Symbol, Symbol]

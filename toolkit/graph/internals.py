@@ -16,9 +16,11 @@ import pytensor.tensor as pt
 from pytensor.compile import sharedvalue
 from pytensor.compile.builders import OpFromGraph
 from pytensor.compile.mode import Mode
+from pytensor.compile.ops import DeepCopyOp
 from pytensor.graph import Apply, Op
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
+from pytensor.link.basic import Container
 from pytensor.link.c.op import COp
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan, ScanInfo
@@ -81,6 +83,18 @@ def alias(shared: Any, name: str | None) -> Symbol:
     twin = stock(shared.type, None, None, container=shared.container, name=name)
     twin.tag = copy.copy(shared.tag)
     return twin
+
+
+def shared_in(cell: list[Any], like: Symbol) -> Symbol:
+    """A stock shared variable whose value is in that one-element list."""
+    stock: Any = TensorSharedVariable
+    return stock(like.type, None, None, container=Container(like.type, cell), name=like.name)
+
+
+def without_copies(outputs: Sequence[Any]) -> list[Symbol]:
+    """The outputs of a function's graph, less the copies by which PyTensor keeps arrays apart."""
+    copied = (is_tensor(y) and y.owner and isinstance(y.owner.op, DeepCopyOp) for y in outputs)
+    return [y.owner.inputs[0] if own else y for y, own in zip(outputs, copied, strict=True)]
 
 
 def retype(shared: Any, value: np.ndarray) -> None:
@@ -152,6 +166,18 @@ def numba_function(source: str, name: str, names: dict[str, Any]) -> Any:
     from pytensor.link.numba.dispatch.basic import numba_njit
 
     return numba_njit(compile_numba_function_src(source, name, dict(names)))
+
+
+def numba_calling_python(run: Callable[..., Any], number: int, node: Apply, owner: object) -> Any:
+    """A Numba function for a node, which calls ``run(number, inputs)`` and keeps `owner` alive."""
+    import numba
+    from pytensor.link.numba.dispatch.basic import get_numba_type
+
+    types = [get_numba_type(y.type, layout="C") for y in node.outputs]
+    result = types[0] if len(types) == 1 else numba.types.Tuple(types)
+    lines = ["def call(*inputs):", "with objmode(y=result):", f"    y = run({number}, inputs)"]
+    names = {"objmode": numba.objmode, "run": run, "result": result, "owner": owner}
+    return numba_function("\n    ".join([*lines, "return y"]), "call", names)
 
 
 def numba_graph(op: OpFromGraph) -> tuple[Any, str | None]:

@@ -7,7 +7,6 @@ from itertools import islice
 from typing import NamedTuple, Self
 
 import pytensor.tensor as pt
-from pytensor.compile.ops import view_op
 from pytensor.graph import Apply, Constant
 from pytensor.scan.op import Scan
 from pytensor.tensor.shape import Shape, Shape_i
@@ -24,6 +23,7 @@ from toolkit.graph.nodes import (
     next_state,
     nodes_of,
     rebuild,
+    retyped,
     typed_like,
 )
 
@@ -222,8 +222,7 @@ def _standing_for(new: Symbol, old: Symbol) -> Symbol:
 def _as_entry(value: Symbol, history: Symbol) -> Symbol:
     """`value` in the very type of a history's entries, though it may know more of its shape."""
     entry = item_of(history)
-    value = next_state(value, entry)
-    return value if value.type == entry.type else Apply(view_op, [value], [entry]).outputs[0]
+    return retyped(next_state(value, entry), entry.type)
 
 
 def outputs_like(node: Apply, results: Sequence[Symbol]) -> list[Symbol]:

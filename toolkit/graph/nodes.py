@@ -4,7 +4,7 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeGuard
 
 import pytensor.tensor as pt
-from pytensor.compile.ops import ViewOp
+from pytensor.compile.ops import ViewOp, view_op
 from pytensor.graph import Apply
 from pytensor.graph.basic import Variable
 from pytensor.tensor.elemwise import Elemwise
@@ -119,6 +119,11 @@ def typed_like(value: Symbol, model: Symbol) -> Symbol:
     if not is_tensor(model) or model.type.clone(dtype=value.dtype).is_super(value.type):
         return value
     return pt.specify_shape(value, model.type.shape)
+
+
+def retyped(value: Symbol, type_: Any) -> Symbol:
+    """`value` in a type that knows no more of its shape, and maybe less."""
+    return value if value.type == type_ else Apply(view_op, [value], [type_()]).outputs[0]
 
 
 def cast_like(value: Symbol, model: Symbol) -> Symbol:

@@ -25,7 +25,16 @@ def _entry(x: Symbol) -> tuple[Symbol, int] | None:
         return None
     vector, index = x.owner.inputs
     position = static_value(index, 2)
-    return None if position is None else (vector, int(position))
+    if position is None:
+        return None
+    if is_made_by(vector, Subtensor) and (whole := vector.owner.inputs[0]).ndim == 1:
+        bounds = [static_value(bound, 2) for bound in vector.owner.inputs[1:]]
+        if whole.type.shape[0] is not None and all(bound is not None for bound in bounds):
+            (part,) = internals.basic_indices(vector.owner.op, bounds)
+            places = range(whole.type.shape[0])[part]
+            if -len(places) <= position < len(places):  # as in shape[:-1][i]
+                return whole, places[position]
+    return vector, int(position)
 
 
 def measured_axis(x: Symbol) -> tuple[Symbol, int] | None:

@@ -80,7 +80,7 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
         new: graph.constant(internals.shared_value(old), old.dtype, known.get(old))
         for new, old in zip(program.state, traced.state, strict=True)
     }
-    values = graph.convert(program.outputs, inputs | state | dict.fromkeys(program.generators, ""))
+    values = graph.convert(program.outputs, inputs | state | dict.fromkeys(program.objects, ""))
     for name, value in zip(output_names, values, strict=True):
         graph.several([name], "Identity", value)
     body = graph.finish(

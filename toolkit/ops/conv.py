@@ -171,13 +171,15 @@ class AnySizeConv(KernelOp):
 
     strides: tuple[int, ...]
     dilations: tuple[int, ...]
-    padding: tuple[int, ...] | str  # for both sides of each axis, or a key of PADDINGS
+    padding: tuple[int, ...] | str  # for both sides of each axis; "half"; or a key of PADDINGS
     groups: int
     output_padding: tuple[int, ...] | None = None
 
     def _pads(self, axis: int, sweep: Sweep) -> tuple[int, int]:
         if not isinstance(self.padding, str):
             return self.padding[axis], self.padding[axis]
+        if self.padding == "half":
+            return sweep.extent // 2, sweep.extent // 2
         if self.output_padding is None or self.padding not in ("same", "causal"):
             return PADDINGS[self.padding](sweep.extent - 1)
         surplus = sweep.extent - sweep.stride  # over stride outputs for each input

@@ -129,7 +129,7 @@ class Binding:
         self._bind()
         return True
 
-    def run(self, leaves: Sequence[np.ndarray]) -> Any:
+    def run(self, leaves: Sequence[np.ndarray], objects: Sequence[Any] = ()) -> Any:
         data = _conform(leaves, self._dtypes)
         if self._written.owners:
             data = self._written.kept_apart(data)
@@ -137,9 +137,9 @@ class Binding:
         if self._graph.needs_generator:
             after = (stream.call_generator(), *after)
         try:
-            results = function(*before, *data, *after)
+            results = function(*before, *data, *objects, *after)
         except BaseException as error:
-            self._explain(abandon() or error, data)
+            self._explain(abandon() or error, [*data, *objects])
         for place, tap in self._taps:
             tap(results[place])
         result = results[0] if self._is_bare else tree.unflatten(self._structure, iter(results))
@@ -150,7 +150,7 @@ class Binding:
             error = error.__cause__
         if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):
             raise error from None
-        inputs = dict(zip(self._graph.data, data, strict=True))
+        inputs = dict(zip([*self._graph.data, *self._graph.objects], data, strict=True))
         self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
         evaluate = partial(self._trace.evaluate, inputs=inputs, origin=self._name)
         explain_gradients(self._trace.updates.values(), self._trace.dtype, evaluate, self._name)
@@ -181,6 +181,23 @@ def traced_on(
     trace = Trace(root, purpose, options, dtype, dict(zip(symbols, data, strict=True)))
     with LOCK, adjusted(), active(trace), located(name, trace):
         yield trace
+
+
+def compiled(graph: TracedGraph, fingerprint: Hashable, name: str) -> Executable:
+    """The code of an equal graph, if there is any, or else new code."""
+    options = graph.options.for_code()
+    backend = registry.backend(options.backend)
+    if options.meter:  # code of its own, which is timed and knows this model's names
+        timed = options.meter.executables
+        if (name, fingerprint) not in timed:
+            timed[name, fingerprint] = backend.compile(graph.program(), options)
+        return cast(Executable, timed[name, fingerprint])
+    if not (executable := _executables.get(fingerprint)):
+        with located(name, None):
+            program = graph.program()
+        executable = _executables[fingerprint] = backend.compile(program, options)
+        _recent.append(executable)
+    return executable
 
 
 class FunctionCache:
@@ -253,25 +270,15 @@ class FunctionCache:
         return binding
 
     def _executable(self, graph: TracedGraph, key: Any, name: str) -> Executable:
-        options = graph.options.for_code()
-        backend = registry.backend(options.backend)
-        fingerprint = (options, graph.fingerprint())
-        if options.meter:  # code of its own, which is timed and knows this model's names
-            timed = options.meter.executables
-            if (name, fingerprint) not in timed:
-                timed[name, fingerprint] = backend.compile(graph.program(), options)
-            return cast(Executable, timed[name, fingerprint])
+        fingerprint = graph.fingerprint()
+        if graph.options.meter:
+            return compiled(graph, fingerprint, name)
         executable = self._compiled.pop(fingerprint, None)
         if executable:
             self._hits += 1
         else:
             self._warn_if_repeated(key)
-            executable = _executables.get(fingerprint)
-            if not executable:
-                with located(name, None):
-                    program = graph.program()
-                executable = _executables[fingerprint] = backend.compile(program, options)
-                _recent.append(executable)
+            executable = compiled(graph, fingerprint, name)
             self._compiles += 1
         self._compiled[fingerprint] = executable
         if len(self._compiled) > MOST_EXECUTABLES:

@@ -17,6 +17,7 @@ from toolkit.graph.nodes import (
     Symbol,
     is_constant,
     is_shared,
+    is_tensor,
     leaves_of,
     nodes_of,
     reapply,
@@ -36,7 +37,9 @@ class TracedGraph:
     """What a trace produced, still in terms of one model's shared variables."""
 
     def __init__(self, trace: Trace, outputs: Sequence[Symbol]) -> None:
-        self.data, self.outputs, self.dtype = list(trace.inputs), list(outputs), trace.dtype
+        self.data = [x for x in trace.inputs if is_tensor(x)]
+        self.objects = [x for x in trace.inputs if not is_tensor(x)]
+        self.outputs, self.dtype = list(outputs), trace.dtype
         self.updates, self.options = dict(trace.updates), trace.options
         self._predicts = (
             trace.purpose is Purpose.FORWARD
@@ -51,7 +54,7 @@ class TracedGraph:
         if self._is_prepared:
             self._prepare_in_place()
         leaves = leaves_of(self.roots)
-        self.needs_generator = any(map(_is_generator, leaves))
+        self.needs_generator = any(_is_generator(x) and x not in trace.inputs for x in leaves)
         cell = internals.storage_of(stream.STREAM)
         if self.needs_generator or any(
             is_shared(x) and internals.storage_of(x) is cell for x in leaves
@@ -99,7 +102,8 @@ class TracedGraph:
 
     def fingerprint(self) -> Hashable:
         """Equal for graphs that compute the same function of their data and state."""
-        names: dict[Symbol, Hashable] = {x: ("data", i) for i, x in enumerate(self.data)}
+        inputs = [*self.data, *self.objects]
+        names: dict[Symbol, Hashable] = {x: ("data", i) for i, x in enumerate(inputs)}
         for x in self._leaves:
             if x in self._shared:
                 names[x] = ("state", self._position(x))
@@ -116,9 +120,10 @@ class TracedGraph:
         )
         ends = tuple(names[x] for x in (*self.updates, *self.roots))
         return (
+            self.options.for_code(),
             self.dtype,
             self._predicts,
-            tuple(x.type for x in self.data),
+            tuple(x.type for x in inputs),
             state,
             tuple(steps),
             len(self.outputs),
@@ -143,7 +148,8 @@ class TracedGraph:
         steady = [
             x for x, old in pairs if self._predicts and isinstance(old, State) and x not in updates
         ]
-        return Program(self.data, generators, shapes, roots[: len(self.outputs)], updates, steady)
+        objects = [*self.objects, *generators]
+        return Program(self.data, objects, shapes, roots[: len(self.outputs)], updates, steady)
 
 
 def _digest(data: Any) -> Hashable:

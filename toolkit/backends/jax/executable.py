@@ -39,7 +39,7 @@ class JaxExecutable:
     def _function(self, written: Any, read: Any, data: Any, keys: Any) -> list[Any]:
         """The new state, whether all checks held, and the outputs."""
         program, staging = self._program, Staging()
-        symbols = [*program.updates, *self._read, *program.data, *program.generators]
+        symbols = [*program.updates, *self._read, *program.data, *program.objects]
         values = [*written, *read, *data, *({"jax_state": key} for key in keys)]
         results = staging.run(self._roots, dict(zip(symbols, values, strict=True)))
         outputs, updates = results[: len(program.outputs)], results[len(program.outputs) :]

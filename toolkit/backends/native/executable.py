@@ -8,7 +8,8 @@ import pytensor
 from toolkit.backends.base import Executable, Runner, arrays_of
 from toolkit.backends.definitions import DefinitionExecutable
 from toolkit.backends.linking import link, require_numba, warn_once
-from toolkit.backends.native.schedule import Schedule
+from toolkit.backends.native.schedule import Schedule, passes_through_stages
+from toolkit.backends.native.stage import Stage
 from toolkit.backends.packing import MOST_OUTPUTS, Packing
 from toolkit.compiler.folding import fold_scales
 from toolkit.compiler.options import Options
@@ -20,7 +21,7 @@ from toolkit.kernels import runtime
 
 def _linker(backend: str, results: Sequence[Symbol]) -> str:
     """C starts sooner on a lone stage, and Numba on other ops, for which C builds a module each."""
-    if backend != "numba" and len(nodes_of(results)) == 1:
+    if backend != "numba" and [type(node.op) for node in nodes_of(results)] == [Stage]:
         return "c|py"
     if backend == "c":
         if pytensor.config.cxx:
@@ -39,7 +40,8 @@ class KernelExecutable:
 
     def __init__(self, program: Program, backend: str, meter: runtime.Meter | None) -> None:
         outputs = fold_scales(program.outputs, program.steady)
-        self._packing = Packing(outputs) if len(outputs) > MOST_OUTPUTS else None
+        is_packed = len(outputs) > MOST_OUTPUTS and all(map(passes_through_stages, outputs))
+        self._packing = Packing(outputs) if is_packed else None
         outputs = self._packing.outputs if self._packing else outputs
         self._schedule = schedule = Schedule(
             program.data, program.state, outputs, program.updates, meter, steady=program.steady
@@ -49,7 +51,7 @@ class KernelExecutable:
         inputs = [
             schedule.frame,
             *program.data,
-            *program.generators,
+            *program.objects,
             *(x for x in program.state if x in read),
         ]
         linker = _linker(backend, schedule.results)

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Constant
+from pytensor.scalar import ScalarType
 
 from toolkit.backends.native import lengths, scan
 from toolkit.backends.native.expansion import expand
@@ -29,6 +30,7 @@ from toolkit.graph import internals
 from toolkit.graph.branches import surely_computed
 from toolkit.graph.nodes import Symbol, is_float, is_tensor, nodes_of, origin_of, rebuild
 from toolkit.kernels.array import ARENA, FIRST_FREE_SLOT, Array, Block, external, itemsize
+from toolkit.kernels.build import C_TYPES
 from toolkit.kernels.keeping import Keep
 from toolkit.kernels.loops import cast
 from toolkit.kernels.plan import Plan
@@ -70,6 +72,11 @@ def _label(node: Apply, op: str | None = None) -> Label:
     return origin_of(node.outputs[0]) or "(no module)", op or str(named).partition("{")[0]
 
 
+def passes_through_stages(y: Symbol) -> bool:
+    """Whether kernels can hand it on. Other results come straight from the backend."""
+    return isinstance(y.type, ScalarType) or (is_tensor(y) and y.dtype in C_TYPES)
+
+
 def _evaluated(node: Apply) -> Native:
     evaluate = lengths.evaluator(node)
     return Native(lambda plan, node, *values: evaluate(*values), ALL, NONE)
@@ -108,9 +115,13 @@ class Schedule:
         self._compute_ahead(nodes, may_decide)
         if meter:
             meter.outside.update(dict.fromkeys(map(_label, filter(self._is_foreign, nodes))))
-        self._stages = self._divide(nodes, lowered[: len(outputs)])
+        self._outputs = lowered[: len(outputs)]
+        self._stages = self._divide(nodes, [*filter(self._leaves_a_stage, self._outputs)])
         self.frame = FRAME_TYPE("frame")
         self.results = self._residual_graph()
+
+    def _leaves_a_stage(self, y: Symbol) -> bool:
+        return passes_through_stages(y) or bool(y.owner and not self._is_foreign(y.owner))
 
     def _classify(self, nodes: Sequence[Apply], results: set[Symbol]) -> None:
         self._native: dict[Apply, Native] = {}
@@ -234,7 +245,10 @@ class Schedule:
         for stage in stages:
             available.update(y for task in stage.tasks for y in task.outputs)
             wanted = [x for task in stage.tasks for x in task.inputs] + stage.exports
-            wanted += self._updates.values() if stage is stages[-1] else []
+            if stage is stages[-1]:  # which writes state, so no draw may be left for later
+                apart = (y.owner for y in self._outputs if y.owner and not self._leaves_a_stage(y))
+                wanted += self._updates.values()
+                wanted += (y for node in apart for y in node.outputs if passes_through_stages(y))
             stage.imports = [
                 x
                 for x in dict.fromkeys(wanted)
@@ -258,7 +272,12 @@ class Schedule:
             for old, new in zip(stage.exports, exports, strict=True):
                 known[old] = new if is_tensor(old) else pt.scalar_from_tensor(new)
             known.update((x, new) for x, new in zip(stage.imports, imports, strict=True) if x.owner)
-        return exports or [frame]
+        given = iter(exports)
+        results = [
+            next(given) if self._leaves_a_stage(y) else rebuild([y], given=known)[0]
+            for y in self._outputs
+        ]
+        return results if exports else [*results, frame]
 
     def bind(
         self, arrays: Sequence[np.ndarray], threads: int, versions: Sequence[np.ndarray] = ()
@@ -304,6 +323,9 @@ class Schedule:
         ]
         if is_last:
             deliveries += [(values[x], planner.array(new)) for x, new in self._updates.items()]
+        for old, new in deliveries:
+            if old.shape != new.shape:
+                raise ValueError(f"cannot store shape {new.shape} in shape {old.shape}")
         answers = _side_by_side(plan, [values[x] for x in asked])
         after = progress._replace(
             stage=progress.stage + (not asked), values={}, asked=asked, pending=pending

@@ -1,0 +1,1 @@
+"""The passes and kernels, for functions that others compile with PyTensor."""
