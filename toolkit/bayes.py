@@ -1,19 +1,24 @@
-"""Networks inside PyMC models. Both functions give pure graphs, in eval mode and PyMC's dtype."""
+"""Networks inside PyMC models. Each is one node there, in eval mode and PyMC's dtype."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
+from toolkit import tracing
+from toolkit.bridge.sealed import seal
 from toolkit.func.grad import functional_call
+from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_made_by, is_symbol
 from toolkit.modules.module import Module, in_mode
 from toolkit.optim.settings import matches
+from toolkit.state.variables import Parameter
 from toolkit.support import extras
 
-__all__ = ["frozen", "with_priors"]
+__all__ = ["frozen", "initial_values", "load_draw", "with_priors"]
 
 # The deviation of a normal prior about zero, or a function (name, shape) -> random variable.
 Prior = float | Callable[..., Symbol]
@@ -27,7 +32,13 @@ def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: An
         for name, p in model.named_parameters()
     }
     with in_mode([model], False):
-        return functional_call(model, constants | dict(varying), *inputs, **named)
+        result = functional_call(model, constants | dict(varying), *inputs, **named)
+    if tracing.current():
+        return result
+    outputs: list[Symbol] = []
+    structure = tree.flatten(result, outputs)
+    given = filter(is_symbol, tree.leaves_by_path((varying, inputs, named)).values())
+    return tree.unflatten(structure, iter(seal(type(model).__name__, outputs, {*given})))
 
 
 def frozen(model: Module, *inputs: Any, **named: Any) -> Any:
@@ -79,3 +90,36 @@ def with_priors(
         return pm.Normal(label, 0, own, shape=shapes[name])
 
     return _output(model, {name: variable(name) for name in shapes}, inputs, named)
+
+
+def _by_variable(model: Module, prefix: str) -> dict[str, Parameter]:
+    return {f"{prefix}.{name}": p for name, p in model.named_parameters() if p.trainable}
+
+
+def initial_values(model: Module, prefix: str = "net") -> dict[str, np.ndarray]:
+    """The model's weights under their variables' names, for `initvals` or `start` in PyMC."""
+    dtype = pytensor.config.floatX
+    return {name: p.get_value().astype(dtype) for name, p in _by_variable(model, prefix).items()}
+
+
+def load_draw(
+    model: Module, posterior: Any, chain: int = 0, draw: int = -1, prefix: str = "net"
+) -> None:
+    """Sets the trainable parameters to one draw.
+
+    Parameters
+    ----------
+    posterior : what ``pm.sample`` returns, or a mapping from the variables' names to values
+        Values without the axes of chains and draws are taken as they are, as those of
+        ``pm.find_MAP`` or of a posterior mean.
+    chain, draw : int
+        Positions along those axes.
+    """
+    draws, own, values = getattr(posterior, "posterior", posterior), _by_variable(model, prefix), {}
+    if missing := [name for name in own if name not in draws]:
+        raise ValueError(f"load_draw: there is no variable {missing[0]}; is the prefix right?")
+    for name, p in own.items():
+        value = np.asarray(draws[name])
+        values[p] = p.converted(value[chain, draw] if value.ndim == p.ndim + 2 else value, name)
+    for p, value in values.items():
+        p.set_value(value)
