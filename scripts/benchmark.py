@@ -11,6 +11,7 @@ from benchmarking.contests import PEERS, Turns
 from benchmarking.tables import ROWS_OF, TABLES, Rows, Tables
 
 TRAINING = "steps", "models", "changing", "handwritten", "built_in"
+OPTIONAL = "lasagne", "pymc"  # tables that a whole run has only if the package so named is there
 
 
 def show(table: Callable[[], Rows]) -> None:
@@ -44,6 +45,7 @@ def packages(options: argparse.Namespace, tables: list[str]) -> set[str]:
         "onnx onnxruntime": "onnxruntime" in peers,
         "mpi4py": "ranks" in tables,
         "matplotlib": options.chart,
+        **{name: name in tables for name in OPTIONAL},
     }
     return {name for names, is_needed in needs.items() if is_needed for name in names.split()}
 
@@ -68,7 +70,8 @@ def main() -> None:
     add("--seconds", type=float, default=0.4, help="the length of a turn (0.4)")
     add("--chart", type=Path, help="where to save a picture of the steps table")
     options = parser.parse_args()
-    chosen = options.tables or usual_tables(options.workloads) or TABLES
+    possible = [name for name in TABLES if name not in OPTIONAL or find_spec(name)]
+    chosen = options.tables or usual_tables(options.workloads) or possible
     try:
         for name in options.workloads:
             parse_case(name)

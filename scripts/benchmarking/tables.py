@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from typing import NamedTuple
 
 from benchmarking.case import Case
@@ -55,6 +56,7 @@ ROWS_OF = {
     "depth": Choice(["transformer"]),
     "starts": Choice(CLASSIC, [*MODELS, *TWINNED]),
     "jax": Choice(CLASSIC),
+    "pymc": Choice(["mlp", "lenet", "lstm"], CLASSIC),
 }
 
 
@@ -258,6 +260,25 @@ class Tables:
         native, old = self.turns.training(parse_case("lenet"), entries)[0].values()
         yield "workload", *entries, "overhead"
         yield "lenet", milliseconds(native), milliseconds(old), f"{old / native - 1:.1%}"
+
+    def lasagne(self) -> Rows:
+        """Lasagne's MNIST CNN: seconds for the first call on empty caches, and ms a step."""
+        entries = {name: ("lasagne", name) for name in ("lasagne", "layers")}
+        cold, times = self.turns.from_cold(parse_case("lenet:batch=500"), entries)
+        yield "written in", "first call", "step", "ratio"
+        for name, seconds in times.items():
+            ratio = seconds / times["layers"]
+            yield name, f"{cold[name].first_call:.1f}", milliseconds(seconds), f"{ratio:.2f}"
+
+    def pymc(self) -> Rows:
+        """A gradient in float64: seconds for the first on empty caches, and then milliseconds."""
+        entries = {name: ("pymc", name) for name in ("alone", "kernels", "plain")}
+        yield "workload", "toolkit alone", "in PyMC", "ratio", "plain PyMC", "first", "plain first"
+        for name in self._rows("pymc"):
+            cold, times = self.turns.from_cold(replace(parse_case(name), dtype="float64"), entries)
+            alone, ours, plain = map(milliseconds, times.values())
+            firsts = (f"{cold[who].first_call:.1f}" for who in ("kernels", "plain"))
+            yield name, alone, ours, f"{times['kernels'] / times['alone']:.2f}", plain, *firsts
 
     def jax(self) -> Rows:
         """Milliseconds a step on the JAX backend, and written in JAX by hand."""
