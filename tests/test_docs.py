@@ -5,7 +5,7 @@ import importlib
 import re
 
 import pytest
-from support import ROOT, examples_in
+from support import ROOT, examples_in, run_python
 
 import toolkit as tk
 from toolkit import compat
@@ -29,7 +29,10 @@ def test_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = examples_in(page)
     assert "assert " in source, "examples should check what they claim"
-    exec(compile(source, str(page), "exec"), {"__name__": "example"})
+    if "import theano" in source:  # which patches the process
+        run_python(source)
+    else:
+        exec(compile(source, str(page), "exec"), {"__name__": "example"})
 
 
 def test_docstrings():

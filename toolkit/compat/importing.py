@@ -1,17 +1,20 @@
-"""Makes ``import DeepFried2`` find the toolkit's version."""
+"""Makes ``import theano`` and ``import DeepFried2`` find the toolkit's versions."""
 
 import sys
 
 from toolkit.compat import deepfried2, dropped_names
 from toolkit.compat.deepfried2 import paths
+from toolkit.compat.theano.importing import FINDER
 
 NAME = "DeepFried2"
 
 
 def install() -> None:
-    """Makes ``import DeepFried2``, and its submodules, give `toolkit.compat.deepfried2`."""
+    """Serves ``import theano`` and ``import DeepFried2``, and restores some dropped names."""
     dropped_names.install()
     sys.modules.update({f"{NAME}.{path}": module for path, module in paths.ALIASES.items()})
+    if FINDER not in sys.meta_path:
+        sys.meta_path.insert(0, FINDER)
     own = deepfried2.__name__
     for name, module in list(sys.modules.items()):
         if name == own or name.startswith(f"{own}."):

@@ -3,10 +3,12 @@
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from toolkit.compat.theano.compiling import shared
+from toolkit.compat.theano.nnet import hard_sigmoid, ultra_fast_sigmoid
+from toolkit.compat.theano.tensor import batched_dot
 from toolkit.compiler.stability import stable_log
 from toolkit.graph import internals
 from toolkit.graph.nodes import Symbol, is_shared
@@ -37,20 +39,6 @@ def relu(x: Symbol, alpha: Any = 0) -> Symbol:
 
 def elu(x: Symbol, alpha: Any = 1) -> Symbol:
     return pt.switch(x > 0, x, alpha * pt.expm1(pt.switch(x > 0, 0, x)))
-
-
-def hard_sigmoid(x: Symbol) -> Symbol:
-    return pt.clip(0.2 * x + 0.5, 0, 1)
-
-
-def ultra_fast_sigmoid(x: Symbol) -> Symbol:
-    """Theano's: a sigmoid from a three-piece approximation of ``tanh(x / 2)``."""
-    half = abs(x) / 2
-    far = pt.switch(
-        half < 3, 0.935409070603099 + 0.0458812946797165 * (half - 1.7), 0.99505475368673
-    )
-    near = 0.75 * x / (1 + half)
-    return (1 + pt.switch(half < 1.7, near, pt.sign(x) * far)) / 2
 
 
 def softmax(x: Symbol) -> Symbol:
@@ -110,20 +98,6 @@ def conv2d(
     fits = checks.equal(checks.lengths(filters)[1:], [checks.length(x, 1), *shape[2:]])
     x = checks.require(x, fits, "conv2d cannot apply filters {1} to shape {0}", filters)
     return Conv(window)(x, flipped(filters) if filter_flip else filters)
-
-
-def batched_dot(a: Symbol, b: Symbol) -> Symbol:
-    """For each item of a batch, the product of two vectors or matrices."""
-    product = (a[:, None] if a.ndim == 2 else a) @ (b[..., None] if b.ndim == 2 else b)
-    return product[:, 0 if a.ndim == 2 else slice(None), 0 if b.ndim == 2 else slice(None)]
-
-
-def shared(
-    value: Any, name: str | None = None, *, broadcastable: Any = None, **options: Any
-) -> Any:
-    if broadcastable is not None:
-        options["shape"] = tuple(1 if flag else None for flag in broadcastable)
-    return pytensor.shared(np.asarray(value) if broadcastable else value, name, **options)
 
 
 def _in_floatx(make: Any) -> Any:

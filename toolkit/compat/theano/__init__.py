@@ -1,0 +1,1 @@
+"""Theano's interface, over PyTensor and `tk.mode`. `modules.py` lists its names."""
