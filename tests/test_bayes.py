@@ -122,7 +122,8 @@ def convolutional():
 
 
 @pytest.mark.filterwarnings("ignore:PyTensor could not link to a BLAS")
-def test_the_samplers_gradient_is_one_call_of_the_kernels_and_equals_the_plain_graphs():
+@pytest.mark.parametrize("has_kernels", [True, False])
+def test_the_samplers_gradient_is_one_call_of_the_kernels_and_equals_the_plain_graphs(has_kernels):
     net, x, results = convolutional(), normal(20, 3, 5, dtype="float64"), []
 
     def plain(net, x):
@@ -136,11 +137,14 @@ def test_the_samplers_gradient_is_one_call_of_the_kernels_and_equals_the_plain_g
     ]:
         tk.set_backend(backend)
         with pm.Model() as model:
-            pm.Normal("y", output(net, pm.Data("x", x)), pm.HalfNormal("noise"), observed=Y)
+            logits, noise = output(net, pm.Data("x", x)) * [1, 2], pm.HalfNormal("noise")
+            pm.Categorical("y", logit_p=logits * noise, observed=Y[:, 0] > 0)
+            pm.Potential("other", noise**2 if has_kernels else pt.i0(noise))
         function = model.logp_dlogp_function(ravel_inputs=True, mode=mode)._pytensor_function
         results.append(np.hstack(function(point)))
     assert_close(*results, 1e-12)
     assert len(sealed_nodes(function)) == 1
+    assert (len(function.maker.fgraph.apply_nodes) == 1) == has_kernels
     assert {"Conv", "ConvGradient", "Recurrence"} <= tk.profile(function, point).by_op.keys()
     assert_close(np.hstack(pickle.loads(pickle.dumps(function))(point)), results[0], 1e-12)
 

@@ -9,6 +9,7 @@ import pytensor.tensor as pt
 from pytensor.tensor.random.op import RandomVariable
 
 from toolkit import tracing
+from toolkit.bridge import joining
 from toolkit.bridge.sealed import seal
 from toolkit.func.grad import functional_call
 from toolkit.graph import tree
@@ -22,6 +23,8 @@ __all__ = ["frozen", "initial_values", "load_draw", "with_priors"]
 
 # The deviation of a normal prior about zero, or a function (name, shape) -> random variable.
 Prior = float | Callable[..., Symbol]
+
+joining.register()
 
 
 def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: Any) -> Any:

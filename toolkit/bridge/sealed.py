@@ -1,7 +1,6 @@
 """A network as one node of somebody else's graph. Their rewrites pass it by, and we compile it.
 
-Its gradient is another such node. Once those rewrites are done, all of them are joined into one,
-together with the nodes between them, so that the forward pass runs once.
+Its gradient is another such node. `joining.py` makes one of them again.
 """
 
 import itertools
@@ -16,9 +15,9 @@ from pytensor.compile.mode import optdb
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Constant
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.op import HasInnerGraph, Op
+from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node, vectorize_graph
-from pytensor.graph.rewriting.basic import GraphRewriter, dfs_rewriter, node_rewriter
+from pytensor.graph.rewriting.basic import dfs_rewriter, node_rewriter
 
 from toolkit.backends.linking import require_numba
 from toolkit.compiler.backpropagation import backpropagate, influences, total
@@ -102,7 +101,7 @@ def _unpickled(nodes: object, *arguments: Any) -> Sealed:
     return Sealed(*arguments)
 
 
-def _edge_of(nodes: Sequence[Apply], outputs: Sequence[Symbol]) -> list[Symbol]:
+def edge_of(nodes: Sequence[Apply], outputs: Sequence[Symbol]) -> list[Symbol]:
     made = {y for node in nodes for y in node.outputs}
     used = dict.fromkeys([*(x for node in nodes for x in node.inputs), *outputs])
     return [x for x in used if x not in made and not isinstance(x, Constant)]
@@ -114,7 +113,7 @@ def seal(name: str, outputs: Sequence[Symbol], outside: Collection[Symbol]) -> l
         *outside,
         *(y for node in nodes_of(outputs, outside) if draws(node) for y in node.outputs),
     }
-    edge = _edge_of(nodes_of(outputs, stops), outputs)
+    edge = edge_of(nodes_of(outputs, stops), outputs)
     if not all(map(is_tensor, edge)):
         return list(outputs)
     inputs = {x: x.type() for x in edge}
@@ -145,51 +144,13 @@ def _open_for_other_compilers(fgraph: FunctionGraph, node: Apply) -> list[Symbol
     return _defined(node.op, node.inputs)
 
 
-def _between_sealed(nodes: Sequence[Apply]) -> list[Apply]:
-    """The sealed nodes, and those on a path from one to another."""
-    after, before = set[Symbol](), set[Symbol]()
-    for node in nodes:
-        if isinstance(node.op, Sealed) or not after.isdisjoint(node.inputs):
-            after.update(node.outputs)
-    for node in reversed(nodes):
-        if isinstance(node.op, Sealed) or not before.isdisjoint(node.outputs):
-            before.update(node.inputs, node.outputs[:1])
-    return [node for node in nodes if node.outputs[0] in after and node.outputs[0] in before]
-
-
-class _JoinSealed(GraphRewriter):
-    def apply(self, fgraph: FunctionGraph) -> None:
-        if not any(isinstance(node.op, Sealed) for node in fgraph.apply_nodes):
-            return
-        nodes = _between_sealed(nodes_of(fgraph.outputs))
-        inside, edge = set(nodes), _edge_of(nodes, ())
-        outputs = [
-            y
-            for node in nodes
-            for y in node.outputs
-            if any(client not in inside for client, _ in fgraph.clients[y])
-        ]
-        # PyTensor has by now rewritten its loops in ways that only its own backends know.
-        has_loop = any(isinstance(node.op, HasInnerGraph) for node in nodes)
-        if has_loop or not all(map(is_tensor, (*edge, *outputs))):
-            return
-        if len(nodes) > 1 or len(outputs) < len(nodes[0].outputs):
-            inputs = {x: x.type() for x in edge}
-            op = Sealed(nodes[0].op.name, [*inputs.values()], rebuild(outputs, given=inputs))
-            new = op.make_node(*edge).outputs
-            fgraph.replace_all([*zip(outputs, new, strict=True)], reason="toolkit_join_sealed")
-
-
-# No other op matches either. The second comes after the algebraic rewrites, and before fusion.
+# No other op matches it.
 optdb.register(
     "toolkit_open_sealed",
     dfs_rewriter(_open_for_other_compilers),
     *("jax", "mlx"),
     position=-0.6,
     overwrite_existing=True,
-)
-optdb.register(
-    "toolkit_join_sealed", _JoinSealed(), "fast_run", position=3.5, overwrite_existing=True
 )
 
 # Numba's code names a function by its number, since it would otherwise hold a pickle of it.
