@@ -217,3 +217,8 @@ def test_a_norm_is_curved_along_an_entry_that_is_zero(settings):
 def test_a_power_of_zero_stops_a_nan_gradient(dtype):
     slopes = tk.function(tk.grad(lambda x, y: (x**0 * y).sum()), dtype=dtype)
     assert_close(slopes(normal(2), np.array([np.nan, np.inf])), [0, 0])
+
+
+def test_a_symbolic_power_of_zero_passes_on_no_nan():
+    gradient = tk.grad(lambda x, p, weights: (x**p * weights).sum())
+    assert gradient([2.0, 2.0, 2.0], [0.0, 0.0, 2.0], [np.nan, np.inf, 1]).tolist() == [0, 0, 4]

@@ -235,6 +235,13 @@ def test_logsumexp_of_nothing_is_minus_infinity(backend):
     assert (value, grad.tolist()) == (-np.inf, [[0, 0], [1, 0]])
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_logsumexp_with_an_infinite_term_is_infinite(dtype, backend):
+    total = tk.function(lambda x: pt.logsumexp(x, axis=1), dtype=dtype)
+    rows = [[np.inf, 1000], [np.inf, np.inf], [-np.inf, np.inf], [np.inf, np.nan], [np.nan, 0]]
+    np.testing.assert_array_equal(total(rows), [np.inf] * 3 + [np.nan] * 2)
+
+
 def layer_norm(x, gain):
     return gain * (x - x.mean(-1, keepdims=True)) / pt.sqrt(x.var(-1, keepdims=True) + 1e-5)
 

@@ -56,7 +56,8 @@ def _quotient(dout: Symbol, y: Symbol, a: Symbol, b: Symbol) -> list[Symbol]:
 def _power(dout: Symbol, y: Symbol, x: Symbol, p: Symbol) -> list[Symbol]:
     zero, one, known = np.zeros((), y.dtype), np.ones((), y.dtype), number(p)
     if known is None:
-        for_base = dout * (p * x ** pt.switch(pt.eq(p, 0) & ~(abs(x) > 0), zero, p - one))
+        passed = pt.switch(pt.eq(p, 0) & ~(abs(dout) < np.inf), zero, dout)
+        for_base = passed * (p * x ** pt.switch(pt.eq(p, 0) & ~(abs(x) > 0), zero, p - one))
     elif known == 0:
         for_base = pt.zeros_like(dout)
     else:

@@ -45,9 +45,11 @@ KERNEL(log_sum_exp, softmax_args) {
     for (i64 row = mine.start, classes = args->classes; row < mine.stop; row++) {
         real *x = ROW(1), top = row_maximum(x, classes), shift = __builtin_isinf(top) ? 0 : top;
         vec total = {0};
-        for (i64 c = 0; c < classes; c += LANES)
-            total += exp_vec(load_logits(x + c, classes - c) - shift);
-        ((real *)arrays[0])[row] = log_real(sum_lanes(total)) + shift;
+        for (i64 c = 0; c < classes; c += LANES) {
+            vec below = load_logits(x + c, classes - c) - shift; /* unless the top is infinite */
+            total += exp_vec(choose(below > 0, splat(0), below));
+        }
+        ((real *)arrays[0])[row] = log_real(sum_lanes(total)) + top;
     }
     return 0;
 }
