@@ -1,21 +1,31 @@
 """The built-in layers. Names, arguments and state-dict keys follow PyTorch."""
 
 from toolkit.layers.activation import (
+    CELU,
     ELU,
     GELU,
+    GLU,
+    SELU,
+    Hardsigmoid,
+    Hardswish,
     Hardtanh,
     LeakyReLU,
+    LogSigmoid,
     LogSoftmax,
+    Mish,
     PReLU,
     ReLU,
+    ReLU6,
     Sigmoid,
     SiLU,
     Softmax,
     Softplus,
+    Softsign,
     Tanh,
 )
 from toolkit.layers.attention import MultiheadAttention
-from toolkit.layers.batch_norm import BatchNorm
+from toolkit.layers.batch_norm import BatchNorm, BatchNorm1d, BatchNorm2d, BatchNorm3d
+from toolkit.layers.containers import ModuleDict, ModuleList, ParameterDict, ParameterList
 from toolkit.layers.conv import (
     Conv1d,
     Conv2d,
@@ -26,8 +36,27 @@ from toolkit.layers.conv import (
 )
 from toolkit.layers.dropout import Dropout, Dropout1d, Dropout2d, Dropout3d
 from toolkit.layers.embedding import Embedding, EmbeddingBag, RotaryPositions, SinusoidalPositions
-from toolkit.layers.linear import Linear
-from toolkit.layers.normalization import GroupNorm, InstanceNorm, LayerNorm, RMSNorm
+from toolkit.layers.lazy import (
+    LazyBatchNorm,
+    LazyBatchNorm1d,
+    LazyBatchNorm2d,
+    LazyBatchNorm3d,
+    LazyConv1d,
+    LazyConv2d,
+    LazyConv3d,
+    LazyLinear,
+)
+from toolkit.layers.linear import Bilinear, Linear
+from toolkit.layers.lora import LoRA
+from toolkit.layers.normalization import (
+    GroupNorm,
+    InstanceNorm,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+    LayerNorm,
+    RMSNorm,
+)
 from toolkit.layers.padding import (
     CircularPad1d,
     CircularPad2d,
@@ -64,7 +93,16 @@ from toolkit.layers.pooling import (
 from toolkit.layers.recurrent import GRU, LSTM, RNN, GRUCell, LSTMCell, RNNCell
 from toolkit.layers.reparametrization import SpectralNorm, WeightNorm
 from toolkit.layers.scanning import Recurrent
-from toolkit.layers.shape import Flatten, Permute, Reshape
+from toolkit.layers.shape import (
+    Flatten,
+    Fold,
+    Permute,
+    PixelShuffle,
+    PixelUnshuffle,
+    Reshape,
+    Unflatten,
+    Unfold,
+)
 from toolkit.layers.structure import (
     Capture,
     Concat,
@@ -75,14 +113,19 @@ from toolkit.layers.structure import (
     Sequential,
 )
 from toolkit.layers.transformer import TransformerDecoderLayer, TransformerEncoderLayer
+from toolkit.layers.transformer_stacks import Transformer, TransformerDecoder, TransformerEncoder
 from toolkit.layers.upsampling import Upsample
+from toolkit.support import habits
 
 __all__ = [
+    "CELU",
     "ELU",
     "GELU",
+    "GLU",
     "GRU",
     "LSTM",
     "RNN",
+    "SELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveAvgPool3d",
@@ -93,6 +136,10 @@ __all__ = [
     "AvgPool2d",
     "AvgPool3d",
     "BatchNorm",
+    "BatchNorm1d",
+    "BatchNorm2d",
+    "BatchNorm3d",
+    "Bilinear",
     "Capture",
     "CircularPad1d",
     "CircularPad2d",
@@ -114,29 +161,53 @@ __all__ = [
     "Embedding",
     "EmbeddingBag",
     "Flatten",
+    "Fold",
     "GRUCell",
     "GlobalAvgPool",
     "GlobalMaxPool",
     "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
     "Hardtanh",
     "Identity",
     "InstanceNorm",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
     "LSTMCell",
     "Lambda",
     "LayerNorm",
+    "LazyBatchNorm",
+    "LazyBatchNorm1d",
+    "LazyBatchNorm2d",
+    "LazyBatchNorm3d",
+    "LazyConv1d",
+    "LazyConv2d",
+    "LazyConv3d",
+    "LazyLinear",
     "LeakyReLU",
     "Linear",
+    "LoRA",
+    "LogSigmoid",
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
     "MaxPool3d",
+    "Mish",
+    "ModuleDict",
+    "ModuleList",
     "MultiheadAttention",
     "PReLU",
     "Parallel",
+    "ParameterDict",
+    "ParameterList",
     "Permute",
+    "PixelShuffle",
+    "PixelUnshuffle",
     "RMSNorm",
     "RNNCell",
     "ReLU",
+    "ReLU6",
     "Recurrent",
     "ReflectionPad1d",
     "ReflectionPad2d",
@@ -153,13 +224,37 @@ __all__ = [
     "SinusoidalPositions",
     "Softmax",
     "Softplus",
+    "Softsign",
     "SpectralNorm",
     "Tanh",
+    "Transformer",
+    "TransformerDecoder",
     "TransformerDecoderLayer",
+    "TransformerEncoder",
     "TransformerEncoderLayer",
+    "Unflatten",
+    "Unfold",
     "Upsample",
     "WeightNorm",
     "ZeroPad1d",
     "ZeroPad2d",
     "ZeroPad3d",
 ]
+
+__getattr__ = habits.missing_names(
+    __name__,
+    __all__,
+    {
+        "Module Parameter Buffer init functional": "it is at the top, in toolkit",
+        "utils": "see layers.WeightNorm, layers.SpectralNorm and optim.clip_grad_norm_; "
+        "recurrent layers take lengths= in place of packing",
+        "CrossEntropyLoss NLLLoss MSELoss L1Loss SmoothL1Loss HuberLoss BCELoss BCEWithLogitsLoss "
+        "KLDivLoss CTCLoss GaussianNLLLoss PoissonNLLLoss CosineEmbeddingLoss MarginRankingLoss "
+        "TripletMarginLoss": 'it is in toolkit.losses, without the ending "Loss"',
+        "UpsamplingNearest2d UpsamplingBilinear2d": "write Upsample, with a mode",
+        "Softmax2d": "write Softmax(dim=1)",
+        "CosineSimilarity": "write functional.cosine_similarity",
+        "SyncBatchNorm": "write BatchNorm, and see toolkit.distributed",
+        "DataParallel parallel": "see toolkit.distributed",
+    },
+)

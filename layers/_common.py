@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from toolkit import init
+from toolkit import init, tracing
 from toolkit.functional._checks import Sizes as Sizes
+from toolkit.graph.nodes import Symbol
 from toolkit.graph.tree import to_array
 from toolkit.modules.module import Module
-from toolkit.state.variables import Parameter
+from toolkit.state.variables import Buffer, Parameter
 
 # An initialiser, a number or an array; None for the layer's default.
 Init: TypeAlias = init.Initializer | ArrayLike | None
@@ -50,6 +51,13 @@ def weight_and_bias(
     ) if biases else None
 
 
+def batch_counter() -> Buffer:
+    """PyTorch's `num_batches_tracked`, which older weights lack."""
+    counter = Buffer(np.int64(0))
+    counter.may_be_missing = True
+    return counter
+
+
 def require_module(owner: object, role: str, module: Any) -> Module:
     if not isinstance(module, Module):
         hint = "; wrap a function in Lambda" * (callable(module) and not isinstance(module, type))
@@ -57,3 +65,16 @@ def require_module(owner: object, role: str, module: Any) -> Module:
             hint = f"; write {type(owner).__name__}(*modules)"
         raise TypeError(f"{type(owner).__name__}: expected a Module {role}, got {module!r}{hint}")
     return module
+
+
+class AcceptsInplace(Module):
+    """A layer that takes PyTorch's `inplace`. Its input never changes, so use its result."""
+
+    inplace = False
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+        self.inplace = bool(inplace)
+
+    def _result(self, x: Symbol, y: Symbol) -> Symbol:
+        return tracing.note_in_place(self.inplace, x, y)

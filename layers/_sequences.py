@@ -1,29 +1,35 @@
-"""Checks that the layers over ``(batch, time, features)`` share."""
+"""What the layers over sequences share."""
 
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, broadcast
+from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.tracing.operands import floating, tensor
 
 
-def require_batch_first(owner: object, batch_first: bool) -> None:
-    if not batch_first:
-        raise ValueError(
-            f"{type(owner).__name__}: sequences are always (batch, time, features); swap the "
-            "first two axes of the data"
-        )
+class OverSequences(Module):
+    """It computes on ``(batch, time, features)``, whichever order the user's arrays have."""
+
+    batch_first = True
+
+    def _swapped(self, x: Symbol) -> Symbol:
+        return x if self.batch_first else x.swapaxes(0, 1)
+
+    def _checked(self, x: Symbol, features: int, name: str = "input") -> Symbol:
+        """`x`, still in the user's order."""
+        (x,), axes = floating(x), "batch, time" if self.batch_first else "time, batch"
+        message = f"expected {name} of shape ({axes}, {features}), got {{0}}"
+        x = checks.require_length(x, 2, features, message, x.ndim == 3)
+        return require_steps(x, int(self.batch_first))
+
+    def _shown_order(self) -> str:
+        return ", batch_first=False" * (not self.batch_first)
 
 
-def require_sequences(x: Symbol, features: int, name: str = "input") -> Symbol:
-    (x,), message = floating(x), f"expected {name} of shape (batch, time, {features}), got {{0}}"
-    return require_steps(checks.require_length(x, 2, features, message, x.ndim == 3))
-
-
-def require_steps(x: Symbol) -> Symbol:
-    return checks.require(
-        x, checks.length(x, 1) > 0, "expected at least one time step, got shape {0}"
-    )
+def require_steps(x: Symbol, axis: int = 1) -> Symbol:
+    message = "expected at least one time step, got shape {0}"
+    return checks.require(x, checks.length(x, axis) > 0, message)
 
 
 def checked_lengths(x: Symbol, lengths: Symbol | None) -> Symbol:

@@ -9,7 +9,7 @@ from toolkit.functional import dropping
 from toolkit.functional.attention import attention_weights, masked, scaled_scores
 from toolkit.graph.nodes import Symbol, is_float, zeros
 from toolkit.layers._common import Init, initial_value, require_module
-from toolkit.layers._sequences import require_batch_first, require_sequences
+from toolkit.layers._sequences import OverSequences
 from toolkit.layers.linear import Linear
 from toolkit.modules.module import Module
 from toolkit.ops import checks
@@ -17,6 +17,8 @@ from toolkit.ops.dense import Dense
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating, tensor
+
+Cache = tuple[Symbol, Symbol]  # keys and values, as (batch, heads, time, head size)
 
 
 def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
@@ -30,7 +32,7 @@ def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
     return checks.require_same_shape(mask, zeros(shape, "bool"), message)[0]
 
 
-class MultiheadAttention(Module):
+class MultiheadAttention(OverSequences):
     """Scaled dot-product attention: ``output, weights = layer(query, key, value, ...)``.
 
     All three inputs are ``(batch, time, features)``. `key` defaults to `query`, and `value` to
@@ -46,6 +48,11 @@ class MultiheadAttention(Module):
     weights are averaged over the heads unless ``average_attn_weights=False``; unused, they cost
     nothing.
 
+    To generate one token at a time, pass ``use_cache=True``. The result then has a third item, the
+    projected ``(keys, values)``, each ``(batch, heads, time, head size)``. Pass that as `cache`
+    with only the new positions: they attend to the old ones too, and the result holds a longer
+    cache. Masks then cover all keys, and `is_causal` and `rotary` count from the cache's end.
+
     Parameters
     ----------
     embed_dim, num_heads : int
@@ -54,6 +61,8 @@ class MultiheadAttention(Module):
     bias : bool
     kdim, vdim : int, default `embed_dim`
         The features of keys and of values.
+    batch_first : bool
+        False, which is PyTorch's default, puts time first in the inputs and the output.
     rotary : Module
         Such as `RotaryPositions`; applied to each head's queries and keys.
     weight_init, bias_init : initialiser or number
@@ -82,7 +91,7 @@ class MultiheadAttention(Module):
         bias_init: Init = None,
     ) -> None:
         super().__init__()
-        require_batch_first(self, batch_first)
+        self.batch_first = bool(batch_first)
         self.embed_dim = size = arguments.whole(self, "embed_dim", embed_dim)
         self.num_heads = arguments.whole(self, "num_heads", num_heads)
         if size % num_heads:
@@ -113,11 +122,12 @@ class MultiheadAttention(Module):
         size, packed, bias = self.embed_dim, self.in_proj_weight, self.in_proj_bias
         thirds = [slice(i * size, (i + 1) * size) for i in range(3)]
         if query is key is value and packed is not None:
-            projected = Dense()(*floating(require_sequences(query, size, "a query"), packed, bias))
+            x = self._swapped(self._checked(query, size, "a query"))
+            projected = Dense()(*floating(x, packed, bias))
             return list(pt.split(projected, [size] * 3, n_splits=3, axis=2))
-        query = require_sequences(query, size, "a query")
-        key = require_sequences(key, self.kdim, "a key")
-        value = require_sequences(value, self.vdim, "a value")
+        query = self._swapped(self._checked(query, size, "a query"))
+        key = self._swapped(self._checked(key, self.kdim, "a key"))
+        value = self._swapped(self._checked(value, self.vdim, "a value"))
         same = checks.equal(
             [checks.length(query, 0), *checks.lengths(key)[:2]],
             [checks.length(key, 0), *checks.lengths(value)[:2]],
@@ -160,6 +170,17 @@ class MultiheadAttention(Module):
             scores = masked(scores, mask[:, None, None])
         return scores
 
+    def _checked_cache(self, cache: Any, keys: Symbol) -> Cache:
+        if not (isinstance(cache, tuple | list) and len(cache) == 2):
+            raise TypeError("expected the cache as a pair (keys, values), as a call returned it")
+        (batch, heads, _, size), (old_keys, old_values) = checks.lengths(keys), floating(*cache)
+        message = "expected a cache that differs from {1} only on axis 2, got shape {0}"
+        old = checks.lengths(old_keys)
+        fits = checks.equal([*old[:2], *old[3:]], [batch, heads, size])
+        old_keys = checks.require(old_keys, fits, message, keys, known=[None, heads, None, size])
+        message = "expected keys and values of one shape in the cache, got {0} and {1}"
+        return checks.require_same_shape(old_keys, old_values, message)
+
     def symb_forward(
         self,
         query: Symbol,
@@ -170,23 +191,35 @@ class MultiheadAttention(Module):
         attn_mask: Symbol | None = None,
         average_attn_weights: bool = True,
         is_causal: bool = False,
-    ) -> tuple[Symbol, Symbol | None]:
+        cache: Cache | None = None,
+        use_cache: bool = False,
+    ) -> tuple[Any, ...]:
         key = query if key is None else key
+        is_own = key is query
         head_size = self.embed_dim // self.num_heads
         q, k, v = (
             x.reshape((*checks.lengths(x)[:2], self.num_heads, head_size)).swapaxes(1, 2)
             for x in self._project(query, key, key if value is None else value)
         )
+        old = None if cache is None else self._checked_cache(cache, k)
+        past = old and checks.length(old[0], 2)
         if self.rotary is not None:
-            q, k = self.rotary(q), self.rotary(k)
+            q, k = (self.rotary(x, past) if old else self.rotary(x) for x in (q, k))
+        if old:
+            k, v = (pt.concatenate(pair, axis=2) for pair in zip(old, (k, v), strict=True))
+            is_causal = is_causal and not (is_own and q.type.shape[2] == 1)  # it sees all
         scores = self._apply_masks(scaled_scores(q, k), key_padding_mask, attn_mask)
-        weights = attention_weights(scores, is_causal)
+        weights = attention_weights(scores, is_causal, past)
         weights = dropping.dropout(weights, self.dropout, self.training_mode)
         mixed = (weights @ v).swapaxes(1, 2)
         output = self.out_proj(mixed.reshape((*checks.lengths(mixed)[:2], self.embed_dim)))
-        if not need_weights:
-            return output, None
-        return output, weights.mean(axis=1) if average_attn_weights else weights
+        shown = (
+            None if not need_weights else weights.mean(axis=1) if average_attn_weights else weights
+        )
+        return self._swapped(output), shown, *([(k, v)] if old or use_cache else [])
 
     def extra_repr(self) -> str:
-        return f"{self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"
+        return (
+            f"{self.embed_dim}, num_heads={self.num_heads}, dropout={self.dropout}"
+            + self._shown_order()
+        )

@@ -1,6 +1,7 @@
 """Batch normalisation, and its statistics."""
 
 from math import prod
+from typing import Any, ClassVar
 from weakref import WeakSet
 
 import numpy as np
@@ -14,14 +15,14 @@ from toolkit.functional.normalization import (
     standardised,
 )
 from toolkit.graph.nodes import Symbol
-from toolkit.layers._common import Init, initial_value
+from toolkit.layers._common import Init, batch_counter, initial_value
 from toolkit.modules import gradient_pooling
 from toolkit.modules.module import Module
 from toolkit.ops import checks, norm
 from toolkit.ops.magnitude import is_finite
 from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
-from toolkit.tracing.operands import rounded_for
+from toolkit.tracing.operands import rounded_for, tensor
 from toolkit.tracing.trace import Purpose, Trace
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
@@ -43,8 +44,9 @@ class BatchNorm(Module):
         The weight of a new batch in the running averages.
     affine : bool
         Whether there are a learnt `weight` and `bias`.
-    axis : int
-        1 suits tables and images; use -1 for ``(batch, time, features)``.
+    axis, channel_axis : int
+        Two names for one setting. 1 suits tables and images; use -1 for ``(batch, time,
+        features)`` and for channels-last images.
     weight_init, bias_init : initialiser, number or array
 
     Examples
@@ -64,6 +66,7 @@ class BatchNorm(Module):
         affine: bool = True,
         *,
         axis: int = 1,
+        channel_axis: int | None = None,
         weight_init: Init = None,
         bias_init: Init = None,
     ) -> None:
@@ -71,7 +74,9 @@ class BatchNorm(Module):
         self.num_features = arguments.whole(self, "num_features", num_features)
         self.eps = arguments.number(self, "eps", eps, 0)
         self.momentum = arguments.number(self, "momentum", momentum, 0, 1)
-        self.axis = arguments.integer(self, "axis", axis)
+        self.axis = arguments.integer(self, "axis", axis if channel_axis is None else channel_axis)
+        if axis not in (1, self.axis):
+            raise ValueError(f"{type(self).__name__}: expected axis or channel_axis, got both")
         zeros, ones = np.zeros(num_features), np.ones(num_features)
         self.weight = Parameter(initial_value(self, ones.shape, weight_init, 1)) if affine else None
         self.bias = Parameter(initial_value(self, ones.shape, bias_init, 0)) if affine else None
@@ -88,10 +93,14 @@ class BatchNorm(Module):
         if self.training_mode and trace and trace.purpose is Purpose.STATISTICS:
             return self._pool(trace, x)
         state = self.running_mean, self.running_var, self.weight, self.bias
-        y = batch_norm(x, *state, self.training_mode, self.momentum, self.eps, axis=self.axis)
+        y = batch_norm(x, *state, self.training_mode, self._share(trace), self.eps, axis=self.axis)
         if not self.training_mode:
             self._warn_if_unset(trace)
         return y
+
+    def _share(self, trace: Trace | None) -> Any:
+        """The weight of this batch in the running averages."""
+        return self.momentum
 
     def _pool(self, trace: Trace, x: Symbol) -> Symbol:
         """Merges a batch into the pooled statistics, by the update of Chan, Golub and LeVeque."""
@@ -136,6 +145,7 @@ class BatchNorm(Module):
         return True
 
     def reset_statistics(self) -> None:
+        """Makes the next `accumulate_statistics` start afresh."""
         self._pooled[0].set_value(0)
 
     def _after_loading(self) -> None:
@@ -148,3 +158,72 @@ class BatchNorm(Module):
             + ", affine=False" * (self.weight is None)
             + f", axis={self.axis}" * (self.axis != 1)
         )
+
+
+class _BatchNormOfRank(BatchNorm):
+    ranks: ClassVar[tuple[int, ...]]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        channel_axis: int = 1,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        inits: dict[str, Any] = {"weight_init": weight_init, "bias_init": bias_init}
+        BatchNorm.__init__(
+            self, num_features, eps, momentum or 0, affine, axis=channel_axis, **inits
+        )
+        self.track_running_stats = bool(track_running_stats)
+        self.num_batches_tracked = batch_counter()
+        absent = ["momentum"] * (momentum is None)
+        absent += ["running_mean", "running_var", "num_batches_tracked"] * (not track_running_stats)
+        vars(self).update(dict.fromkeys(absent))
+
+    def _collects_statistics(self) -> bool:
+        return self.running_mean is not None
+
+    def _share(self, trace: Trace | None) -> Any:
+        if not (self.training_mode and trace and trace.purpose is Purpose.GRADIENTS):
+            return 0
+        trace.update(self.num_batches_tracked, count := trace.latest(self.num_batches_tracked) + 1)
+        return 1 / count if self.momentum is None else self.momentum
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        x, ranks = tensor(x), " or ".join(map(str, self.ranks))
+        message = f"expected input of rank {ranks}, with the batch first, got shape {{0}}"
+        checks.require(x, x.ndim in self.ranks, message)
+        if self.running_mean is not None:
+            return super().symb_forward(x)
+        message = (
+            f"expected a batch with {self.num_features} features on axis {self.axis}, got {{0}}"
+        )
+        x = checks.require_length(x, self.axis, self.num_features, message)
+        return batch_norm(x, None, None, self.weight, self.bias, True, 0, self.eps, axis=self.axis)
+
+
+class BatchNorm1d(_BatchNormOfRank):
+    """`BatchNorm2d` for ``(batch, features)`` or ``(batch, features, length)``."""
+
+    ranks = (2, 3)
+
+
+class BatchNorm2d(_BatchNormOfRank):
+    """`BatchNorm` for ``(batch, channels, H, W)``, with all of PyTorch's arguments and keys.
+
+    With ``momentum=None``, the running statistics are the plain mean over all batches. Without
+    `track_running_stats` there are none, and eval mode uses each batch's own too.
+    """
+
+    ranks = (4,)
+
+
+class BatchNorm3d(_BatchNormOfRank):
+    """`BatchNorm2d` for ``(batch, channels, depth, height, width)``."""
+
+    ranks = (5,)

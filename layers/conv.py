@@ -3,16 +3,21 @@
 from typing import ClassVar
 
 from toolkit.functional.convolution import checked_op, conv, conv_transpose
+from toolkit.functional.padding import pad
 from toolkit.graph.nodes import Symbol
+from toolkit.layers._channels import OverChannels
 from toolkit.layers._common import Init, Sizes, weight_and_bias
-from toolkit.modules.module import Module
 from toolkit.state.variables import Parameter
 from toolkit.support import arguments
+from toolkit.tracing.operands import floating
+
+PADDING_MODES = ("zeros", "reflect", "replicate", "circular")
 
 
-class _Convolution(Module):
+class _Convolution(OverChannels):
     axes: ClassVar[int]
     bias: Parameter | None
+    padding_mode = "zeros"
 
     def __init__(
         self,
@@ -22,8 +27,10 @@ class _Convolution(Module):
         stride: Sizes,
         padding: Sizes | str,
         dilation: Sizes,
+        channel_axis: int,
     ) -> None:
         super().__init__()
+        self._set_channel_axis(channel_axis, self.axes + 2)
         self.in_channels = arguments.whole(self, "in_channels", channels[0])
         self.out_channels = arguments.whole(self, "out_channels", channels[1])
         self.groups = arguments.whole(self, "groups", groups)
@@ -37,6 +44,12 @@ class _Convolution(Module):
         self.dilation = arguments.per_axis(self, "dilation", dilation, self.axes)
         self.padding = padding
 
+    def _convolve(self, x: Symbol) -> Symbol:
+        raise NotImplementedError
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return self._channels_second(self._convolve, x, self.axes + 2, self.in_channels)
+
     def extra_repr(self) -> str:
         text = f"{self.in_channels}, {self.out_channels}, kernel_size={self.kernel_size}"
         text += f", stride={self.stride}, padding={self.padding!r}"
@@ -45,6 +58,8 @@ class _Convolution(Module):
             text
             + f", groups={self.groups}" * (self.groups > 1)
             + ", bias=False" * (self.bias is None)
+            + f", padding_mode={self.padding_mode!r}" * (self.padding_mode != "zeros")
+            + self._shown_axis()
         )
 
 
@@ -59,21 +74,36 @@ class _Conv(_Convolution):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
         *,
+        channel_axis: int = 1,
         weight_init: Init = None,
         bias_init: Init = None,
     ) -> None:
         super().__init__(
-            (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
+            (in_channels, out_channels),
+            groups,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            channel_axis,
         )
         checked_op(self, self.axes, stride, padding, dilation, groups)
+        self.padding_mode = arguments.one_of(self, "padding_mode", padding_mode, PADDING_MODES)
         shape = (out_channels, in_channels // groups, *self.kernel_size)
         self.weight, self.bias = weight_and_bias(
             self, shape, out_channels if bias else None, weight_init, bias_init
         )
 
-    def symb_forward(self, x: Symbol) -> Symbol:
-        settings = self.stride, self.padding, self.dilation, self.groups
+    def _convolve(self, x: Symbol) -> Symbol:
+        padding = self.padding
+        if self.padding_mode != "zeros":
+            op = checked_op(None, self.axes, self.stride, padding, self.dilation, self.groups)
+            window = op.window((0, 0, *self.kernel_size))
+            amounts = [n for sweep in window.sweeps[::-1] for n in (sweep.before, sweep.after)]
+            x, padding = pad(window.ranked(*floating(x)), amounts, self.padding_mode), 0
+        settings = self.stride, padding, self.dilation, self.groups
         return conv(self.axes, x, self.weight, self.bias, *settings)
 
 
@@ -91,21 +121,30 @@ class _ConvTranspose(_Convolution):
         groups: int = 1,
         bias: bool = True,
         dilation: Sizes = 1,
+        padding_mode: str = "zeros",
         *,
+        channel_axis: int = 1,
         weight_init: Init = None,
         bias_init: Init = None,
     ) -> None:
         self.output_padding = output_padding
         super().__init__(
-            (in_channels, out_channels), groups, kernel_size, stride, padding, dilation
+            (in_channels, out_channels),
+            groups,
+            kernel_size,
+            stride,
+            padding,
+            dilation,
+            channel_axis,
         )
         checked_op(self, self.axes, stride, padding, dilation, groups, output_padding)
+        arguments.one_of(self, "padding_mode", padding_mode, PADDING_MODES[:1])
         shape = (in_channels, out_channels // groups, *self.kernel_size)
         self.weight, self.bias = weight_and_bias(
             self, shape, out_channels if bias else None, weight_init, bias_init
         )
 
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _convolve(self, x: Symbol) -> Symbol:
         settings = self.stride, self.padding, self.output_padding, self.groups, self.dilation
         return conv_transpose(self.axes, x, self.weight, self.bias, *settings)
 
@@ -129,6 +168,10 @@ class Conv2d(_Conv):
     groups : int
         Splits the channels into so many independent convolutions.
     bias : bool
+    padding_mode : {"zeros", "reflect", "replicate", "circular"}
+        What the padding holds, as for `functional.pad`.
+    channel_axis : int
+        Where the input and the output have their channels: -1 for ``(batch, H, W, channels)``.
     weight_init, bias_init : initialiser, number or array
 
     Examples

@@ -4,19 +4,19 @@ from typing import ClassVar
 
 from toolkit.functional.dropping import channel_dropout, dropout
 from toolkit.graph.nodes import Symbol
-from toolkit.modules.module import Module
+from toolkit.layers._common import AcceptsInplace
 from toolkit.support import arguments
 
 
-class Dropout(Module):
+class Dropout(AcceptsInplace):
     """In train mode, zeroes each element with probability `p` and divides the rest by ``1 - p``."""
 
-    def __init__(self, p: float = 0.5) -> None:
-        super().__init__()
+    def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
+        super().__init__(inplace)
         self.p = arguments.number(self, "p", p, 0, 1)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return dropout(x, self.p, self.training_mode)
+        return self._result(x, dropout(x, self.p, self.training_mode))
 
     def extra_repr(self) -> str:
         return f"p={self.p}"
@@ -26,7 +26,7 @@ class _ChannelDropout(Dropout):
     axes: ClassVar[int]
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return channel_dropout(self.axes, x, self.p, self.training_mode)
+        return self._result(x, channel_dropout(self.axes, x, self.p, self.training_mode))
 
 
 class Dropout1d(_ChannelDropout):

@@ -1,6 +1,6 @@
 """Tables of vectors: for tokens, and for positions in a sequence."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,6 +9,7 @@ from toolkit import init
 from toolkit.functional.bags import MODES, embedding_bag
 from toolkit.functional.dense import embedding
 from toolkit.graph.nodes import Symbol
+from toolkit.graph.tree import to_array
 from toolkit.layers._common import Init, initial_value
 from toolkit.modules.module import Module
 from toolkit.ops import checks
@@ -52,6 +53,14 @@ class Embedding(Module):
             if np.ndim(weight_init) == 0:  # type: ignore[arg-type]
                 weight[padding_idx] = 0
         self.weight = Parameter(weight, sparse=sparse)
+
+    @classmethod
+    def from_pretrained(cls, embeddings: Any, freeze: bool = True, **settings: Any) -> Self:
+        """A layer with a copy of a matrix as its weight. `settings` go to the constructor."""
+        if (table := to_array(embeddings)).ndim != 2:
+            raise ValueError(f"{cls.__name__}: expected a matrix, got shape {table.shape}")
+        layer = cls(*table.shape, weight_init=table, **settings)
+        return layer.freeze() if freeze else layer
 
     @property
     def sparse(self) -> bool:

@@ -1,9 +1,10 @@
 """Fully connected layers."""
 
-from toolkit.functional.dense import linear
+from toolkit.functional.dense import bilinear, linear
 from toolkit.graph.nodes import Symbol
-from toolkit.layers._common import Init, weight_and_bias
+from toolkit.layers._common import Init, initial_value, weight_and_bias, within
 from toolkit.modules.module import Module
+from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 
 
@@ -43,3 +44,40 @@ class Linear(Module):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}" + ", bias=False" * (self.bias is None)
+
+
+class Bilinear(Module):
+    """``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
+
+    From ``(..., in1_features)`` and ``(..., in2_features)`` to ``(..., out_features)``.
+
+    Examples
+    --------
+    >>> Bilinear(1, 2, 1, bias=False, weight_init=1).forward([[2.0]], [[3.0, 4.0]])
+    array([[14.]], dtype=float32)
+    """
+
+    def __init__(
+        self,
+        in1_features: int,
+        in2_features: int,
+        out_features: int,
+        bias: bool = True,
+        *,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        super().__init__()
+        self.in1_features = arguments.whole(self, "in1_features", in1_features)
+        self.in2_features = arguments.whole(self, "in2_features", in2_features)
+        self.out_features = arguments.whole(self, "out_features", out_features)
+        shape, default = (out_features, in1_features, in2_features), within(in1_features)
+        self.weight = Parameter(initial_value(self, shape, weight_init, default))
+        self.bias = Parameter(initial_value(self, shape[:1], bias_init, default)) if bias else None
+
+    def symb_forward(self, input1: Symbol, input2: Symbol) -> Symbol:
+        return bilinear(input1, input2, self.weight, self.bias)
+
+    def extra_repr(self) -> str:
+        sizes = f"{self.in1_features}, {self.in2_features}, {self.out_features}"
+        return sizes + ", bias=False" * (self.bias is None)

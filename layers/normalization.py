@@ -1,15 +1,18 @@
-"""Normalisations that treat each sample by itself, alike in train and eval mode."""
+"""Normalisations that treat each sample by itself."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar
 
 import numpy as np
+import pytensor.tensor as pt
 
-from toolkit.functional.normalization import group_norm, layer_norm, rms_norm
+from toolkit.functional.normalization import group_norm, instance_norm, layer_norm, rms_norm
 from toolkit.graph.nodes import Symbol
-from toolkit.layers._common import Init, Sizes, initial_value
+from toolkit.layers._channels import OverChannels
+from toolkit.layers._common import Init, Sizes, batch_counter, initial_value
 from toolkit.modules.module import Module
 from toolkit.ops import checks
-from toolkit.state.variables import Parameter
+from toolkit.state.variables import Buffer, Parameter
 from toolkit.support import arguments
 from toolkit.tracing.operands import floating
 
@@ -23,17 +26,34 @@ class _Norm(Module):
 
 
 class _TrailingNorm(_Norm):
-    def __init__(self, normalized_shape: Sizes) -> None:
+    channel_axis: int | None = None
+
+    def __init__(self, normalized_shape: Sizes, channel_axis: int | None) -> None:
         super().__init__()
         rank = max(1, np.size(normalized_shape))
         self.normalized_shape = arguments.per_axis(self, "normalized_shape", normalized_shape, rank)
+        if channel_axis is not None:
+            self.channel_axis = arguments.integer(self, "channel_axis", channel_axis)
+            arguments.per_axis(self, "normalized_shape with a channel_axis", normalized_shape, 1)
+
+    def _channels_last(self, function: Callable[[Symbol], Symbol], x: Symbol) -> Symbol:
+        if (axis := self.channel_axis) is None:
+            return function(x)
+        (x,), (size,) = floating(x), self.normalized_shape
+        message = f"expected {size} channels on axis {axis}, got shape {{0}}"
+        x = checks.require_length(x, axis, size, message)
+        return pt.moveaxis(function(pt.moveaxis(x, axis, -1)), -1, axis)
 
     def extra_repr(self) -> str:
-        return str(self.normalized_shape)
+        axis = self.channel_axis
+        return str(self.normalized_shape) + f", channel_axis={axis}" * (axis is not None)
 
 
 class LayerNorm(_TrailingNorm):
     """Standardises the last axes, which have `normalized_shape`, then scales and shifts them.
+
+    That is ``(x - mean) / sqrt(variance + eps) * weight + bias``. With `channel_axis`, it
+    standardises that one axis instead, as 1 does for each pixel of ``(batch, channels, H, W)``.
 
     Examples
     --------
@@ -48,21 +68,24 @@ class LayerNorm(_TrailingNorm):
         elementwise_affine: bool = True,
         bias: bool = True,
         *,
+        channel_axis: int | None = None,
         weight_init: Init = None,
         bias_init: Init = None,
     ) -> None:
-        super().__init__(normalized_shape)
+        super().__init__(normalized_shape, channel_axis)
         self.eps = arguments.number(self, "eps", eps, 0)
         self._add_affine(self.normalized_shape, elementwise_affine, bias, weight_init, bias_init)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return layer_norm(x, self.normalized_shape, self.weight, self.bias, self.eps)
+        settings = self.normalized_shape, self.weight, self.bias, self.eps
+        return self._channels_last(lambda x: layer_norm(x, *settings), x)
 
 
 class RMSNorm(_TrailingNorm):
     """Divides the last axes by their root mean square, then scales them.
 
     `eps` is added to the mean square, and defaults to the dtype's machine epsilon.
+    `channel_axis` is as for `LayerNorm`.
     """
 
     def __init__(
@@ -71,18 +94,23 @@ class RMSNorm(_TrailingNorm):
         eps: float | None = None,
         elementwise_affine: bool = True,
         *,
+        channel_axis: int | None = None,
         weight_init: Init = None,
     ) -> None:
-        super().__init__(normalized_shape)
+        super().__init__(normalized_shape, channel_axis)
         self.eps = None if eps is None else arguments.number(self, "eps", eps, 0)
         self._add_affine(self.normalized_shape, elementwise_affine, False, weight_init, None)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        return rms_norm(x, self.normalized_shape, self.weight, self.eps)
+        settings = self.normalized_shape, self.weight, self.eps
+        return self._channels_last(lambda x: rms_norm(x, *settings), x)
 
 
-class GroupNorm(_Norm):
-    """Standardises each group of channels of ``(batch, channels, ...)``; scales each channel."""
+class GroupNorm(_Norm, OverChannels):
+    """Standardises each group of channels of each sample, then scales and shifts each channel.
+
+    The input is ``(batch, channels, ...)``, or has its channels on `channel_axis`.
+    """
 
     def __init__(
         self,
@@ -91,10 +119,12 @@ class GroupNorm(_Norm):
         eps: float = 1e-5,
         affine: bool = True,
         *,
+        channel_axis: int = 1,
         weight_init: Init = None,
         bias_init: Init = None,
     ) -> None:
         super().__init__()
+        self._set_channel_axis(channel_axis)
         self.num_groups = arguments.whole(self, "num_groups", num_groups)
         self.num_channels = arguments.whole(self, "num_channels", num_channels)
         if num_channels % num_groups:
@@ -105,23 +135,92 @@ class GroupNorm(_Norm):
         self.eps = arguments.number(self, "eps", eps, 0)
         self._add_affine((num_channels,), affine, True, weight_init, bias_init)
 
-    def symb_forward(self, x: Symbol) -> Symbol:
-        message = f"expected input of shape (batch, {self.num_channels}, ...), got {{0}}"
-        x = checks.require_length(floating(x)[0], 1, self.num_channels, message)
+    def _normalise(self, x: Symbol) -> Symbol:
         return group_norm(x, self.num_groups, self.weight, self.bias, self.eps)
 
+    def symb_forward(self, x: Symbol) -> Symbol:
+        (x,), size = floating(x), self.num_channels
+        if self.channel_axis == 1:
+            message = f"expected input of shape (batch, {size}, ...), got {{0}}"
+            x = checks.require_length(x, 1, size, message)
+        return self._channels_second(self._normalise, x, channels=size)
+
     def extra_repr(self) -> str:
-        return f"{self.num_groups}, {self.num_channels}, eps={self.eps}"
+        return f"{self.num_groups}, {self.num_channels}, eps={self.eps}{self._shown_axis()}"
 
 
 class InstanceNorm(GroupNorm):
     """`GroupNorm` with a group for each channel, for any rank from 3. Not affine by default."""
 
     def __init__(
-        self, num_features: int, eps: float = 1e-5, *, affine: bool = False, **inits: Init
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        *,
+        affine: bool = False,
+        channel_axis: int = 1,
+        **inits: Init,
     ) -> None:
         channels = arguments.whole(self, "num_features", num_features)
-        super().__init__(channels, channels, eps, affine, **inits)
+        super().__init__(channels, channels, eps, affine, channel_axis=channel_axis, **inits)
 
     def extra_repr(self) -> str:
-        return f"{self.num_channels}, eps={self.eps}" + ", affine=True" * (self.weight is not None)
+        text = f"{self.num_channels}, eps={self.eps}"
+        return text + ", affine=True" * (self.weight is not None) + self._shown_axis()
+
+
+class _InstanceNormOfRank(InstanceNorm):
+    axes: ClassVar[int]
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = False,
+        track_running_stats: bool = False,
+        *,
+        channel_axis: int = 1,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        inits: dict[str, Any] = {"weight_init": weight_init, "bias_init": bias_init}
+        super().__init__(num_features, eps, affine=affine, channel_axis=channel_axis, **inits)
+        self.num_features = self.num_channels
+        self.momentum = arguments.number(self, "momentum", momentum, 0, 1)
+        self.track_running_stats = tracks = bool(track_running_stats)
+        self.running_mean = Buffer(np.zeros(num_features)) if tracks else None
+        self.running_var = Buffer(np.ones(num_features)) if tracks else None
+        self.num_batches_tracked = batch_counter() if tracks else None  # PyTorch's stays 0 too
+
+    def _normalise(self, x: Symbol) -> Symbol:
+        state = self.running_mean, self.running_var, self.weight, self.bias
+        is_own = self.training_mode or self.running_mean is None
+        return instance_norm(x, *state, is_own, self.momentum, self.eps)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        (x,), rank = floating(x), self.axes + 2
+        message = f"expected input of rank {rank}, with the batch first, got shape {{0}}"
+        return super().symb_forward(checks.require(x, x.ndim == rank, message))
+
+
+class InstanceNorm1d(_InstanceNormOfRank):
+    """`InstanceNorm2d` for ``(batch, channels, length)``."""
+
+    axes = 1
+
+
+class InstanceNorm2d(_InstanceNormOfRank):
+    """Standardises each channel of each image in ``(batch, channels, H, W)``.
+
+    If `affine`, it then scales and shifts each channel. With `track_running_stats`, gradient calls
+    keep averages of the images' statistics, by `momentum`, and eval mode uses those.
+    """
+
+    axes = 2
+
+
+class InstanceNorm3d(_InstanceNormOfRank):
+    """`InstanceNorm2d` for ``(batch, channels, depth, height, width)``."""
+
+    axes = 3

@@ -5,13 +5,31 @@ from typing import ClassVar
 
 from toolkit.functional import pooling
 from toolkit.graph.nodes import Symbol
+from toolkit.layers._channels import OverChannels
 from toolkit.layers._common import Sizes
-from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.tracing.operands import floating
 
 
-class _Pool(Module):
+class _Pooling(OverChannels):
+    def __init__(self, *, channel_axis: int = 1) -> None:
+        super().__init__()
+        self._set_channel_axis(channel_axis, self._rank())
+
+    def _rank(self) -> int | None:
+        return self.axes + 2 if hasattr(self, "axes") else None
+
+    def _pool(self, x: Symbol) -> Symbol:
+        raise NotImplementedError
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return self._channels_second(self._pool, x, self._rank())
+
+    def extra_repr(self) -> str:
+        return self._shown_axis().removeprefix(", ")
+
+
+class _Pool(_Pooling):
     axes: ClassVar[int]
 
     def __init__(
@@ -21,8 +39,9 @@ class _Pool(Module):
         padding: Sizes,
         dilation: Sizes,
         ceil_mode: bool,
+        channel_axis: int,
     ) -> None:
-        super().__init__()
+        super().__init__(channel_axis=channel_axis)
         self.kernel_size, self.padding, self.dilation = kernel_size, padding, dilation
         self.stride = kernel_size if stride is None else stride
         self.ceil_mode = bool(ceil_mode)
@@ -34,6 +53,7 @@ class _Pool(Module):
             text
             + f", dilation={self.dilation}" * (self.dilation != 1)
             + ", ceil_mode=True" * self.ceil_mode
+            + self._shown_axis()
         )
 
 
@@ -46,10 +66,11 @@ class _MaxPool(_Pool):
         dilation: Sizes = 1,
         *,
         ceil_mode: bool = False,
+        channel_axis: int = 1,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
+        super().__init__(kernel_size, stride, padding, dilation, ceil_mode, channel_axis)
 
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         settings = self.kernel_size, self.stride, self.padding, self.dilation, self.ceil_mode
         return pooling.max_pool(self.axes, x, *settings)
 
@@ -62,34 +83,36 @@ class _AvgPool(_Pool):
         padding: Sizes = 0,
         ceil_mode: bool = False,
         count_include_pad: bool = True,
+        *,
+        channel_axis: int = 1,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, 1, ceil_mode)
+        super().__init__(kernel_size, stride, padding, 1, ceil_mode, channel_axis)
         self.count_include_pad = bool(count_include_pad)
 
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         settings = self.kernel_size, self.stride, self.padding, self.ceil_mode
         return pooling.avg_pool(self.axes, x, *settings, self.count_include_pad)
 
 
-class _AdaptivePool(Module):
+class _AdaptivePool(_Pooling):
     axes: ClassVar[int]
 
-    def __init__(self, output_size: pooling.OutputSizes) -> None:
-        super().__init__()
+    def __init__(self, output_size: pooling.OutputSizes, *, channel_axis: int = 1) -> None:
+        super().__init__(channel_axis=channel_axis)
         self.output_size = output_size
         pooling.adaptive_window(self, self.axes, output_size)
 
     def extra_repr(self) -> str:
-        return str(self.output_size)
+        return str(self.output_size) + self._shown_axis()
 
 
 class _AdaptiveMaxPool(_AdaptivePool):
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_max_pool(self.axes, x, self.output_size)
 
 
 class _AdaptiveAvgPool(_AdaptivePool):
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_avg_pool(self.axes, x, self.output_size)
 
 
@@ -109,6 +132,8 @@ class MaxPool2d(_MaxPool):
     stride : int or (int, int), default `kernel_size`
     ceil_mode : bool
         Keeps a last window that reaches past the edge.
+    channel_axis : int
+        Where the input and the output have their channels: -1 for ``(batch, H, W, channels)``.
 
     Examples
     --------
@@ -171,10 +196,10 @@ class AdaptiveMaxPool3d(_AdaptiveMaxPool):
     axes = 3
 
 
-class GlobalMaxPool(Module):
+class GlobalMaxPool(_Pooling):
     """The maximum of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
 
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_max_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)
 
 
@@ -196,8 +221,8 @@ class AdaptiveAvgPool3d(_AdaptiveAvgPool):
     axes = 3
 
 
-class GlobalAvgPool(Module):
+class GlobalAvgPool(_Pooling):
     """The mean of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
 
-    def symb_forward(self, x: Symbol) -> Symbol:
+    def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_avg_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)

@@ -9,12 +9,7 @@ import pytensor.tensor as pt
 from toolkit.functional import dropping
 from toolkit.graph.nodes import Symbol, zeros
 from toolkit.layers._common import Init, initial_value, within
-from toolkit.layers._sequences import (
-    checked_lengths,
-    live_steps,
-    require_batch_first,
-    require_sequences,
-)
+from toolkit.layers._sequences import OverSequences, checked_lengths, live_steps
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.ops.dense import Dense
@@ -144,7 +139,7 @@ class LSTMCell(_Cell):
     kind = "lstm"
 
 
-class _Stack(_Gated):
+class _Stack(_Gated, OverSequences):
     def __init__(
         self,
         input_size: int,
@@ -160,7 +155,7 @@ class _Stack(_Gated):
         bias_init: Init = None,
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
-        require_batch_first(self, batch_first)
+        self.batch_first = bool(batch_first)
         self.num_layers = arguments.whole(self, "num_layers", num_layers)
         self.dropout = arguments.number(self, "dropout", dropout, 0, 1)
         self.bidirectional = bool(bidirectional)
@@ -175,7 +170,7 @@ class _Stack(_Gated):
     def symb_forward(
         self, x: Symbol, hx: Any = None, lengths: Symbol | None = None
     ) -> tuple[Symbol, Any]:
-        x = require_sequences(x, self.input_size)
+        x = self._swapped(self._checked(x, self.input_size))
         ends = checked_lengths(x, lengths)
         if lengths is not None:  # not even NaN in the padding may reach the weights' gradients
             x = pt.switch(live_steps(x, ends)[..., None], x, 0)
@@ -191,7 +186,7 @@ class _Stack(_Gated):
                 for results, result in ((outputs, y), (last_h, h), (last_c, c)):
                     results.append(result)
             x = pt.concatenate(outputs, axis=2)
-        return x, self._state(pt.stack(last_h), pt.stack(last_c))
+        return self._swapped(x), self._state(pt.stack(last_h), pt.stack(last_c))
 
     def extra_repr(self) -> str:
         text = super().extra_repr() + f", num_layers={self.num_layers}" * (self.num_layers > 1)
@@ -199,6 +194,7 @@ class _Stack(_Gated):
             text
             + f", dropout={self.dropout}" * (self.dropout > 0)
             + ", bidirectional=True" * self.bidirectional
+            + self._shown_order()
         )
 
 
@@ -238,7 +234,8 @@ class LSTM(_Stack):
     ----------
     input_size, hidden_size, num_layers : int
     bias, bidirectional : bool
-    batch_first : True
+    batch_first : bool
+        False, which is PyTorch's default, puts time first in x and in the output.
     dropout : float
         Applied between layers.
     weight_init, recurrent_init, bias_init : initialiser, number or array

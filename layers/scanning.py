@@ -82,7 +82,8 @@ class Recurrent(Module):
 
         # A step outside the scan finds wrong shapes where they can be named, and is never computed.
         message = "expected the cell to keep the state's shape {0}, got {1}"
-        trial = self._step(x[:, 0], structure, first)
+        with tracing.body():
+            trial = self._step(x[:, 0], structure, first)
         first = [
             checks.require_same_shape(old, new, message)[0]
             for old, new in zip(first, trial, strict=True)

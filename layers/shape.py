@@ -1,8 +1,13 @@
 """Layers that rearrange an array's axes."""
 
+from collections.abc import Sequence
 from math import prod
+from typing import Any
 
+from toolkit.functional import blocks
+from toolkit.functional._checks import require_axis
 from toolkit.graph.nodes import Symbol
+from toolkit.layers._common import Sizes
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.support import arguments
@@ -37,12 +42,7 @@ class Reshape(Module):
 
     def __init__(self, *shape: int) -> None:
         super().__init__()
-        self.shape = _integers(self, "shape", shape)
-        if self.shape.count(-1) > 1 or any(n < 1 and n != -1 for n in self.shape):
-            raise ValueError(
-                f"{type(self).__name__}: expected positive lengths and at most one -1, got "
-                f"{self.shape}"
-            )
+        self.shape = _lengths(self, "shape", shape)
 
     def symb_forward(self, x: Symbol) -> Symbol:
         x = tensor(x)
@@ -51,14 +51,117 @@ class Reshape(Module):
             "the batch axis"
         )
         batch, *sample = checks.lengths(checks.require(x, x.ndim > 0, message))
-        size, given = prod(sample), abs(prod(self.shape))
-        shape = [size // given if n == -1 else n for n in self.shape]
-        return checks.require(x, checks.equal([prod(shape)], [size]), message).reshape(
-            (batch, *shape)
-        )
+        shape, fits = _filled_in(self.shape, prod(sample))
+        return checks.require(x, fits, message).reshape((batch, *shape))
 
     def extra_repr(self) -> str:
         return ", ".join(map(str, self.shape))
+
+
+class Unflatten(Module):
+    """Splits the axis `dim` into several, of which one length may be -1.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> Unflatten(1, (2, -1)).forward(np.ones((5, 6, 7))).shape
+    (5, 2, 3, 7)
+    """
+
+    def __init__(self, dim: int, unflattened_size: Sequence[int]) -> None:
+        super().__init__()
+        self.dim = arguments.integer(self, "dim", dim)
+        self.unflattened_size = _lengths(self, "unflattened_size", (unflattened_size,))
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        axis, old = require_axis(x := tensor(x), self.dim) % x.ndim, checks.lengths(x)
+        shape, fits = _filled_in(self.unflattened_size, old[axis])
+        message = f"cannot split axis {self.dim} of shape {{0}} into {self.unflattened_size}"
+        return checks.require(x, fits, message).reshape((*old[:axis], *shape, *old[axis + 1 :]))
+
+    def extra_repr(self) -> str:
+        return f"{self.dim}, {self.unflattened_size}"
+
+
+class PixelShuffle(Module):
+    """From ``(..., C r^2, H, W)`` to ``(..., C, H r, W r)``, where r is `upscale_factor`.
+
+    Examples
+    --------
+    >>> PixelShuffle(2).forward([[[1]], [[2]], [[3]], [[4]]])
+    array([[[1, 2],
+            [3, 4]]])
+    """
+
+    def __init__(self, upscale_factor: int) -> None:
+        super().__init__()
+        self.upscale_factor = arguments.whole(self, "upscale_factor", upscale_factor)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return blocks.pixel_shuffle(x, self.upscale_factor)
+
+    def extra_repr(self) -> str:
+        return str(self.upscale_factor)
+
+
+class PixelUnshuffle(Module):
+    """The inverse of `PixelShuffle`: from ``(..., C, H r, W r)`` to ``(..., C r^2, H, W)``."""
+
+    def __init__(self, downscale_factor: int) -> None:
+        super().__init__()
+        self.downscale_factor = arguments.whole(self, "downscale_factor", downscale_factor)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return blocks.pixel_unshuffle(x, self.downscale_factor)
+
+    def extra_repr(self) -> str:
+        return str(self.downscale_factor)
+
+
+class _Blocks(Module):
+    def __init__(
+        self, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
+    ) -> None:
+        super().__init__()
+        blocks.block_window(self, kernel_size, dilation, padding, stride)
+        self.kernel_size, self.dilation = kernel_size, dilation
+        self.padding, self.stride = padding, stride
+
+    def extra_repr(self) -> str:
+        names = "kernel_size", "dilation", "padding", "stride"
+        return ", ".join(f"{name}={getattr(self, name)}" for name in names)
+
+
+class Unfold(_Blocks):
+    """The blocks that a `Conv2d` with these settings would see, one in each column.
+
+    From ``(batch, C, H, W)`` to ``(batch, C * kernel_height * kernel_width, blocks)``.
+    """
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        return blocks.unfold(x, self.kernel_size, self.dilation, self.padding, self.stride)
+
+
+class Fold(_Blocks):
+    """The transpose of `Unfold`, to ``(batch, C, *output_size)``. Blocks add where they overlap."""
+
+    def __init__(
+        self,
+        output_size: Sizes,
+        kernel_size: Sizes,
+        dilation: Sizes = 1,
+        padding: Sizes = 0,
+        stride: Sizes = 1,
+    ) -> None:
+        super().__init__(kernel_size, dilation, padding, stride)
+        self.output_size = arguments.per_axis(self, "output_size", output_size, 2)
+
+    def symb_forward(self, x: Symbol) -> Symbol:
+        settings = self.kernel_size, self.dilation, self.padding, self.stride
+        return blocks.fold(x, self.output_size, *settings)
+
+    def extra_repr(self) -> str:
+        return f"{self.output_size}, {super().extra_repr()}"
 
 
 class Permute(Module):
@@ -86,3 +189,18 @@ class Permute(Module):
 def _integers(owner: Module, name: str, values: tuple[object, ...]) -> tuple[int, ...]:
     items = values[0] if len(values) == 1 and isinstance(values[0], tuple | list) else values
     return tuple(arguments.integer(owner, name, item) for item in items)
+
+
+def _lengths(owner: Module, name: str, values: tuple[object, ...]) -> tuple[int, ...]:
+    shape = _integers(owner, name, values)
+    if shape.count(-1) > 1 or any(n < 1 and n != -1 for n in shape):
+        raise ValueError(
+            f"{type(owner).__name__}: expected positive lengths and at most one -1, got {shape}"
+        )
+    return shape
+
+
+def _filled_in(shape: Sequence[int], size: Any) -> tuple[list[Any], Any]:
+    """`shape` without its -1, and whether that holds `size` elements."""
+    lengths = [size // abs(prod(shape)) if n == -1 else n for n in shape]
+    return lengths, checks.equal([prod(lengths)], [size])

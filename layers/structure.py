@@ -1,13 +1,13 @@
 """Layers that arrange other layers."""
 
-from collections.abc import Callable, Iterator
-from itertools import count, takewhile
-from typing import Any, Self
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import require_module
+from toolkit.layers.containers import _Numbered
 from toolkit.modules.module import Module
 from toolkit.ops import checks
 from toolkit.state.members import walk
@@ -40,44 +40,10 @@ class Lambda(Module):
         return str(getattr(self.function, "__name__", ""))
 
 
-class _Numbered(Module):
-    """Children named "0", "1"... It can be indexed, sliced, assigned to and appended to."""
-
-    def __init__(self, *modules: Module) -> None:
-        super().__init__()
-        for position, module in enumerate(modules):
-            self._put(position, module)
-
-    def _put(self, position: int, module: Module) -> None:
-        setattr(self, str(position), require_module(self, f"at position {position}", module))
-
-    def append(self, module: Module) -> Self:
-        self._put(len(self), module)
-        return self
-
-    def __iter__(self) -> Iterator[Module]:
-        own = vars(self)
-        return (own[name] for name in takewhile(own.__contains__, map(str, count())))
-
-    def __len__(self) -> int:
-        return sum(1 for _ in self)
-
-    def _part(self, modules: list[Module]) -> Module:
-        raise NotImplementedError
-
-    def __getitem__(self, index: int | slice) -> Any:
-        if not isinstance(index, slice):
-            return list(self)[index]
-        part = self._part(list(self)[index])
-        part.training_mode = self.training_mode
-        return part
-
-    def __setitem__(self, index: int, module: Module) -> None:
-        self._put(range(len(self))[index], module)
-
-
 class Sequential(_Numbered):
     """Applies modules in turn. It can be indexed, sliced, assigned to and appended to like a list.
+
+    They are named "0", "1"... or, if they are given as one dict, by its keys.
 
     Examples
     --------
@@ -90,9 +56,18 @@ class Sequential(_Numbered):
     )
     >>> list(model.state_dict())
     ['0.weight', '0.bias', '2.weight', '2.bias']
+    >>> Sequential({"hidden": Linear(4, 8), "relu": ReLU()}).hidden
+    Linear(4, 8)
     """
 
-    def _part(self, modules: list[Module]) -> Module:
+    def __init__(self, *modules: Module | Mapping[str, Module]) -> None:
+        if len(modules) == 1 and isinstance(named := modules[0], Mapping):
+            super().__init__()
+            self._fill(list(named.values()), list(named))
+        else:
+            super().__init__(*modules)
+
+    def _part(self, modules: list[Module]) -> _Numbered:
         return Sequential(*modules)
 
     def symb_forward(self, x: Any) -> Any:
@@ -104,7 +79,7 @@ class Sequential(_Numbered):
 class Parallel(_Numbered):
     """Gives module i item i of a tuple or list, or gives all one input. Returns a tuple."""
 
-    def _part(self, modules: list[Module]) -> Module:
+    def _part(self, modules: list[Module]) -> _Numbered:
         return Parallel(*modules)
 
     def symb_forward(self, x: Any) -> Any:
@@ -130,7 +105,7 @@ class Concat(Parallel):
         super().__init__(*modules)
         self.axis = arguments.integer(self, "axis", axis)
 
-    def _part(self, modules: list[Module]) -> Module:
+    def _part(self, modules: list[Module]) -> _Numbered:
         return Concat(*modules, axis=self.axis)
 
     def symb_forward(self, x: Any) -> Symbol:

@@ -1,4 +1,4 @@
-"""The layers of a transformer, on ``(batch, time, d_model)``. Masks are `MultiheadAttention`'s."""
+"""The layers of a transformer."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from toolkit.graph.nodes import Symbol
 from toolkit.layers._common import Init
-from toolkit.layers._sequences import require_batch_first, require_sequences
+from toolkit.layers._sequences import OverSequences
 from toolkit.layers.activation import GELU, ReLU
-from toolkit.layers.attention import MultiheadAttention
+from toolkit.layers.attention import Cache, MultiheadAttention
 from toolkit.layers.dropout import Dropout
 from toolkit.layers.linear import Linear
 from toolkit.layers.normalization import LayerNorm
@@ -18,7 +18,7 @@ from toolkit.support import arguments
 ACTIVATIONS = {"relu": ReLU, "gelu": GELU}
 
 
-class _TransformerLayer(Module):
+class _TransformerLayer(OverSequences):
     is_decoder: ClassVar[bool]
 
     def __init__(
@@ -38,7 +38,7 @@ class _TransformerLayer(Module):
         bias_init: Init = None,
     ) -> None:
         super().__init__()
-        require_batch_first(self, batch_first)
+        self.batch_first = bool(batch_first)
         self.d_model, self.norm_first = arguments.whole(self, "d_model", d_model), bool(norm_first)
         if d_model % arguments.whole(self, "nhead", nhead):
             raise ValueError(
@@ -54,9 +54,10 @@ class _TransformerLayer(Module):
             arguments.number(self, "layer_norm_eps", layer_norm_eps, 0),
             bias=bias,
         )
-        self.self_attn = MultiheadAttention(d_model, nhead, dropout, rotary=rotary, **shared)
+        attention = partial(MultiheadAttention, d_model, nhead, dropout, batch_first=batch_first)
+        self.self_attn = attention(rotary=rotary, **shared)
         if self.is_decoder:
-            self.multihead_attn = MultiheadAttention(d_model, nhead, dropout, **shared)
+            self.multihead_attn = attention(**shared)
         self.linear1 = Linear(d_model, dim_feedforward, **shared)
         self.linear2 = Linear(dim_feedforward, d_model, **shared)
         self.norm1, self.norm2 = norm(), norm()
@@ -69,36 +70,44 @@ class _TransformerLayer(Module):
             ]()
         self.activation = activation
 
-    def _add(self, x: Symbol, norm: Module, branch: Callable[[Symbol], Symbol]) -> Symbol:
-        if self.norm_first:
-            return x + self.dropout(branch(norm(x)))
-        return norm(x + self.dropout(branch(x)))
+    def _before(self, x: Symbol, norm: Module) -> Symbol:
+        return norm(x) if self.norm_first else x
 
-    def _feed_forward(self, x: Symbol) -> Symbol:
-        return self.linear2(self.dropout(self.activation(self.linear1(x))))
+    def _added(self, x: Symbol, branch: Symbol, norm: Module) -> Symbol:
+        y = x + self.dropout(branch)
+        return y if self.norm_first else norm(y)
+
+    def _attended(
+        self, x: Symbol, attention: Module, norm: Module, *memory: Symbol, **named: Any
+    ) -> tuple[Any, ...]:
+        """The sum with that branch, and then the cache if one is wanted."""
+        y, _, *cache = attention(self._before(x, norm), *memory, need_weights=False, **named)
+        return self._added(x, y, norm), *cache
+
+    def _fed_forward(self, x: Symbol, norm: Module, cache: list[Cache]) -> Any:
+        hidden = self.dropout(self.activation(self.linear1(self._before(x, norm))))
+        y = self._added(x, self.linear2(hidden), norm)
+        return (y, *cache) if cache else y
 
 
-def _attend(
-    attention: Module,
-    memory: Symbol | None,
-    mask: Symbol | None,
-    padding: Symbol | None,
-    is_causal: bool,
-    x: Symbol,
-) -> Symbol:
-    return attention(
-        x, memory, key_padding_mask=padding, need_weights=False, attn_mask=mask, is_causal=is_causal
-    )[0]
+def _caching(cache: Cache | None, use_cache: bool) -> dict[str, Any]:
+    """Nothing unless it is wanted, for the sake of a user's own attention in the layer."""
+    return {"cache": cache, "use_cache": True} if use_cache or cache is not None else {}
 
 
 class TransformerEncoderLayer(_TransformerLayer):
     """Self-attention, then a feed-forward network, each added to its input and normalised.
+
+    From ``(batch, time, d_model)`` to the same. The masks, `cache` and `use_cache` are as for
+    `MultiheadAttention`; with a cache, the result is ``(output, longer cache)``.
 
     Parameters
     ----------
     d_model, nhead, dim_feedforward : int
     dropout, layer_norm_eps : float
     activation : "relu", "gelu", a module or a symbolic function
+    batch_first : bool
+        False, which is PyTorch's default, puts time first.
     norm_first : bool
         Normalises each branch's input instead of the sum.
     bias : bool
@@ -121,18 +130,25 @@ class TransformerEncoderLayer(_TransformerLayer):
         src_mask: Symbol | None = None,
         src_key_padding_mask: Symbol | None = None,
         is_causal: bool = False,
-    ) -> Symbol:
-        x = require_sequences(src, self.d_model)
-        x = self._add(
-            x,
-            self.norm1,
-            partial(_attend, self.self_attn, None, src_mask, src_key_padding_mask, is_causal),
+        cache: Cache | None = None,
+        use_cache: bool = False,
+    ) -> Any:
+        x, *longer = self._attended(
+            *(self._checked(src, self.d_model), self.self_attn, self.norm1),
+            attn_mask=src_mask,
+            key_padding_mask=src_key_padding_mask,
+            is_causal=is_causal,
+            **_caching(cache, use_cache),
         )
-        return self._add(x, self.norm2, self._feed_forward)
+        return self._fed_forward(x, self.norm2, longer)
 
 
 class TransformerDecoderLayer(_TransformerLayer):
-    """`TransformerEncoderLayer`, with attention to `memory` after the self-attention."""
+    """`TransformerEncoderLayer`, with attention to `memory` after the self-attention.
+
+    `tgt` is ``(batch, time, d_model)``, and `memory` has a length of its own. The cache is that of
+    the self-attention.
+    """
 
     is_decoder = True
 
@@ -146,14 +162,20 @@ class TransformerDecoderLayer(_TransformerLayer):
         memory_key_padding_mask: Symbol | None = None,
         tgt_is_causal: bool = False,
         memory_is_causal: bool = False,
-    ) -> Symbol:
-        x = require_sequences(tgt, self.d_model, "tgt")
-        memory = require_sequences(memory, self.d_model, "memory")
-        x = self._add(
-            x,
-            self.norm1,
-            partial(_attend, self.self_attn, None, tgt_mask, tgt_key_padding_mask, tgt_is_causal),
+        cache: Cache | None = None,
+        use_cache: bool = False,
+    ) -> Any:
+        x, *longer = self._attended(
+            *(self._checked(tgt, self.d_model, "tgt"), self.self_attn, self.norm1),
+            attn_mask=tgt_mask,
+            key_padding_mask=tgt_key_padding_mask,
+            is_causal=tgt_is_causal,
+            **_caching(cache, use_cache),
         )
-        masks = memory_mask, memory_key_padding_mask, memory_is_causal
-        x = self._add(x, self.norm2, partial(_attend, self.multihead_attn, memory, *masks))
-        return self._add(x, self.norm3, self._feed_forward)
+        (x,) = self._attended(
+            *(x, self.multihead_attn, self.norm2, self._checked(memory, self.d_model, "memory")),
+            attn_mask=memory_mask,
+            key_padding_mask=memory_key_padding_mask,
+            is_causal=memory_is_causal,
+        )
+        return self._fed_forward(x, self.norm3, longer)

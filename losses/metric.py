@@ -1,4 +1,4 @@
-"""Losses that compare embeddings, whose features lie on the last axis."""
+"""Losses that compare scores, or embeddings with their features on the last axis."""
 
 from typing import Any
 
@@ -20,6 +20,33 @@ def _vectors(x: Symbol) -> Symbol:
     )
 
 
+def _with_signs(values: Symbol, target: Symbol) -> tuple[Symbol, Symbol]:
+    message = "expected a target of shape {0}, got {1}"
+    values, target = checks.require_same_shape(values, tensor(target), message)
+    message = "expected a target of 1 or -1, got {value}"
+    return values, checks.require(target, pt.eq(abs(target), 1), message)
+
+
+class MarginRanking(Loss):
+    """For an output ``(a, b)`` and a target of 1 or -1: ``max(0, margin - target * (a - b))``.
+
+    All three have one shape. It can also be called as ``loss(a, b, target)``.
+    """
+
+    _harmless_target = 1
+
+    def __init__(self, margin: float = 0.0, *, reduction: str = "mean") -> None:
+        super().__init__(reduction)
+        self.margin = arguments.number(self, "margin", margin)
+
+    def symb_forward(self, output: Any, target: Symbol, third: Symbol | None = None, /) -> Symbol:
+        output, target = (output, target) if third is None else ((output, target), third)
+        a, b = unpacked(output, "a, b")
+        lead, target = _with_signs(pt.sub(*paired(a, b, "scores")), target)
+        shortfall = self.margin - pt.switch(target > 0, lead, -lead)
+        return pt.switch(shortfall < 0, 0, shortfall)
+
+
 class CosineEmbedding(Loss):
     """For an output ``(a, b)``: ``1 - cos`` for a target of 1, ``max(0, cos - margin)`` for -1.
 
@@ -38,12 +65,7 @@ class CosineEmbedding(Loss):
         a, b = paired(_vectors(a), b, "embeddings")
         lengths = ((a * a).sum(axis=-1) + TINY_SQUARE) * ((b * b).sum(axis=-1) + TINY_SQUARE)
         cosine = (a * b).sum(axis=-1) / pt.sqrt(lengths)
-        cosine, target = checks.require_same_shape(
-            cosine, tensor(target), "expected a target of shape {0}, got {1}"
-        )
-        target = checks.require(
-            target, pt.eq(abs(target), 1), "expected a target of 1 or -1, got {value}"
-        )
+        cosine, target = _with_signs(cosine, target)
         return pt.switch(
             target > 0, 1 - cosine, pt.switch(cosine <= self.margin, 0, cosine - self.margin)
         )

@@ -34,6 +34,10 @@ class L1(_OnValues):
         return abs(pt.sub(*paired(output, target)))
 
 
+def _huber(error: Symbol, delta: float) -> Symbol:
+    return pt.switch(abs(error) < delta, error * error / 2, delta * (abs(error) - delta / 2))
+
+
 class Huber(_OnValues):
     """Half the squared error up to `delta`, and linear beyond it."""
 
@@ -42,6 +46,16 @@ class Huber(_OnValues):
         self.delta = arguments.number(self, "delta", delta, 1e-30)
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
+        return _huber(pt.sub(*paired(output, target)), self.delta)
+
+
+class SmoothL1(_OnValues):
+    """``error^2 / (2 beta)`` for an error within `beta`, and else ``abs(error) - beta / 2``."""
+
+    def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
+        super().__init__(reduction)
+        self.beta = arguments.number(self, "beta", beta, 0)
+
+    def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         error = pt.sub(*paired(output, target))
-        linear = self.delta * (abs(error) - self.delta / 2)
-        return pt.switch(abs(error) < self.delta, error * error / 2, linear)
+        return _huber(error, self.beta) / self.beta if self.beta else abs(error)

@@ -1,5 +1,6 @@
 """The table of layers and losses, each with PyTorch's equal or the same formula in PyTorch."""
 
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -120,6 +121,10 @@ CONVOLUTIONS = [
         ),
         SIGNALS,
     ),
+    same("Bilinear", 4, 3, 2, inputs=[SEQUENCES, (3, 5, 3)]),
+    same("Conv1d", 4, 2, 4, padding="same", padding_mode="circular", inputs=SIGNALS),
+    same("Conv2d", 4, 2, 3, 2, (2, 1), 1, 1, True, "reflect", inputs=IMAGES),
+    same("Conv3d", 4, 2, 2, padding=1, padding_mode="replicate", inputs=VOLUMES),
     same("ConvTranspose1d", 4, 3, 3, 1, 0, 1, dilation=2, inputs=SIGNALS),
     same("ConvTranspose2d", 4, 6, (3, 4), (3, 2), (0, 1), (2, 1), 2, inputs=IMAGES),
     same("ConvTranspose3d", 4, 4, 2, 2, groups=4, bias=False, inputs=VOLUMES),
@@ -160,6 +165,10 @@ RESIZING = [
     Case(
         "GlobalAvgPool", layers.GlobalAvgPool, formula(lambda t, m, x: x.mean((2, 3, 4))), VOLUMES
     ),
+    same("PixelShuffle", 2, inputs=[(2, 8, 3, 2)]),
+    same("PixelUnshuffle", 2, inputs=[(3, 4, 6)]),
+    same("Unfold", (2, 3), (2, 1), (1, 2), (1, 2), inputs=IMAGES),
+    same("Fold", (4, 5), (2, 3), (2, 1), (1, 0), (1, 2), inputs=[(2, 12, 8)]),
     same("Upsample", scale_factor=2, inputs=IMAGES),
     same("Upsample", (6, 7, 2), inputs=VOLUMES),
     same("Upsample", scale_factor=1.7, mode="linear", inputs=SIGNALS),
@@ -190,6 +199,12 @@ NORMALISATIONS = [
     same("BatchNorm", 5, torch_name="BatchNorm1d", inputs=TABLE),
     same("BatchNorm", 4, 1e-2, 0.3, torch_name="BatchNorm2d", inputs=IMAGES),
     same("BatchNorm", 4, affine=False, torch_name="BatchNorm3d", inputs=VOLUMES),
+    same("BatchNorm1d", 4, momentum=None, inputs=SIGNALS),
+    same("BatchNorm2d", 4, 1e-2, 0.3, inputs=IMAGES),
+    same("BatchNorm3d", 4, track_running_stats=False, inputs=VOLUMES),
+    same("InstanceNorm1d", 4, inputs=SIGNALS),
+    same("InstanceNorm2d", 4, 1e-2, 0.3, True, True, inputs=IMAGES),
+    same("InstanceNorm3d", 4, affine=True, inputs=VOLUMES),
     same("LayerNorm", 5, inputs=TABLE),
     same("LayerNorm", (7, 8), 1e-2, bias=False, inputs=IMAGES),
     same("RMSNorm", 9, inputs=SIGNALS),
@@ -226,6 +241,12 @@ NORMALISATIONS = [
 
 ACTIVATIONS = [
     *(same(name, inputs=IMAGES) for name in ("ReLU", "Tanh", "Sigmoid", "GELU", "SiLU", "PReLU")),
+    *(
+        same(name, inputs=TABLE, domain=lambda x: 4 * x)
+        for name in ("ReLU6", "Hardswish", "Hardsigmoid", "Mish", "SELU", "LogSigmoid", "Softsign")
+    ),
+    same("CELU", 0.7, inputs=TABLE),
+    same("GLU", 1, inputs=IMAGES),
     same("LeakyReLU", 0.2, inputs=TABLE),
     same("PReLU", 4, inputs=IMAGES),
     same("ELU", 0.7, inputs=TABLE),
@@ -278,6 +299,19 @@ def rotary_attention(torch, m, plain, x):
         rotated(torch, q), rotated(torch, k), v
     )
     return m.out_proj(mixed.transpose(1, 2).flatten(2))
+
+
+def cached_attention(torch, m, plain, x, cache, **_):
+    projected = torch.nn.functional.linear(x, m.in_proj_weight, m.in_proj_bias)
+    q, *new = projected.unflatten(-1, (3, 2, 2)).permute(2, 0, 3, 1, 4)
+    k, v = (torch.cat(pair, 2) for pair in zip(cache, new, strict=True))
+    mixed = torch.nn.functional.scaled_dot_product_attention(q, k, v, torch.tensor(~FUTURE[3:]))
+    return m.out_proj(mixed.transpose(1, 2).flatten(2)), k, v
+
+
+def encoder(nn):
+    layer = nn.TransformerEncoderLayer(4, 2, 7, 0.0, batch_first=True)
+    return nn.TransformerEncoder(layer, 2, nn.LayerNorm(4), enable_nested_tensor=False)
 
 
 def with_lengths(name, state):
@@ -375,6 +409,28 @@ SEQUENCE_LAYERS = [
         torch_extra=BATCH_FIRST,
         call={"tgt_mask": FUTURE, "memory_key_padding_mask": PADDING},
     ),
+    same("GRU", 4, 6, batch_first=False, inputs=[SEQUENCES, (1, 5, 6)]),
+    Case(
+        "TransformerEncoder",
+        lambda: encoder(layers),
+        encoder,
+        [SEQUENCES],
+        {"src_key_padding_mask": PADDING, "mask": FUTURE},
+    ),
+    same(
+        "Transformer",
+        *(4, 2, 1, 2, 7, 0.0),
+        batch_first=False,
+        inputs=[(6, 3, 4), (5, 3, 4)],
+        call={"tgt_mask": FUTURE},
+    ),
+    Case(
+        "MultiheadAttention-cache",
+        lambda: layers.MultiheadAttention(4, 2),
+        rerouted(lambda nn: nn.MultiheadAttention(4, 2), cached_attention),
+        [(3, 2, 4)],
+        {"cache": [(3, 2, 3, 2)] * 2, "is_causal": True, "need_weights": False},
+    ),
     Case(
         "SinusoidalPositions",
         lambda: layers.SinusoidalPositions(4, 100),
@@ -401,7 +457,109 @@ def linear(outputs):
     return lambda nn: nn.Linear(5, outputs)
 
 
+def lazy(name, *args, inputs, torch_name=None):
+    """Sized by the state dict of a plain layer, since the harness changes weights before a call."""
+    plain = name.removeprefix("Lazy")
+    size = inputs[0][-1 if plain == "Linear" else 1]
+
+    def ours():
+        layer = getattr(layers, name)(*args)
+        layer.load_state_dict(getattr(layers, plain)(size, *args).state_dict())
+        return layer
+
+    return Case(name, ours, lambda nn: getattr(nn, torch_name or plain)(size, *args), inputs)
+
+
+def channels_on(axis, name, *args, inputs, home=1, torch_name=None):
+    """PyTorch's layer, between moves of the channels to the axis that it needs and back."""
+    theirs = rerouted(
+        lambda nn: getattr(nn, torch_name or name)(*args),
+        lambda t, m, plain, x: plain(x.movedim(axis, home)).movedim(home, axis),
+    )
+    label = f"{name}-channel_axis={axis}"
+    return Case(label, lambda: getattr(layers, name)(*args, channel_axis=axis), theirs, inputs)
+
+
+def adapted(name, *args, inputs, weight="weight"):
+    def ours():
+        return layers.LoRA(getattr(layers, name)(*args), 2, 3.0).unfreeze()
+
+    def make(nn):
+        layer = getattr(nn, name)(*args, **BATCH_FIRST if weight != "weight" else {})
+        rows = getattr(layer, weight).flatten(1)
+        layer.lora_A, layer.lora_B = parameter(2, rows.shape[1])(nn), parameter(len(rows), 2)(nn)
+        return layer
+
+    def route(torch, m, plain, *inputs):
+        old = m._parameters[weight]
+        m._parameters[weight] = old + 1.5 * (m.lora_B @ m.lora_A).view_as(old)
+        result, m._parameters[weight] = plain(*inputs), old
+        return result
+
+    return Case(f"LoRA-{name}", ours, rerouted(make, route), inputs)
+
+
+def containers(nn, wrap):
+    return {
+        "stack": nn.ModuleList([nn.Linear(5, 5), nn.Tanh()]),
+        "heads": nn.ModuleDict(
+            {"b": nn.Sequential(OrderedDict(fc=nn.Linear(5, 2), act=nn.Tanh()))}
+        ),
+        "gains": nn.ParameterList([wrap(np.ones(2))]),
+        "shifts": nn.ParameterDict({"last": wrap(np.ones(2))}),
+    }
+
+
+def through_containers(m, x):
+    for layer in m.stack:
+        x = layer(x)
+    return m.heads["b"](x) * m.gains[0] + m.shifts.last
+
+
+class Contained(tk.Module):
+    def __init__(self):
+        vars(self).update(containers(layers, tk.Parameter))
+
+    symb_forward = through_containers
+
+
+def contained(nn):
+    import torch
+
+    parts = containers(nn, lambda x: nn.Parameter(torch.tensor(x).float()))
+    children = {name: lambda _, part=part: part for name, part in parts.items()}
+    return formula(lambda t, m, x: through_containers(m, x), **children)(nn)
+
+
+OTHER_FORMS = [
+    lazy("LazyLinear", 3, inputs=SIGNALS),
+    *(lazy(f"LazyConv{n}d", 6, 2, 1, 1, 1, 2, inputs=BY_RANK[n]) for n in (1, 2, 3)),
+    *(lazy(f"LazyBatchNorm{n}d", inputs=BY_RANK[n]) for n in (1, 2, 3)),
+    lazy("LazyBatchNorm", inputs=TABLE, torch_name="BatchNorm1d"),
+    channels_on(-1, "Conv2d", 8, 3, 2, inputs=IMAGES),
+    channels_on(2, "ConvTranspose1d", 9, 3, 2, inputs=SIGNALS),
+    channels_on(-1, "MaxPool2d", 2, inputs=IMAGES),
+    channels_on(2, "AvgPool3d", 2, inputs=VOLUMES),
+    channels_on(-1, "AdaptiveAvgPool1d", 3, inputs=SIGNALS),
+    channels_on(-1, "BatchNorm2d", 8, inputs=IMAGES),
+    channels_on(-1, "GroupNorm", 2, 8, inputs=IMAGES),
+    channels_on(-1, "InstanceNorm1d", 9, inputs=SIGNALS),
+    channels_on(1, "LayerNorm", 4, home=-1, inputs=IMAGES),
+    channels_on(1, "RMSNorm", 4, home=-1, inputs=SIGNALS),
+    Case(
+        "GlobalAvgPool-channel_axis=-1",
+        lambda: layers.GlobalAvgPool(channel_axis=-1),
+        formula(lambda t, m, x: x.mean((1, 2))),
+        IMAGES,
+    ),
+    adapted("Linear", 5, 3, inputs=TABLE),
+    adapted("Conv1d", 4, 3, 2, inputs=SIGNALS),
+    adapted("MultiheadAttention", 4, 2, inputs=[SEQUENCES] * 3, weight="in_proj_weight"),
+    Case("containers", Contained, contained, TABLE),
+]
+
 STRUCTURE = [
+    same("Unflatten", -1, (2, -1), inputs=IMAGES),
     same("Flatten", inputs=IMAGES),
     same("Flatten", 0, 2, inputs=IMAGES),
     same("Identity", inputs=TABLE),
@@ -462,6 +620,26 @@ def weighted_cross_entropy(torch, m, x, target):
     return (values * weights).sum() / (weights * (labels != 2)).sum()
 
 
+class OnLogits(tk.Module):
+    """PyTorch's gradient of CTC is right only behind a log-softmax."""
+
+    def __init__(self, loss):
+        self.loss = loss
+
+    def symb_forward(self, logits, *rest):
+        return self.loss(tk.functional.log_softmax(logits), *rest)
+
+
+def ctc(name, logits, *target, **named):
+    def theirs(nn):
+        loss = nn.CTCLoss(**{k: v for k, v in named.items() if k != "batch_first"})
+        axis = int(named.get("batch_first", True))
+        return formula(lambda t, m, x, *rest: loss(x.log_softmax(-1).transpose(0, axis), *rest))(nn)
+
+    inputs = [logits, *map(np.array, target)]
+    return Case(f"CTC-{name}", lambda: OnLogits(losses.CTC(**named)), theirs, inputs)
+
+
 def penalised(cls):
     return lambda: cls(layers.Linear(5, 2))
 
@@ -492,6 +670,19 @@ LOSSES = [
     same("MSE", reduction="none", inputs=TABLE * 2),
     same("L1", reduction="sum", inputs=TABLE * 2),
     same("Huber", delta=0.8, inputs=TABLE * 2),
+    same("SmoothL1", beta=0.8, inputs=TABLE * 2),
+    same("SmoothL1", beta=0.0, reduction="sum", inputs=TABLE * 2),
+    same("MarginRanking", 0.3, inputs=[(6,), (6,), SIGNS]),
+    ctc("padded", (3, 7, 4), [[1, 1, 2], [3, 0, 0], [0, 0, 0]], [7, 4, 2], [3, 1, 0]),
+    ctc(
+        "time-first",
+        (5, 3, 4),
+        *([[0, 1, 1], [2, 2, 2], [1, 0, 1]], [5, 4, 3], [3, 3, 3]),
+        blank=3,
+        reduction="none",
+        zero_infinity=True,
+        batch_first=False,
+    ),
     same("KLDiv", inputs=[*TABLE, PROBABILITIES * (PROBABILITIES > 0.1)]),
     same("KLDiv", reduction="batchmean", log_target=True, inputs=TABLE * 2),
     same("Hinge", margin=0.5, torch_name="MultiMarginLoss", inputs=[*TABLE, LABELS]),
@@ -547,6 +738,5 @@ LOSSES = [
     ),
 ]
 
-CASES = (
-    CONVOLUTIONS + RESIZING + NORMALISATIONS + ACTIVATIONS + SEQUENCE_LAYERS + STRUCTURE + LOSSES
-)
+CASES = CONVOLUTIONS + RESIZING + NORMALISATIONS + ACTIVATIONS + SEQUENCE_LAYERS
+CASES += OTHER_FORMS + STRUCTURE + LOSSES

@@ -1,6 +1,8 @@
 """Neural networks on PyTensor: write `symb_forward`, and train in your own loop."""
 
+from importlib import import_module as _import_module
 from pathlib import Path as _Path
+from types import ModuleType as _ModuleType
 
 # Installing puts layers/ and losses/ inside this folder. In a clone, they lie beside it.
 if not (_Path(__file__).parent / "layers").is_dir():
@@ -10,6 +12,7 @@ from toolkit import (
     _moved,
     bayes,
     data,
+    debug,
     functional,
     init,
     layers,
@@ -37,6 +40,7 @@ from toolkit.modules.module import Module
 from toolkit.onnx.model import export_onnx
 from toolkit.random import seed
 from toolkit.state.variables import Buffer, Parameter
+from toolkit.support import habits as _habits
 from toolkit.support.version import __version__ as __version__
 from toolkit.training.checkpoint import load, save
 from toolkit.training.step import TrainStep
@@ -54,6 +58,7 @@ __all__ = [
     "TrainStep",
     "bayes",
     "data",
+    "debug",
     "evaluate",
     "export_onnx",
     "fit",
@@ -86,3 +91,25 @@ __all__ = [
     "value_and_grad",
     "vmap",
 ]
+
+_refuse = _habits.missing_names(
+    __name__,
+    __all__,
+    {
+        "nn": "layers are in toolkit.layers, and losses in toolkit.losses",
+        "tensor Tensor from_numpy zeros ones randn rand arange": "data is NumPy arrays, and "
+        "symb_forward computes with pytensor.tensor",
+        "no_grad inference_mode enable_grad": "leave it out, since forward computes no gradient; "
+        "in symb_forward, use pytensor.gradient.disconnected_grad",
+        "manual_seed": "write tk.seed(n)",
+        "device cuda": "there is one device, which tk.set_backend chooses",
+        "compile": "leave it out, since every call compiles itself",
+        "autograd": "use tk.grad, or model.accumulate_gradients",
+        "utils": "batches come from tk.data.Batches, or from any iterable",
+    },
+)
+
+
+def __getattr__(name: str) -> _ModuleType:
+    """`sklearn` is imported when it is first used, since it needs scikit-learn."""
+    return _import_module(f"{__name__}.{name}") if name == "sklearn" else _refuse(name)

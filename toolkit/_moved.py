@@ -1,10 +1,13 @@
 """Lets old pickles open. A pickle names each class and function by the module that held it."""
 
 import sys
+from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from types import ModuleType
 from typing import Any
+
+from toolkit.support import habits
 
 # Under `toolkit`: a released module, names in it, and the module that holds those now.
 MOVED = (
@@ -32,11 +35,11 @@ MOVED = (
 )
 
 
-def _find(module: str, name: str) -> Any:
+def _find(module: str, refuse: Callable[[str], Any] | None, name: str) -> Any:
     for old, names, new in MOVED:
         if module == f"toolkit.{old}" and name in names.split():
             return getattr(import_module(f"toolkit.{new}"), name)
-    raise AttributeError(f"module {module!r} has no attribute {name!r}")
+    return (refuse or habits.missing_names(module, (), {}))(name)
 
 
 def install() -> None:
@@ -44,4 +47,4 @@ def install() -> None:
     for old, _, _ in MOVED:
         for name in (f"toolkit.{old.partition('.')[0]}", f"toolkit.{old}"):
             module = sys.modules.setdefault(name, ModuleType(name))
-        vars(module)["__getattr__"] = partial(_find, name)
+        vars(module)["__getattr__"] = partial(_find, name, vars(module).get("__getattr__"))

@@ -1,4 +1,6 @@
-"""Initialisers. Each function here returns one: a function from a shape to an array.
+"""Initialisers: functions from a shape to an array, for a layer's `weight_init` and `bias_init`.
+
+The functions here return one. Those that end in an underscore are PyTorch's, and fill a parameter.
 
 Weights are ``(out, in, *kernel)``, so the fan-in is ``in * prod(kernel)`` and the fan-out
 ``out * prod(kernel)``. Random ones follow `toolkit.seed`.
@@ -17,37 +19,54 @@ from typing import Any
 
 import numpy as np
 
+from toolkit.state.variables import State
 from toolkit.support import arguments
 from toolkit.tracing.stream import host_generator
 
 __all__ = [
+    "calculate_gain",
     "constant",
+    "constant_",
+    "eye_",
     "glorot_normal",
     "glorot_uniform",
     "he_normal",
     "he_uniform",
     "identity",
+    "kaiming_normal_",
+    "kaiming_uniform_",
     "normal",
+    "normal_",
+    "ones_",
     "orthogonal",
+    "orthogonal_",
+    "trunc_normal_",
     "truncated_normal",
     "uniform",
+    "uniform_",
+    "xavier_normal_",
+    "xavier_uniform_",
+    "zeros_",
 ]
 
 Initializer = Callable[[tuple[int, ...]], np.ndarray]
 
 
 def constant(value: float) -> Initializer:
+    """One number everywhere."""
     value = arguments.number("constant", "value", value)
     return lambda shape: np.full(shape, value)
 
 
 def uniform(low: float = 0.0, high: float = 1.0) -> Initializer:
+    """Uniform on ``[low, high)``."""
     low = arguments.number("uniform", "low", low)
     high = arguments.number("uniform", "high", high, low)
     return lambda shape: host_generator().uniform(low, high, shape)
 
 
 def normal(mean: float = 0.0, std: float = 1.0) -> Initializer:
+    """Gaussian, with that mean and standard deviation."""
     mean, std = arguments.number("normal", "mean", mean), arguments.number("normal", "std", std, 0)
     return lambda shape: host_generator().normal(mean, std, shape)
 
@@ -139,3 +158,116 @@ def identity(gain: float = 1.0) -> Initializer:
         return weight
 
     return make
+
+
+# ---- PyTorch's, which fill a parameter and return it ----
+
+_GAINS = {"tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75, "sigmoid": 1.0, "linear": 1.0}
+_GAINS |= {f"conv{kind}{n}d": 1.0 for kind in ("", "_transpose") for n in (1, 2, 3)}
+
+
+def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
+    """The factor on the weights' deviation that suits an activation. `param` is a leak's slope."""
+    name = "calculate_gain"
+    if arguments.one_of(name, "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"]) in _GAINS:
+        return _GAINS[nonlinearity]
+    return math.sqrt(
+        2 / (1 + arguments.number(name, "param", 0.01 if param is None else param) ** 2)
+    )
+
+
+def _fill(tensor: Any, initializer: Initializer) -> Any:
+    if isinstance(tensor, np.ndarray):
+        tensor[...] = initializer(tensor.shape)
+    elif not isinstance(tensor, State):
+        raise TypeError(
+            f"expected a Parameter, a Buffer or an array to fill, got {type(tensor).__name__}; "
+            "for a part of one, fill that part of p.numpy() and pass the whole to p.set_value"
+        )
+    elif tensor.is_lazy:
+        raise ValueError("cannot fill a lazy layer's parameter; call the model once before")
+    else:
+        tensor.set_value(initializer(tensor.type.shape))
+    return tensor
+
+
+def constant_(tensor: Any, val: float) -> Any:
+    """Fills a parameter, a buffer or an array with `val`, and returns it."""
+    return _fill(tensor, constant(val))
+
+
+def zeros_(tensor: Any) -> Any:
+    """Fills with 0."""
+    return constant_(tensor, 0)
+
+
+def ones_(tensor: Any) -> Any:
+    """Fills with 1."""
+    return constant_(tensor, 1)
+
+
+def eye_(tensor: Any) -> Any:
+    """Fills from `identity`."""
+    return _fill(tensor, identity())
+
+
+def uniform_(tensor: Any, a: float = 0.0, b: float = 1.0) -> Any:
+    """Fills from `uniform` on ``[a, b)``."""
+    return _fill(tensor, uniform(a, b))
+
+
+def normal_(tensor: Any, mean: float = 0.0, std: float = 1.0) -> Any:
+    """Fills from `normal`.
+
+    Examples
+    --------
+    >>> from toolkit import layers
+    >>> def reset(module):
+    ...     if isinstance(module, layers.Linear):
+    ...         normal_(module.weight, std=0.02)
+    ...         zeros_(module.bias)
+    >>> layers.Sequential(layers.Linear(3, 2)).apply(reset)[0].bias.numpy()
+    array([0., 0.], dtype=float32)
+    """
+    return _fill(tensor, normal(mean, std))
+
+
+def trunc_normal_(
+    tensor: Any, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
+) -> Any:
+    """Fills from `truncated_normal`. The default bounds are -2 and 2, whatever `std` is."""
+    return _fill(tensor, truncated_normal(mean, std, a, b))
+
+
+def xavier_uniform_(tensor: Any, gain: float = 1.0) -> Any:
+    """Fills from `glorot_uniform`."""
+    return _fill(tensor, glorot_uniform(gain))
+
+
+def xavier_normal_(tensor: Any, gain: float = 1.0) -> Any:
+    """Fills from `glorot_normal`."""
+    return _fill(tensor, glorot_normal(gain))
+
+
+def _kaiming(name: str, a: float, mode: str, nonlinearity: str) -> Initializer:
+    gain, unit = calculate_gain(nonlinearity, a), _he(name, 1, mode)
+    return lambda shape: gain * unit(shape)
+
+
+def kaiming_uniform_(
+    tensor: Any, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Any:
+    """Fills uniformly, with the deviation ``calculate_gain(nonlinearity, a) / sqrt(fan)``."""
+    return _fill(tensor, _kaiming("kaiming_uniform", a, mode, nonlinearity))
+
+
+def kaiming_normal_(
+    tensor: Any, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
+) -> Any:
+    """Fills from a Gaussian with the deviation of `kaiming_uniform_`."""
+    return _fill(tensor, _kaiming("kaiming_normal", a, mode, nonlinearity))
+
+
+def orthogonal_(tensor: Any, gain: float = 1.0) -> Any:
+    """Fills from `orthogonal`."""
+    return _fill(tensor, orthogonal(gain))

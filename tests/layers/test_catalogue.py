@@ -55,7 +55,10 @@ def test_every_layer_and_loss_has_a_case():
 
 
 @pytest.mark.filterwarnings(
-    "ignore:Using padding='same'", "ignore:reduction. 'mean'", "ignore::FutureWarning"
+    "ignore:Using padding='same'",
+    "ignore:reduction. 'mean'",
+    "ignore::FutureWarning",
+    "ignore:enable_nested",
 )
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_outputs_gradients_and_state_equal_pytorchs(case, backend, torch):
@@ -81,7 +84,8 @@ def test_outputs_gradients_and_state_equal_pytorchs(case, backend, torch):
     assert output.dtype == "float32"
     assert_close(output, expected.detach())
     assert_close(gradients(ours), {name: p.grad for name, p in named.items()}, 3e-5)
-    state = {k: v for k, v in theirs.state_dict().items() if "num_batches" not in k}
+    is_counted = not any(type(m).__name__ in ("BatchNorm", "LazyBatchNorm") for m in ours.modules())
+    state = {k: v for k, v in theirs.state_dict().items() if is_counted or "num_batches" not in k}
     assert_close(ours.layer.state_dict(), state)
 
     in_eval_mode = leaves(theirs.eval()(*inputs, **keywords))

@@ -27,12 +27,11 @@ from toolkit.graph.branches import branches
 from toolkit.graph.loops import Loop
 from toolkit.graph.nodes import (
     Symbol,
-    attribute,
     broadcast,
     draws,
+    inherit,
     is_tensor,
     nodes_of,
-    origin_of,
     reapply,
     typed_like,
 )
@@ -44,6 +43,7 @@ from toolkit.ops.base import Gradient, KernelOp
 from toolkit.ops.contraction import Contract
 from toolkit.ops.dense import Dense
 from toolkit.ops.norm import Standardize
+from toolkit.ops.shown import Shown
 from toolkit.ops.softmax import LogSoftmax, LogSumExp, Softmax, SoftmaxCrossEntropy
 from toolkit.ops.take import Take
 
@@ -245,6 +245,11 @@ def _require(node: Apply, lanes: Lanes) -> list[Symbol]:
     return [op(lanes.full(0), *lanes.inputs[1:])]
 
 
+@RULES.register(Shown)
+def _shown(node: Apply, lanes: Lanes) -> list[Symbol]:
+    return [node.op(lanes.full(0), lanes.inputs[1])]
+
+
 @RULES.register(Contract)
 def _contract(node: Apply, lanes: Lanes) -> list[Symbol]:
     return [node.op.batched(*lanes.mapped, True)(*lanes.inputs)]
@@ -353,7 +358,7 @@ class Batch:
                 results = rule(node, lanes) if rule else None
                 pairs = zip(node.outputs, results or (), strict=False)
                 found = dict(pairs) or _looped(node, lanes, used)
-                attribute(found.values(), origin_of(node.outputs[0]), lanes.inputs)
+                inherit(found.values(), node, lanes.inputs)
                 self._mapped |= {old: _stack_of(y, old) for old, y in found.items()}
 
     def lanes(self, symbols: Sequence[Symbol]) -> Lanes:

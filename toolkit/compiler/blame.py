@@ -7,10 +7,10 @@ import numpy as np
 from pytensor.graph import Apply
 
 from toolkit.compiler.backpropagation import Pulled, backpropagate, total
-from toolkit.compiler.diagnosis import NonFiniteLossError
+from toolkit.compiler.diagnosis import NonFiniteLossError, at_line
 from toolkit.compiler.placeholder import Differentiate
 from toolkit.compiler.program import expand, is_wide
-from toolkit.graph.nodes import Symbol, is_shared, leaves_of, nodes_of, origin_of
+from toolkit.graph.nodes import Symbol, is_shared, leaves_of, line_of, nodes_of, origin_of
 from toolkit.ops.checks import RequireFiniteGradient
 
 Evaluate = Callable[[Sequence[Symbol]], list[Any]]
@@ -66,11 +66,12 @@ def explain_gradients(roots: Iterable[Symbol], dtype: str, evaluate: Evaluate, n
         for node in nodes_of(gradients):
             is_gradient = isinstance(node.op, Differentiate)
             if is_gradient and (culprit := _culprit(_spelt_out(node, dtype), evaluate)):
-                raise NonFiniteLossError(
+                error = NonFiniteLossError(
                     f"the loss is finite, but its gradient is not: in the backward pass, "
                     f"{_name(culprit)} in {origin_of(culprit.outputs[0]) or name} was the first "
                     f"to give NaN or infinity. It may be that {_ADVICE}"
                 )
+                raise at_line(error, line_of(culprit.outputs[0]))
         if any(map(_is_spoilt, evaluate([x for x in leaves_of(gradients) if is_shared(x)]))):
             raise NonFiniteLossError(
                 "an accumulated gradient is not finite; a TrainStep in place of the three calls "

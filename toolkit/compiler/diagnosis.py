@@ -1,6 +1,7 @@
 """Explains a failed call. Compiled code only signals failure; this reruns the traced graph in
 NumPy, node by node, to find which module rejects which value."""
 
+import linecache
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,6 +23,7 @@ from toolkit.graph.nodes import (
     is_made_by,
     is_tensor,
     leaves_of,
+    line_of,
     nodes_of,
     origin_of,
     reapply,
@@ -42,11 +44,23 @@ class LocatedTypeError(Located, TypeError):
     pass
 
 
+class LocatedAttributeError(Located, AttributeError):
+    pass
+
+
 class NonFiniteLossError(Located, FloatingPointError):
     pass
 
 
-def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> str:
+def at_line(error: Exception, line: tuple[str, int] | None) -> Exception:
+    """`error`, with a note that shows the line of the user's code which it concerns."""
+    if line:
+        source = linecache.getline(*line).strip()
+        error.add_note(f'It comes from File "{line[0]}", line {line[1]}\n    {source}'.rstrip())
+    return error
+
+
+def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> Exception:
     """Follows values that are not finite back from a loss, to the first node that gave one."""
 
     def is_spoilt(x: Symbol) -> bool:
@@ -68,7 +82,8 @@ def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> s
         if isinstance(source, SharedVariable)
         else "was given NaN or infinity in the data"
     )
-    return f"the loss is {values[cost]}: {origin_of(node.outputs[0]) or default_origin} {cause}"
+    message = f"the loss is {values[cost]}: {origin_of(node.outputs[0]) or default_origin} {cause}"
+    return at_line(NonFiniteLossError(message), line_of(node.outputs[0]))
 
 
 def _describe(node: Apply, values: Sequence[Any], error: Exception) -> str:
@@ -123,14 +138,15 @@ def _failure(
 ) -> Exception:
     origin = origin_of(node.outputs[0]) or default
     if isinstance(node.op, RequireFinite):
-        return NonFiniteLossError(_blame(node.inputs[0], values, default))
+        return _blame(node.inputs[0], values, default)
     if is_loop(node):
         try:
             _step_through(node, values, origin)
         except LocatedValueError as inner:
             return inner
     arguments = [values[x] for x in node.inputs]
-    return LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
+    own = LocatedValueError(f"{origin}: {_describe(node, arguments, error)}")
+    return at_line(own, line_of(node.outputs[0]))
 
 
 def opened(outputs: Sequence[Symbol]) -> list[Symbol]:

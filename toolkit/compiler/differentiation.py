@@ -28,7 +28,7 @@ def differentiate(outputs: Sequence[Symbol], outside: Iterable[Symbol] = ()) -> 
         if not isinstance(node.op, Differentiate):
             return None
         cost, scale, *wrt = inputs
-        found = backpropagate([(cost, scale)], wrt, kept)
+        found = backpropagate([(cost, scale)], wrt, kept, is_total=node.op.is_total)
         return [standing_in(total(found[x]), x) if x in found else pt.zeros_like(x) for x in wrt]
 
     return rebuild(outputs, expand, kept)

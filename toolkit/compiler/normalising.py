@@ -34,12 +34,11 @@ from toolkit.graph.identity import has_own_pullback, op_key, symbol_key
 from toolkit.graph.loops import Loop, is_loop, item_of
 from toolkit.graph.nodes import (
     Symbol,
-    attribute,
     draws,
+    inherit,
     is_made_by,
     is_tensor,
     nodes_of,
-    origin_of,
     promoted,
     reapply,
     retyped,
@@ -230,7 +229,7 @@ class _Sweep:
             key = node if _is_unique(node) else (self._key(node.op), *map(symbol_key, inputs))
             if key not in self._seen:
                 self._seen[key] = self._outputs(node, inputs)
-                attribute(self._seen[key], origin_of(node.outputs[0]), inputs)
+                inherit(self._seen[key], node, inputs)
             for old, result in zip(node.outputs, self._seen[key], strict=True):
                 new[old] = new[result] = result
         return [new.get(y, y) for y in outputs]

@@ -103,6 +103,10 @@ class DataParallel:
             p.grad.share = None  # what it holds is no longer this rank's own
         self._after_step(model)
 
+    def step(self) -> None:
+        """`update_parameters` for the parameters that the optimizer was made with."""
+        self.update_parameters(self.optimizer._given("step", "opt.update_parameters(model)"))
+
     def _after_step(self, model: Holder, *_: Any) -> None:
         if next(self._steps) % STEPS_BETWEEN_CHECKS == 0:
             gradient_pooling.current.require_alike(model)

@@ -36,7 +36,8 @@ def _watching_losses(run: Run, phase: str | None = None) -> Iterator[None]:
             yield
     except NonFiniteLossError as error:
         place = phase or f"step {run.step_in_epoch + 1}"
-        raise NonFiniteLossError(f"{error} (epoch {run.epoch + 1}, {place})") from None
+        error.args = (f"{error} (epoch {run.epoch + 1}, {place})",)
+        raise
 
 
 @dataclass

@@ -15,6 +15,7 @@ from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.state.members import Holder, named
+from toolkit.state.numbers import symbolic_code
 from toolkit.state.settings import is_settings_object
 from toolkit.state.variables import Derived, Parameter, State
 from toolkit.support import arguments
@@ -113,7 +114,8 @@ class Function:
         if trace := tracing.current():
             trace.watch(self._symbolic)
         if trace or tree.has_symbols(*inputs, *named.values()):
-            return self._symbolic(*inputs, **named)
+            with symbolic_code():
+                return self._symbolic(*inputs, **named)
         nest, objects = _take_out((inputs, named))
         seen: dict[int, tuple[int, Any]] = {}
         key = tuple(

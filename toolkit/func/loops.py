@@ -47,7 +47,7 @@ def repeat(
     trace.stand_ins.update(
         {stand_ins[path]: x for path, x in first.items()} | {turn: pt.constant(0, dtype="int64")}
     )
-    with trace.own_updates() as updates, stream.at_step(turn):
+    with trace.own_updates() as updates, stream.at_step(turn), tracing.body() as with_prints:
         new_carry, output = step(module_trees.replaced(carry, stand_ins))
     new = module_trees.matching(module_trees.leaves(carry), new_carry)
     outputs = module_trees.leaves(output)
@@ -59,6 +59,7 @@ def repeat(
         *updates.values(),
     ]
     trace.bodies += roots
+    roots = with_prints(roots)
     wide = [x for x in leaves_of(roots) if is_wide(x) or (x in old and x.dtype == "float64")]
     body = expand(roots, wide if trace.dtype == "float32" else None)
 

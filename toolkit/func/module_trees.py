@@ -38,6 +38,10 @@ def clone(value: Any, convert: Callable[[Any], Any], copies: dict[int, Any] | No
         if id(x) in copies:
             continue
         if isinstance(x, (State, Derived)):
+            if getattr(x, "is_lazy", False):
+                raise ValueError(
+                    "a lazy layer has yet to learn its sizes; call the model once, or load weights"
+                )
             copies[id(x)] = convert(x)
         elif entries is not None and not isinstance(x, tuple):
             copies[id(x)] = copy.copy(x)

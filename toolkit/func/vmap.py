@@ -107,12 +107,13 @@ class _Mapped(Transformed):
         if trace:
             trace.watch(self.f)
             trace.stand_ins.update((item, x[0]) for item, x in mapped.items())
-        with stream.at_step(lane):
+        with stream.at_step(lane), tracing.body() as with_prints:
             result = self.f(*tree.map_with_paths(items.get, inputs, lists_are_arrays=True), **named)
 
         outputs = _arrays_of(result)
         changed = [x for x, new in updates.items() if new is not updates_before.get(x)]
-        roots = [*outputs.values(), *losses[losses_before:], *map(updates.__getitem__, changed)]
+        roots = [*with_prints([*outputs.values()]), *losses[losses_before:]]
+        roots += map(updates.__getitem__, changed)
         batch, roots = _in_all_lanes(roots, mapped, length)
         values = iter(roots)
         stacked = {path: batch.stacked(next(values)) for path in outputs}

@@ -14,6 +14,7 @@ from toolkit.functional import (
     activations,
     attention,
     bags,
+    blocks,
     convolution,
     dense,
     dropping,
@@ -24,8 +25,10 @@ from toolkit.functional import (
     vectors,
 )
 from toolkit.functional._calling import for_each_rank, public
+from toolkit.support import habits
 
 linear = public(dense.linear)
+bilinear = public(dense.bilinear)
 embedding = public(dense.embedding)
 embedding_bag = public(bags.embedding_bag)
 one_hot = public(dense.one_hot)
@@ -43,6 +46,10 @@ adaptive_avg_pool1d, adaptive_avg_pool2d, adaptive_avg_pool3d = for_each_rank(
 )
 pad = public(padding.pad)
 interpolate = public(resizing.interpolate)
+pixel_shuffle = public(blocks.pixel_shuffle)
+pixel_unshuffle = public(blocks.pixel_unshuffle)
+unfold = public(blocks.unfold)
+fold = public(blocks.fold)
 
 batch_norm = public(normalization.batch_norm)
 group_norm = public(normalization.group_norm)
@@ -52,26 +59,26 @@ rms_norm = public(normalization.rms_norm)
 normalize = public(vectors.normalize)
 cosine_similarity = public(vectors.cosine_similarity)
 
-dropout = public(dropping.dropout)
-dropout1d, dropout2d, dropout3d = for_each_rank(dropping.channel_dropout, "dropout")
+dropout = public(dropping.dropout, inplace=True)
+dropout1d, dropout2d, dropout3d = for_each_rank(dropping.channel_dropout, "dropout", inplace=True)
 
-celu = public(activations.celu)
-elu = public(activations.elu)
+celu = public(activations.celu, inplace=True)
+elu = public(activations.elu, inplace=True)
 gelu = public(activations.gelu)
 glu = public(activations.glu)
-hardsigmoid = public(activations.hardsigmoid)
-hardswish = public(activations.hardswish)
-hardtanh = public(activations.hardtanh)
-leaky_relu = public(activations.leaky_relu)
+hardsigmoid = public(activations.hardsigmoid, inplace=True)
+hardswish = public(activations.hardswish, inplace=True)
+hardtanh = public(activations.hardtanh, inplace=True)
+leaky_relu = public(activations.leaky_relu, inplace=True)
 log_softmax = public(activations.log_softmax)
 logsigmoid = public(activations.logsigmoid)
-mish = public(activations.mish)
+mish = public(activations.mish, inplace=True)
 prelu = public(activations.prelu)
-relu = public(activations.relu)
-relu6 = public(activations.relu6)
-selu = public(activations.selu)
+relu = public(activations.relu, inplace=True)
+relu6 = public(activations.relu6, inplace=True)
+selu = public(activations.selu, inplace=True)
 sigmoid = public(activations.sigmoid)
-silu = public(activations.silu)
+silu = public(activations.silu, inplace=True)
 softmax = public(activations.softmax)
 softplus = public(activations.softplus)
 softsign = public(activations.softsign)
@@ -88,6 +95,7 @@ __all__ = [
     "avg_pool2d",
     "avg_pool3d",
     "batch_norm",
+    "bilinear",
     "celu",
     "conv1d",
     "conv2d",
@@ -103,6 +111,7 @@ __all__ = [
     "elu",
     "embedding",
     "embedding_bag",
+    "fold",
     "functional_call",
     "gelu",
     "glu",
@@ -125,6 +134,8 @@ __all__ = [
     "normalize",
     "one_hot",
     "pad",
+    "pixel_shuffle",
+    "pixel_unshuffle",
     "prelu",
     "relu",
     "relu6",
@@ -137,5 +148,34 @@ __all__ = [
     "softplus",
     "softsign",
     "tanh",
+    "unfold",
     "value_and_grad",
 ]
+
+_LOSSES = {
+    "cross_entropy": "CrossEntropy",
+    "nll_loss": "NLL",
+    "mse_loss": "MSE",
+    "l1_loss": "L1",
+    "smooth_l1_loss": "SmoothL1",
+    "huber_loss": "Huber",
+    "binary_cross_entropy": "BCE",
+    "binary_cross_entropy_with_logits": "BCEWithLogits",
+    "kl_div": "KLDiv",
+    "ctc_loss": "CTC",
+    "gaussian_nll_loss": "GaussianNLL",
+    "poisson_nll_loss": "PoissonNLL",
+    "cosine_embedding_loss": "CosineEmbedding",
+    "margin_ranking_loss": "MarginRanking",
+    "triplet_margin_loss": "TripletMargin",
+    "multi_margin_loss": "Hinge",
+}
+__getattr__ = habits.missing_names(
+    __name__,
+    __all__,
+    {
+        **{name: f"write losses.{ours}(...)(output, target)" for name, ours in _LOSSES.items()},
+        "upsample upsample_nearest upsample_bilinear": "write interpolate",
+        "relu_ leaky_relu_ elu_ hardtanh_": "leave out the underscore, and use the result",
+    },
+)

@@ -12,22 +12,11 @@ from toolkit import tracing
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, attribute, is_float, is_symbol
 from toolkit.state.members import Holder
+from toolkit.support import arguments, habits
 from toolkit.tracing.cache import FunctionCache
 from toolkit.tracing.trace import Purpose, Trace
 
-# PyTorch's options that do not exist here, and what to do without them. All may be None or False.
-_MISSING_OPTIONS = {
-    "inplace": "leave it out, and use the result",
-    "out": "leave it out, and use the result",
-    "dtype": "cast the input with astype",
-    "return_indices": "only the values are returned",
-    "divisor_override": "scale the result",
-    "max_norm": "scale the rows that are returned",
-    "scale_grad_by_freq": "leave it out",
-    "sparse": "make the weight a tk.Parameter(..., sparse=True)",
-    "recompute_scale_factor": "give size in place of scale_factor",
-    "antialias": "use adaptive average pooling to shrink smoothly",
-}
+_POSITIONAL = inspect.Parameter.POSITIONAL_OR_KEYWORD
 
 
 class _Root(Holder):
@@ -40,8 +29,13 @@ class _Root(Holder):
 class _TensorFunction:
     """Arguments that are annotated as `Symbol` are operands, and all others are settings."""
 
-    def __init__(self, name: str, symbolic: Callable[..., Symbol]) -> None:
+    def __init__(self, name: str, symbolic: Callable[..., Symbol], takes_inplace: bool) -> None:
         self.name, self.symbolic, self.signature = name, symbolic, inspect.signature(symbolic)
+        if takes_inplace:
+            last = inspect.Parameter("inplace", _POSITIONAL, default=False, annotation=bool)
+            self.signature = self.signature.replace(
+                parameters=[*self.signature.parameters.values(), last]
+            )
         declared = self.signature.parameters.values()
         self.required = {p.name for p in declared if p.annotation == Symbol}
         self.optional = {p.name for p in declared if p.annotation == Symbol | None}
@@ -58,11 +52,13 @@ class _TensorFunction:
                 if name in self.required or (name in self.optional and value is not None)
             }
             if trace or tree.has_symbols(*operands.values(), *settings.values()):
-                symbols = _as_symbols(operands)
+                symbols, inplace = _as_symbols(operands), settings.pop("inplace", False)
                 attribute(symbols.values(), trace.origin if trace else None)
                 result = self.symbolic(**symbols, **settings)
                 attribute([result], where if trace else None)
-                return result
+                return tracing.note_in_place(inplace, symbols.get("input"), result)
+            if settings.pop("inplace", False):
+                arguments.warn(f"{self.name}: inplace=True changes no array; use the result")
             arrays = {name: _as_array(name, value) for name, value in operands.items()}
         return self._run(arrays, settings)
 
@@ -70,10 +66,10 @@ class _TensorFunction:
         for name in named.keys() - self.signature.parameters.keys():
             if name == "axis" and "dim" in self.signature.parameters:
                 raise TypeError("write dim= in place of axis=")
-            if name in _MISSING_OPTIONS:
+            if name in habits.OPTIONS:
                 value = named.pop(name)
                 if value is not None and value is not False:
-                    raise TypeError(f"{name} is not supported; {_MISSING_OPTIONS[name]}")
+                    raise TypeError(f"{name} is not supported; {habits.OPTIONS[name]}")
         return self.signature.bind(*inputs, **named).arguments
 
     def _run(self, arrays: dict[str, np.ndarray], settings: dict[str, Any]) -> np.ndarray:
@@ -115,9 +111,14 @@ def _as_symbols(operands: dict[str, Any]) -> dict[str, Symbol]:
     return {name: convert(name, value) for name, value in operands.items()}
 
 
-def public(symbolic: Callable[..., Symbol], name: str | None = None) -> Callable[..., Any]:
-    """`symbolic` as a member of `toolkit.functional`, under which name it is also pickled."""
-    call = _TensorFunction(name or symbolic.__name__, symbolic)
+def public(
+    symbolic: Callable[..., Symbol], name: str | None = None, inplace: bool = False
+) -> Callable[..., Any]:
+    """`symbolic` as a member of `toolkit.functional`, under which name it is also pickled.
+
+    With `inplace`, it accepts PyTorch's argument of that name last.
+    """
+    call = _TensorFunction(name or symbolic.__name__, symbolic, inplace)
 
     def function(*inputs: Any, **named: Any) -> Any:
         return call(inputs, named)
@@ -128,11 +129,13 @@ def public(symbolic: Callable[..., Symbol], name: str | None = None) -> Callable
     return function
 
 
-def for_each_rank(symbolic: Callable[..., Symbol], stem: str = "") -> list[Callable[..., Any]]:
+def for_each_rank(
+    symbolic: Callable[..., Symbol], stem: str = "", inplace: bool = False
+) -> list[Callable[..., Any]]:
     """The public 1d, 2d and 3d forms of a function that takes its number of spatial axes first."""
     forms = []
     for axes in (1, 2, 3):
         form = partial(symbolic, axes)
         form.__doc__ = symbolic.__doc__
-        forms.append(public(form, f"{stem or symbolic.__name__}{axes}d"))
+        forms.append(public(form, f"{stem or symbolic.__name__}{axes}d", inplace))
     return forms

@@ -3,7 +3,7 @@
 import numpy as np
 import pytensor.tensor as pt
 
-from toolkit.functional._checks import Number, broadcasts, is_one, number
+from toolkit.functional._checks import Length, Number, broadcasts, is_one, number
 from toolkit.functional.dropping import dropout
 from toolkit.graph.nodes import Symbol, is_float, is_symbol
 from toolkit.ops import checks
@@ -27,11 +27,11 @@ def masked(scores: Symbol, mask: Symbol) -> Symbol:
     return pt.switch(mask, np.array(-np.inf, scores.dtype), scores)
 
 
-def attention_weights(scores: Symbol, is_causal: bool) -> Symbol:
-    """A row in which all is masked gives zeros."""
+def attention_weights(scores: Symbol, is_causal: bool, past: Length | None = None) -> Symbol:
+    """A row in which all is masked gives zeros. `past` keys come before the first query."""
     if is_causal:
-        queries, keys = checks.lengths(scores)[-2:]
-        scores = masked(scores, pt.arange(queries)[:, None] < pt.arange(keys))
+        queries, keys = map(pt.arange, checks.lengths(scores)[-2:])
+        scores = masked(scores, (queries if past is None else queries + past)[:, None] < keys)
     return Softmax(may_be_empty=True)(scores)
 
 

@@ -24,6 +24,24 @@ def linear(input: Symbol, weight: Symbol, bias: Symbol | None = None) -> Symbol:
     return Dense()(x, weight, *(require_shape(b, "bias", [outputs]) for b in biases))
 
 
+def bilinear(input1: Symbol, input2: Symbol, weight: Symbol, bias: Symbol | None = None) -> Symbol:
+    """``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
+
+    From ``(..., in1)`` and ``(..., in2)`` to ``(..., out)``, with a weight of ``(out, in1, in2)``.
+    """
+    a, b, weight, *biases = floating(input1, input2, weight, bias)
+    message = "expected weight of shape (out_features, in1_features, in2_features), got {0}"
+    outputs, first, second = checks.lengths(checks.require(weight, weight.ndim == 3, message))
+    a = require_length(a, -1, first, "expected input1 of shape (..., {size}), got {0}")
+    b = require_length(b, -1, second, "expected input2 of shape (..., {size}), got {0}")
+    lead = checks.lengths(a)[:-1]
+    message = "expected inputs that differ only on the last axis, got shapes {1} and {0}"
+    b = checks.require(b, checks.equal(checks.lengths(b)[:-1], lead), message, a)
+    halves = Dense()(b, weight.reshape((outputs * first, second))).reshape((*lead, outputs, first))
+    y = (halves * a[..., None, :]).sum(axis=-1)
+    return sum((require_shape(each, "bias", [outputs]) for each in biases), start=y)
+
+
 def embedding(input: Symbol, weight: Symbol, padding_idx: int | None = None) -> Symbol:
     """The rows of `weight` that the indices in `input` name. Row `padding_idx` gets no gradient."""
     (table,), indices = floating(weight), operands.tensor(input)

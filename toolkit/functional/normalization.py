@@ -57,6 +57,35 @@ def require_spread(y: Symbol, count: Any, batch: Symbol) -> Symbol:
     return checks.require(y, count > 1, message, batch)
 
 
+def _running(
+    mean: Symbol | None, variance: Symbol | None, flag: str, updates: bool
+) -> list[Symbol]:
+    running = [tensor(r) for r in (mean, variance) if r is not None]
+    if len(running) == 1 or not (running or updates):
+        raise ValueError(f"expected running_mean and running_var, or neither and {flag}=True")
+    if updates and not all(map(is_shared, running)):
+        raise TypeError(
+            f"with {flag}=True, expected running_mean and running_var to be tk.Buffers, which "
+            "can be updated, or None"
+        )
+    return running
+
+
+def _momentum(value: Any) -> Any:
+    return value if is_symbol(value) else arguments.number(None, "momentum", value, 0, 1)
+
+
+def _fold_in(running: Sequence[Symbol], mean: Symbol, variance: Symbol, momentum: Any) -> None:
+    """In a gradient call, moves the running statistics, if there are any, toward a batch's."""
+    trace = tracing.current()
+    if running and trace and trace.purpose is Purpose.GRADIENTS:
+        news = {"running_mean": mean, "running_var": variance}
+        for stored, (name, new) in zip(running, news.items(), strict=True):
+            old = require_shape(trace.latest(stored), name, checks.lengths(new))
+            share = momentum if is_symbol(momentum) else np.array(momentum, old.dtype)
+            trace.update(stored, old + share.astype(old.dtype) * (new - old))
+
+
 def batch_norm(
     input: Symbol,
     running_mean: Symbol | None,
@@ -75,15 +104,8 @@ def batch_norm(
     which gradient calls fold the batch's, with the weight `momentum`.
     """
     eps, axis = arguments.number(None, "eps", eps, 0), arguments.integer(None, "axis", axis)
-    momentum = arguments.number(None, "momentum", momentum, 0, 1)
-    running = [tensor(r) for r in (running_mean, running_var) if r is not None]
-    if len(running) == 1 or not (running or training):
-        raise ValueError("expected running_mean and running_var, or neither and training=True")
-    if training and not all(map(is_shared, running)):
-        raise TypeError(
-            "with training=True, expected running_mean and running_var to be tk.Buffers, which "
-            "can be updated, or None"
-        )
+    running = _running(running_mean, running_var, "training", training)
+    momentum = _momentum(momentum)
     if running:
         message = "expected running_mean of shape (features,), got {0}"
         (size,) = checks.lengths(checks.require(running[0], running[0].ndim == 1, message))
@@ -106,15 +128,11 @@ def _by_batch(
     eps: float,
     axis: int,
 ) -> Symbol:
-    count, trace = prod(checks.lengths(x)[:-1]), tracing.current()
+    count = prod(checks.lengths(x)[:-1])
     y, mean, variance = BatchNorm(eps)(
         require_spread(x, count, pt.moveaxis(x, -1, axis)), weight, bias
     )
-    if running and trace and trace.purpose is Purpose.GRADIENTS:
-        news = {"running_mean": mean, "running_var": variance * (count / (count - 1))}
-        for stored, (name, new) in zip(running, news.items(), strict=True):
-            old = require_shape(trace.latest(stored), name, checks.lengths(x)[-1:])
-            trace.update(stored, old + np.array(momentum, old.dtype) * (new - old))
+    _fold_in(running, mean, variance * (count / (count - 1)), momentum)
     return y
 
 
@@ -235,14 +253,15 @@ def instance_norm(
 ) -> Symbol:
     """`group_norm` with a group for each channel.
 
-    Unless `use_input_stats`, it uses the running statistics. It never updates them.
+    Unless `use_input_stats`, it uses the running statistics. Otherwise those are None, or buffers
+    into which gradient calls fold the mean of the samples' statistics, with the weight `momentum`.
     """
-    has_running = [r is not None for r in (running_mean, running_var)]
+    running = _running(running_mean, running_var, "use_input_stats", use_input_stats)
     if not use_input_stats:
-        if not all(has_running):
-            raise ValueError("with use_input_stats=False, expected running_mean and running_var")
         return batch_norm(input, running_mean, running_var, weight, bias, False, momentum, eps)
-    if any(has_running):
-        raise ValueError("running statistics are not updated; pass None, or use_input_stats=False")
     x = _with_channels(input)
+    if running:
+        rows = x.reshape((*checks.lengths(x)[:2], prod(checks.lengths(x)[2:])))
+        moments = rows.mean(axis=(0, 2)), rows.var(axis=2, ddof=1).mean(axis=0)
+        _fold_in(running, *moments, _momentum(momentum))
     return _over_groups(x, checks.length(x, 1), 1, weight, bias, eps)

@@ -98,8 +98,8 @@ def without_copies(outputs: Sequence[Any]) -> list[Symbol]:
 
 
 def retype(shared: Any, value: np.ndarray) -> None:
-    """Gives a shared variable a value of another dtype."""
-    shared.type = shared.container.type = shared.type.clone(dtype=value.dtype.name)
+    """Gives a shared variable a value of another dtype or shape."""
+    shared.type = shared.container.type = TensorType(value.dtype.name, value.shape)
     storage_of(shared)[0] = value
 
 
@@ -369,3 +369,10 @@ def lower_named_axes(inputs: list[Symbol], outputs: list[Symbol]) -> list[Symbol
 SHAPE_INFERRING_MODULES = [
     import_module(f"pytensor.tensor.{name}") for name in ("basic", "reshape", "random.op")
 ]
+
+# Through these modules' `add_tag_trace` every new symbol passes, and through their
+# `get_updates_and_outputs` and `collect_new_shareds` every step function of a scan.
+GRAPH_UTILS, SCAN_BASIC = (
+    import_module("pytensor.graph.utils"),
+    import_module("pytensor.scan.basic"),
+)

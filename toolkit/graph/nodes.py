@@ -77,6 +77,11 @@ def origin_of(variable: Symbol) -> str | None:
     return getattr(variable.tag, "origin", None)
 
 
+def line_of(variable: Symbol) -> tuple[str, int] | None:
+    """The file and line of the user's code that made a variable. `rebuild` hands it on."""
+    return getattr(variable.tag, "line", None)
+
+
 def attribute(outputs: Iterable[Symbol], origin: str | None, given: Container[Symbol] = ()) -> None:
     """Gives an origin to the nodes that compute `outputs`, back to those that have one."""
     stack = list(outputs) if origin else []
@@ -85,6 +90,16 @@ def attribute(outputs: Iterable[Symbol], origin: str | None, given: Container[Sy
         if y.owner and y not in given and not origin_of(y):
             for output in y.owner.outputs:
                 output.tag.origin = origin
+            stack += y.owner.inputs
+
+
+def inherit(outputs: Iterable[Symbol], node: Apply, given: Container[Symbol]) -> None:
+    """Gives what replaces `node`, back to the variables `given`, that node's origin and line."""
+    stack, line = list(outputs), line_of(node.outputs[0])
+    attribute(stack, origin_of(node.outputs[0]), given)
+    while line and stack:
+        if (y := stack.pop()).owner and y not in given and not line_of(y):
+            y.tag.line = line
             stack += y.owner.inputs
 
 
@@ -108,7 +123,7 @@ def rebuild(
     for node in nodes_of(outputs, new):
         inputs = [new.get(x, x) for x in node.inputs]
         results = (rule(node, inputs) if rule else None) or reapply(node, inputs)
-        attribute(results, origin_of(node.outputs[0]), set(inputs))
+        inherit(results, node, set(inputs))
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(out, out) for out in outputs]

@@ -25,7 +25,7 @@ class KeptDict(dict[str, Any]):
 
 def to_array(value: Any) -> np.ndarray:
     """Any array-like as an array of real numbers or booleans."""
-    if is_symbol(value):
+    if is_symbol(value) and not hasattr(value, "__array__"):  # as parameters and buffers have
         raise TypeError(
             "expected an array, got a symbolic variable; call the module, not its forward"
         )

@@ -1,7 +1,6 @@
 """A table of a model's layers, made without compiling."""
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from toolkit.compiler.options import Options
 from toolkit.graph import tree
 from toolkit.graph.nodes import is_symbol
+from toolkit.inspection.tables import Table, title
 from toolkit.modules.module import Module, in_mode
 from toolkit.state.members import label
 from toolkit.tracing import cache, wrapping
@@ -24,26 +24,26 @@ class Layer(NamedTuple):
     frozen: int  # of those
 
 
-@dataclass(frozen=True)
-class Summary:
+@dataclass(frozen=True, repr=False)
+class Summary(Table):
     """The model and then each of its modules. Printing it gives the table."""
 
     layers: list[Layer]
 
-    def _rows(self) -> Iterator[tuple[str, ...]]:
-        yield "layer", "output", "parameters", ""
+    _alignments = "<<><"
+
+    def _rows(self) -> list[tuple[str, ...]]:
+        rows: list[tuple[str, ...]] = [("layer", "output", "parameters", "")]
         for name, kind, outputs, count, frozen in self.layers:
             shapes = " ".join(dict.fromkeys(map(str, outputs))) or "-"
-            title = f"{'  ' * (name.count('.') + 1)}{name} ({kind})" if name else kind
             state = "" if not frozen else "frozen" if frozen == count else f"{frozen:,} frozen"
-            yield title, shapes + f" x{len(outputs)}" * (len(outputs) > 1), f"{count:,}", state
+            calls = f" x{len(outputs)}" * (len(outputs) > 1)
+            rows.append((title(name, kind), shapes + calls, f"{count:,}", state))
+        return rows
 
-    def __repr__(self) -> str:
-        rows, whole = list(self._rows()), self.layers[0]
-        a, b, c, _ = (max(map(len, column)) for column in zip(*rows, strict=True))
-        lines = [f"{row[0]:{a}}  {row[1]:{b}}  {row[2]:>{c}}  {row[3]}".rstrip() for row in rows]
-        total = f"{whole.parameters:,} parameters, {whole.parameters - whole.frozen:,} trainable"
-        return "\n".join([*lines, total])
+    def _footer(self) -> str:
+        whole = self.layers[0]
+        return f"{whole.parameters:,} parameters, {whole.parameters - whole.frozen:,} trainable"
 
 
 def summary(model: Module, *example: Any, **named: Any) -> Summary:

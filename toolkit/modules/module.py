@@ -1,10 +1,9 @@
 """Module, the base class of every layer and model."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from reprlib import recursive_repr
-from textwrap import indent
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from toolkit.compiler.row_gradients import as_rows
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol, is_symbol
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.modules import gradient_pooling
+from toolkit.modules import display, gradient_pooling
 from toolkit.modules.cost import (
     LossFunction,
     guarded,
@@ -27,14 +26,15 @@ from toolkit.modules.cost import (
     total_cost,
     warn_of_strays,
 )
+from toolkit.modules.habits import TorchNames
 from toolkit.modules.terms import Share, share_of
 from toolkit.ops.rows import PutRows
 from toolkit.state import state_dict
-from toolkit.state.members import Holder, children, named, walk
+from toolkit.state.members import children, named, replace, walk
 from toolkit.state.state_dict import LoadResult
 from toolkit.state.variables import Buffer, Derived, GradientBuffer, Parameter, State
 from toolkit.state.watch import Watch
-from toolkit.support import arguments
+from toolkit.support import arguments, habits
 from toolkit.tracing.cache import CacheInfo, FunctionCache
 from toolkit.tracing.trace import Purpose, Trace
 from toolkit.tracing.wrapping import traced
@@ -54,7 +54,7 @@ def _note_batch(misses: Sequence[tuple[GradientBuffer, bool]], kind: str, weight
         grad.share = Share(grad.share.weight + share.weight, kind) if grad.share else share
 
 
-class Module(Holder):
+class Module(TorchNames):
     """A layer or model. Subclasses set attributes in ``__init__`` and write `symb_forward`.
 
     Parameters, buffers and child modules are found in attributes, also inside lists, tuples and
@@ -83,6 +83,8 @@ class Module(Holder):
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         # All set-up is here, so forgetting super().__init__() is harmless.
+        if kwargs and cls.__module__.startswith(("toolkit.layers", "toolkit.losses")):
+            habits.refuse_options(cls, kwargs)
         self = super().__new__(cls)
         self.training_mode = True
         Module.clear(self)
@@ -250,14 +252,64 @@ class Module(Holder):
         return [self, *self._members().modules]
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
+        """`modules`, each with its dotted name. This module's own is empty."""
         return named(self, Module)
+
+    def children(self) -> list["Module"]:
+        """The modules that this one holds itself, each once."""
+        return [child for _, child in Module.named_children(self)]
+
+    def named_children(self) -> list[tuple[str, "Module"]]:
+        """`children`, each with its name."""
+        found: dict[int, tuple[str, Module]] = {}
+        for name, child in children(self):
+            found.setdefault(id(child), (name, child))
+        return list(found.values())
+
+    def apply(self, fn: Callable[["Module"], object]) -> Self:
+        """Calls `fn` once on each of `modules`, children before their parents."""
+        entered: set[int] = set()
+
+        def visit(module: Module) -> None:
+            if id(module) not in entered:
+                entered.add(id(module))
+                for _, child in children(module):
+                    visit(child)
+                fn(module)
+
+        visit(self)
+        return self
+
+    def get_submodule(self, target: str) -> "Module":
+        """The descendant with a dotted name, such as ``"blocks.0.linear1"``."""
+        for name, member in walk(self):
+            if name == target and isinstance(member, Module):
+                return member
+        names = ", ".join(name for name, _ in named(self, Module)[1:])
+        raise AttributeError(f"{type(self).__name__} has no module {target!r}, only {names}")
+
+    def set_submodule(self, target: str, module: "Module") -> None:
+        """Puts `module` in the place of the descendant with a dotted name."""
+        if Module.get_submodule(self, target) is self:
+            raise ValueError("set_submodule: expected the name of a descendant, got ''")
+        replace(self, target, require_model("set_submodule", module))
 
     def parameters(self) -> list[Parameter]:
         """All parameters, frozen ones too, each once."""
         return list(self._members().parameters)
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """`parameters`, each with its dotted name."""
         return named(self, Parameter | Derived)
+
+    def buffers(self) -> list[Buffer]:
+        """All buffers, each once."""
+        return [buffer for _, buffer in Module.named_buffers(self)]
+
+    def named_buffers(self) -> list[tuple[str, Buffer]]:
+        """`buffers`, each with its dotted name. Unsaved ones with a private name are left out."""
+        found = named(self, Buffer)
+        return [(k, x) for k, x in found if x.persistent or "._" not in f".{k}"]
 
     def unique_parameters(self) -> tuple[list[Parameter], list[Buffer]]:
         """The parameters, and their gradients in the same order."""
@@ -265,6 +317,7 @@ class Module(Holder):
         return parameters, [parameter.grad for parameter in parameters]
 
     def zero_grad_parameters(self) -> None:
+        """Sets every parameter's `grad` to zero."""
         for parameter in self._members().parameters:
             parameter.grad.clear()
 
@@ -278,6 +331,7 @@ class Module(Holder):
         self.training_mode = mode
 
     def eval(self) -> Self:
+        """``train(False)``: dropout is off, and BatchNorm uses its running statistics."""
         return self.train(False)
 
     def freeze(self) -> Self:
@@ -287,6 +341,7 @@ class Module(Holder):
         return self
 
     def unfreeze(self) -> Self:
+        """Makes all parameters in this subtree trainable."""
         for parameter in self.parameters():
             parameter.trainable = True
         return self
@@ -327,11 +382,10 @@ class Module(Holder):
 
     @recursive_repr()
     def __repr__(self) -> str:
-        lines = [f"({name}): {child!r}" for name, child in children(self)]
-        if not lines:
-            return f"{type(self).__name__}({self.extra_repr()})"
-        body = "\n".join(filter(None, [self.extra_repr(), *lines]))
-        return f"{type(self).__name__}(\n{indent(body, '  ')}\n)"
+        return display.as_text(self)
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self)
 
 
 @contextmanager

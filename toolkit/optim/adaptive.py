@@ -54,6 +54,50 @@ class ScaleByAdam(PerParameter):
         return mean * _correction(b1, count, g) / size, new
 
 
+class _AdamVariant(ScaleByAdam):
+    works_on_rows = False
+
+    def _moments(self, g: Symbol, state: Any, s: Any) -> dict[str, Symbol]:
+        return self._step(g, state, s, corrects_eps=False)[1]
+
+
+class ScaleByAmsgrad(_AdamVariant):
+    def init_one(self, param: np.ndarray) -> Any:
+        return {**super().init_one(param), "peak": filled_like(param)}
+
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        new, b1, b2 = self._moments(g, state, s), s.exact.betas[0], s.exact.betas[1]
+        new["peak"] = pt.maximum(state["peak"], new["square"])
+        size = pt.sqrt(new["peak"]) * _correction(b2, new["count"], g, -0.5) + s.eps
+        return new["mean"] * _correction(b1, new["count"], g) / size, new
+
+
+class ScaleByNadam(_AdamVariant):
+    def init_one(self, param: np.ndarray) -> Any:
+        return {**super().init_one(param), "product": 1.0}
+
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        new, b1, b2 = self._moments(g, state, s), s.exact.betas[0], s.exact.betas[1]
+        now, ahead = (
+            b1 * (1 - 0.5 * 0.96 ** ((new["count"] + i) * s.exact.momentum_decay)) for i in range(2)
+        )
+        new["product"] = product = state["product"] * now
+        shares = (1 - now) / (1 - product), ahead / (1 - product * ahead)
+        size = pt.sqrt(new["square"]) * _correction(b2, new["count"], g, -0.5) + s.eps
+        return (shares[0].astype(g.dtype) * g + shares[1].astype(g.dtype) * new["mean"]) / size, new
+
+
+class ScaleByRadam(_AdamVariant):
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        new, b1, b2 = self._moments(g, state, s), s.exact.betas[0], s.exact.betas[1]
+        count, limit = new["count"], 2 / (1 - b2) - 1
+        length = limit - 2 * count * b2**count / (1 - b2**count)  # of the squares' moving average
+        ratio = (length - 4) * (length - 2) * limit / ((limit - 4) * (limit - 2) * length)
+        factor = pt.sqrt(abs(ratio) * (1 - b2**count)).astype(g.dtype)
+        scaling = pt.switch(length > 5, factor / (pt.sqrt(new["square"]) + s.eps), 1)
+        return new["mean"] * _correction(b1, count, g) * scaling, new
+
+
 class ScaleByAdamax(ScaleByAdam):
     works_on_rows = squares = False
 

@@ -10,6 +10,7 @@ from toolkit import tracing
 from toolkit.func.protocols import follows
 from toolkit.graph.nodes import Symbol
 from toolkit.ops.checks import all_of
+from toolkit.optim.groups import Selection
 from toolkit.optim.progress import Progress, TableName, choose, select
 from toolkit.optim.settings import Setting
 
@@ -90,6 +91,7 @@ class Chain(Base):
     """Transforms applied in turn. Where two have a setting of one name, the later one's shows."""
 
     works_on_rows = True
+    selection: Selection | None = None  # if the optimizer was made with parameters
 
     def __init__(self, *transforms: Transform) -> None:
         super().__init__()
@@ -108,6 +110,7 @@ class Chain(Base):
         for transform in self.transforms:
             if isinstance(transform, Base):
                 self.settings |= transform.settings
+                self.selection = getattr(transform, "selection", None) or self.selection
                 self.counters += transform.counters
                 self.all_settings += getattr(transform, "all_settings", transform.settings.values())
 

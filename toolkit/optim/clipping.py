@@ -2,15 +2,18 @@
 
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol
 from toolkit.ops.magnitude import global_norm
 from toolkit.optim.base import Chain, PerParameter, Transform, Tree
+from toolkit.optim.groups import parameters_in
 from toolkit.optim.loss_scale import SMALLEST
 from toolkit.optim.optimizer import promoted
 from toolkit.optim.progress import Progress
 from toolkit.optim.settings import Setting
+from toolkit.support import arguments
 
 
 def _shrunk(g: Symbol, bound: Symbol, norm: Symbol) -> Symbol:
@@ -77,3 +80,32 @@ def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
 def clip_weights(max_weight: float) -> Transform:
     """Clamps p to ``[-max_weight, max_weight]`` after the update, wherever it stands in a chain."""
     return _ClipWeights(Setting("clip_weights", "max_weight", max_weight))
+
+
+def clip_grad_norm_(parameters: Any, max_norm: float, norm_type: float = 2.0) -> float:
+    """Scales accumulated gradients down to a joint norm of `max_norm`, and returns the old norm.
+
+    This is PyTorch's, for use between `accumulate_gradients` and the optimizer's step. A
+    `TrainStep` has no accumulated gradients; chain `clip_by_global_norm` before its optimizer.
+    """
+    grads = [p.grad for p in parameters_in("clip_grad_norm_", parameters) if p.trainable]
+    bound = (
+        np.inf
+        if max_norm == np.inf
+        else arguments.number("clip_grad_norm_", "max_norm", max_norm, 0)
+    )
+    with np.errstate(over="ignore"):
+        norms = [np.linalg.norm(g.readable.ravel(), float(norm_type)) for g in grads if g.numel()]
+    if not np.isfinite(norms).all():  # the squares may have overflowed
+        norms = [np.linalg.norm(g.numpy().astype(float).ravel(), float(norm_type)) for g in grads]
+    norm = float(np.linalg.norm(np.array([0, *norms], float), float(norm_type)))
+    for g in grads if bound < norm < np.inf else ():
+        g.array[...] *= bound / (norm + 1e-6)
+    return norm
+
+
+def clip_grad_value_(parameters: Any, clip_value: float) -> None:
+    """Clamps accumulated gradients to ``[-clip_value, clip_value]``. See `clip_grad_norm_`."""
+    bound = arguments.number("clip_grad_value_", "clip_value", clip_value, 0)
+    for parameter in parameters_in("clip_grad_value_", parameters):
+        np.clip(parameter.grad.array, -bound, bound, out=parameter.grad.array)

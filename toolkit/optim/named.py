@@ -3,18 +3,47 @@
 `lr` is a number or a schedule, and `groups` is as for `Optimizer`.
 """
 
+import functools
+from collections.abc import Callable
+from typing import Any
+
 from toolkit.optim import adaptive
 from toolkit.optim.base import Chain, Transform
+from toolkit.optim.groups import Selection, is_parameters
 from toolkit.optim.optimizer import Groups, Optimizer
 from toolkit.optim.schedules import Rate
 from toolkit.optim.settings import Setting
-from toolkit.optim.transforms import AddDecayedWeights, Momentum, Scale
+from toolkit.optim.transforms import AddDecayedWeights, DampedMomentum, Momentum, Scale
+from toolkit.support import habits
 
 Betas = tuple[float, float]
 
 
+IGNORED = ("foreach", "fused", "capturable")  # how PyTorch computes a step, which changes no result
+
+
+def _taking_parameters(init: Callable[..., None]) -> Callable[..., None]:
+    """Lets a constructor take PyTorch's `params` before its own arguments."""
+
+    @functools.wraps(init)
+    def wrapper(self: Optimizer, *args: Any, **named: Any) -> None:
+        params = named.pop("params", None)
+        if args and is_parameters(args[0]):
+            params, args = args[0], args[1:]
+        habits.refuse_options(type(self), named)
+        init(self, *args, **{name: x for name, x in named.items() if name not in IGNORED})
+        if params is not None:
+            self.transform.selection = Selection(type(self).__name__, params, self._settings)
+
+    return wrapper
+
+
 class _Named(Optimizer):
     is_decoupled = False  # whether weight decay joins the finished step, rather than the gradient
+
+    def __init_subclass__(cls) -> None:
+        if cls.__module__ == __name__:
+            cls.__init__ = _taking_parameters(cls.__init__)  # type: ignore[method-assign]
 
     def _assemble(self, lr: Rate, weight_decay: float, groups: Groups, *rules: Transform) -> None:
         name = type(self).__name__
@@ -25,7 +54,22 @@ class _Named(Optimizer):
 
 
 class SGD(_Named):
-    """Gradient descent: ``v = momentum * v + g + weight_decay * p``, then ``p -= lr * v``."""
+    """Gradient descent: ``v = momentum * v + g + weight_decay * p``, then ``p -= lr * v``.
+
+    `dampening` scales what is added to v by ``1 - dampening``, from the second step on.
+
+    Like all the named optimizers, it may be given parameters, or a list of dicts with ``"params"``
+    and their own settings, before its other arguments. It then updates only those, and has `step`
+    and `zero_grad`. Otherwise it updates whatever model it is used with.
+
+    Examples
+    --------
+    >>> from toolkit import layers
+    >>> model = layers.Linear(2, 2)
+    >>> opt = SGD([{"params": [model.weight]}, {"params": [model.bias], "lr": 0.5}], lr=0.1)
+    >>> [group["lr"] for group in opt.param_groups]
+    [0.1, 0.5]
+    """
 
     def __init__(
         self,
@@ -34,13 +78,22 @@ class SGD(_Named):
         *,
         weight_decay: float = 0.0,
         nesterov: bool = False,
+        dampening: float = 0.0,
         groups: Groups = None,
     ) -> None:
-        self._assemble(lr, weight_decay, groups, Momentum("SGD", "momentum", momentum, nesterov))
+        if dampening and nesterov:
+            raise ValueError("SGD: nesterov needs a dampening of 0")
+        rule = Momentum("SGD", "momentum", momentum, nesterov)
+        rule = DampedMomentum("SGD", momentum, dampening) if dampening else rule
+        self._assemble(lr, weight_decay, groups, rule)
 
 
 class Adam(_Named):
-    """Adam: ``p -= lr * m / (sqrt(v) + eps)``. Weight decay is added to the gradient first."""
+    """Adam: ``p -= lr * m / (sqrt(v) + eps)``. Weight decay is added to the gradient first.
+
+    m and v are moving averages of g and of its square, by `betas`, corrected for their start at 0.
+    With `amsgrad`, v is the largest so far.
+    """
 
     def __init__(
         self,
@@ -48,10 +101,12 @@ class Adam(_Named):
         betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 0.0,
+        amsgrad: bool = False,
         *,
         groups: Groups = None,
     ) -> None:
-        self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdam("Adam", betas, eps))
+        rule = adaptive.ScaleByAmsgrad if amsgrad else adaptive.ScaleByAdam
+        self._assemble(lr, weight_decay, groups, rule("Adam", betas, eps))
 
 
 class AdamW(_Named):
@@ -65,10 +120,44 @@ class AdamW(_Named):
         betas: Betas = (0.9, 0.999),
         eps: float = 1e-8,
         weight_decay: float = 1e-2,
+        amsgrad: bool = False,
         *,
         groups: Groups = None,
     ) -> None:
-        self._assemble(lr, weight_decay, groups, adaptive.ScaleByAdam("AdamW", betas, eps))
+        rule = adaptive.ScaleByAmsgrad if amsgrad else adaptive.ScaleByAdam
+        self._assemble(lr, weight_decay, groups, rule("AdamW", betas, eps))
+
+
+class NAdam(_Named):
+    """Adam with Nesterov's momentum, which rises by `momentum_decay` (Dozat, 2016)."""
+
+    def __init__(
+        self,
+        lr: Rate = 2e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        momentum_decay: float = 4e-3,
+        *,
+        groups: Groups = None,
+    ) -> None:
+        rise = Setting("NAdam", "momentum_decay", momentum_decay)
+        self._assemble(lr, weight_decay, groups, adaptive.ScaleByNadam("NAdam", betas, eps, rise))
+
+
+class RAdam(_Named):
+    """Adam with shorter steps while v rests on few gradients (Liu et al., 2020)."""
+
+    def __init__(
+        self,
+        lr: Rate = 1e-3,
+        betas: Betas = (0.9, 0.999),
+        eps: float = 1e-8,
+        weight_decay: float = 0.0,
+        *,
+        groups: Groups = None,
+    ) -> None:
+        self._assemble(lr, weight_decay, groups, adaptive.ScaleByRadam("RAdam", betas, eps))
 
 
 class Adamax(_Named):
@@ -139,6 +228,9 @@ class RMSProp(_Named):
             name, Setting(name, "alpha", alpha, below=1), eps, 0, False, centered
         )
         self._assemble(lr, weight_decay, groups, scaling, Momentum(name, "momentum", momentum))
+
+
+RMSprop = RMSProp  # as PyTorch spells it
 
 
 class Lion(_Named):

@@ -1,6 +1,6 @@
 """Optimizer: a transform, together with the state that it keeps for each parameter."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,6 +24,7 @@ from toolkit.optim.base import (
     checked_update,
     require_support_for_rows,
 )
+from toolkit.optim.groups import Group
 from toolkit.optim.part import Part
 from toolkit.optim.progress import Name, Progress
 from toolkit.optim.settings import Setting, Settings, matches
@@ -87,15 +88,37 @@ class Optimizer(Settings):
 
     @property
     def transform(self) -> Chain:
+        """What turns gradients into steps."""
         return self._transform
 
     @property
     def groups(self) -> dict[str, Settings]:
+        """Each pattern's own settings, as attributes."""
         found: dict[str, dict[str, Setting]] = {}
         for setting in self._transform.all_settings:
             for pattern, variant in setting.overrides.items():
                 found.setdefault(pattern, {})[setting.name] = variant
         return {pattern: Settings(settings) for pattern, settings in found.items()}
+
+    @property
+    def param_groups(self) -> list[Group]:
+        """The settings as dicts that can be changed, as in PyTorch.
+
+        There is one for each group of parameters that the optimizer was made with, or else one for
+        its own settings; and then one for each pattern in `groups`.
+        """
+        if "_param_groups" not in vars(self):
+            selection = self._transform.selection
+            own = selection.groups if selection else [Group(self._settings, {})]
+            patterns = {key: x for key, x in self.groups.items() if key not in self._group_keys}
+            others = [Group(x._settings, {"name": key}) for key, x in patterns.items()]
+            self._param_groups = [*own, *others]
+        return list(self._param_groups)
+
+    @property
+    def _group_keys(self) -> list[str]:
+        selection = self._transform.selection
+        return [f"#{i}" for i in range(len(selection.groups))] if selection else []
 
     def __getattr__(self, name: str) -> Any:
         if "_store" in vars(self) and name in self._transform.counters:
@@ -111,9 +134,11 @@ class Optimizer(Settings):
     # ---- As a transform ----
 
     def init(self, params: Tree) -> Any:
+        """The transform's first state, for arrays by name."""
         return self._transform.init(params)
 
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
+        """The steps to add and the next state, from symbols by name."""
         return self._transform.update(grads, state, params)
 
     # ---- Stepping ----
@@ -130,6 +155,24 @@ class Optimizer(Settings):
             shares = (p.grad.share.in_a_mean for p in parameters if p.grad.share)
             rows.append(np.array(float(max(shares, default=1))))
         self._functions.call(model, Purpose.UPDATE, (id(model), absent), build, *rows)
+
+    def _given(self, method: str, instead: str) -> Module:
+        if not self._transform.selection:
+            raise TypeError(
+                f"{type(self).__name__} was made without parameters, so it has none for "
+                f"{method}(); write {instead}, or pass model.parameters() first when making it"
+            )
+        return self._transform.selection.model
+
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """`update_parameters` for the parameters that it was made with, after calling `closure`."""
+        model, result = self._given("step", "opt.update_parameters(model)"), closure and closure()
+        self.update_parameters(model)
+        return result
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Sets to zero the gradients of the parameters that it was made with."""
+        self._given("zero_grad", "model.zero_grad_parameters()").zero_grad_parameters()
 
     @cached_property
     def _reads_weight(self) -> bool:
@@ -183,10 +226,15 @@ class Optimizer(Settings):
         """
         trace.watch(self)
         self._check_groups(everything)
+        groups = self._groups_of(everything)
+        if self._transform.selection:
+            grads = {name: g for name, g in grads.items() if name in groups}
         if not grads:
             return {}
         idle = self._idle({name: p for name, p in everything.items() if name not in grads})
-        part = Part(everything, {**grads, **{name: pt.zeros_like(p) for name, p in idle.items()}})
+        part = Part(
+            everything, {**grads, **{name: pt.zeros_like(p) for name, p in idle.items()}}, groups
+        )
         for name in part.tables:
             require_support_for_rows(self._transform, name)
         whole: Tree = {name: everything[name] for name in part.grads}
@@ -247,9 +295,22 @@ class Optimizer(Settings):
         check = checks.RequireFiniteGradient("a gradient is not finite", (None,) * first.ndim)
         return {**grads, name: check(first, is_fine, norm)}
 
+    def _groups_of(self, params: Tree) -> dict[str, str]:
+        """By name, the group of each parameter that the optimizer was made with."""
+        keys = self._transform.selection.keys if self._transform.selection else {}
+        lineages = {name: getattr(p, "lineage", None) for name, p in params.items()}
+        found = {name: keys[lineage] for name, lineage in lineages.items() if lineage in keys}
+        if keys and not found:
+            raise ValueError(
+                f"{type(self).__name__} was made with other parameters than these; make a new one"
+            )
+        return found
+
     def _check_groups(self, names: Collection[str]) -> None:
         for pattern in self.groups:
-            if not any(matches(name, pattern) for name in names):
+            if pattern not in self._group_keys and not any(
+                matches(name, pattern) for name in names
+            ):
                 raise ValueError(
                     f"the group {pattern!r} matches no parameter; they are {', '.join(names)}"
                 )

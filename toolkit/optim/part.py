@@ -1,5 +1,7 @@
 """The part of the parameters, and of their state, that one step works on."""
 
+from collections.abc import Mapping
+
 from toolkit.graph import tree
 from toolkit.graph.nodes import Symbol
 from toolkit.ops.rows import PutRows, Rows, TakeRows
@@ -13,13 +15,15 @@ class Part:
     State has rows too if it stands under a sparse parameter's name, and is as long as that.
     """
 
-    def __init__(self, params: Tree, grads: Tree) -> None:
+    def __init__(self, params: Tree, grads: Tree, groups: Mapping[str, str]) -> None:
         self._params = params
         self.tables = {TableName(k): g.indices for k, g in grads.items() if isinstance(g, Rows)}
         self.grads: dict[str, Symbol] = dict(
             (TableName(k), g.values) if isinstance(g, Rows) else (Name(k), g)
             for k, g in grads.items()
         )
+        for name in self.grads:
+            vars(name)["group"] = groups.get(name)
 
     def _indices(self, path: tree.Path, whole: Symbol) -> Symbol | None:
         for name in path:

@@ -18,13 +18,11 @@ Condition = Symbol | bool
 class Name(str):
     """A parameter's name. The type tells it from a transform's own keys in a nest of state."""
 
-    __slots__ = ()
+    group: str | None = None  # the key of its settings, if the optimizer was given it in a group
 
 
 class TableName(Name):
     """That of a sparse parameter. Under it `update` gets, and returns, only some of the rows."""
-
-    __slots__ = ()
 
 
 def owner_of(path: tree.Path) -> Name | None:

@@ -69,6 +69,7 @@ def _constant(xp: Any, t: Any, lr: float) -> Any:
 
 
 def constant(lr: float) -> Schedule:
+    """`lr` at every step."""
     return _schedule(_constant, lr=lr)
 
 
@@ -186,7 +187,9 @@ def join(schedules: Sequence[Rate], boundaries: Sequence[float]) -> Schedule:
 
 class ReduceOnPlateau:
     """Multiplies an optimizer's rates by `factor` once a metric has stalled for `patience` calls
-    of `step`. The arguments are those of PyTorch's ReduceLROnPlateau."""
+    of `step`. The arguments mean what they do in PyTorch's ReduceLROnPlateau."""
+
+    threshold_mode, eps = "rel", 0.0
 
     def __init__(
         self,
@@ -211,8 +214,10 @@ class ReduceOnPlateau:
         self._best, self._bad, self._resting = math.inf, 0, 0
 
     def step(self, metric: float) -> None:
-        value = self._sign * float(metric)
-        margin = self.threshold * abs(self._best) if math.isfinite(self._best) else 0
+        """Notes the metric's latest value, and lowers the rates if that is due."""
+        value, is_relative = self._sign * float(metric), self.threshold_mode == "rel"
+        unit = 0 if math.isinf(self._best) else abs(self._best) if is_relative else 1
+        margin = self.threshold * unit
         self._best, self._bad = (
             (value, 0) if value < self._best - margin else (self._best, self._bad + 1)
         )
@@ -220,12 +225,15 @@ class ReduceOnPlateau:
             self._resting, self._bad = self._resting - 1, 0
         if self._bad > self.patience:
             self._resting, self._bad = self.cooldown, 0
-            for holder in (self.opt, *self.opt.groups.values()):
-                if isinstance(rate := getattr(holder, "lr", None), float):
-                    holder.lr = min(rate, max(rate * self.factor, self.min_lr))
+            for group in self.opt.param_groups:
+                if isinstance(rate := group.get("lr"), float):
+                    lower = max(rate * self.factor, self.min_lr)
+                    group["lr"] = lower if rate - lower > self.eps else rate
 
     def state_dict(self) -> dict[str, float]:
+        """Its counts and the best value, for a checkpoint."""
         return {"best": self._best, "bad": self._bad, "resting": self._resting}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Goes on from a `state_dict`."""
         self._best, self._bad, self._resting = state["best"], state["bad"], state["resting"]

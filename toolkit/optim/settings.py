@@ -16,9 +16,14 @@ from toolkit.support import arguments
 
 
 def matches(name: str, pattern: str) -> bool:
-    """As in a shell, except that "*.bias" also matches a model's own "bias"."""
-    return fnmatchcase(name, pattern) or (
-        pattern.startswith("*.") and fnmatchcase(name, pattern[2:])
+    """As in a shell, except that "*.bias" also matches a model's own "bias".
+
+    A name also matches the key of its group.
+    """
+    return (
+        pattern == getattr(name, "group", None)
+        or fnmatchcase(name, pattern)
+        or (pattern.startswith("*.") and fnmatchcase(name, pattern[2:]))
     )
 
 
@@ -26,6 +31,7 @@ class Setting:
     """A number or a tuple of `count` numbers; if `may_be_schedule`, also a function of the step."""
 
     replaced: Callable[[Symbol], Symbol] | None = None  # a schedule, while a number stands for it
+    is_inherited = False  # whether it is a group's, and changes when the optimizer's own does
 
     def __init__(
         self,
@@ -75,6 +81,9 @@ class Setting:
             self.buffer.array[...] = self.checked(value)
             if self.schedule:
                 self.schedule, self.replaced = None, self.schedule
+        for variant in self.overrides.values():
+            if variant.is_inherited:
+                variant.set(value)
 
     def variant(self, value: Any) -> "Setting":
         """A setting with the same rules and another value."""
@@ -83,6 +92,12 @@ class Setting:
         other.schedule = other.replaced = None
         other.set(value)
         return other
+
+    def for_group(self, key: str, value: Any) -> "Setting":
+        """Adds a group's own setting. With a value of None, it follows this one."""
+        self.overrides[key] = own = self.variant(self.get() if value is None else value)
+        own.is_inherited = value is None
+        return own
 
     def of(self, parameter: str | None = None, step: Any = None) -> Symbol:
         """The value for a parameter, as float64."""

@@ -90,6 +90,22 @@ class Momentum(_MovesAllRows):
         return g + decay * velocity if self._nesterov else velocity, {"velocity": velocity}
 
 
+class DampedMomentum(Momentum):
+    """As in PyTorch, the first gradient is not damped."""
+
+    def __init__(self, owner: str, decay: float, dampening: float) -> None:
+        super().__init__(owner, "momentum", decay)
+        self._dampening = arguments.number(owner, "dampening", dampening, 0, 1)
+
+    def init_one(self, param: np.ndarray) -> Any:
+        return {"count": 0, **super().init_one(param)}
+
+    def update_one(self, g: Symbol, state: Any, p: Symbol, s: Any) -> tuple[Symbol, Any]:
+        share = pt.switch((state["count"] > 0) & (s.momentum > 0), 1 - self._dampening, 1)
+        velocity, new = super().update_one(g * share.astype(g.dtype), state, p, s)
+        return velocity, {"count": state["count"] + 1, **new}
+
+
 class AddNoise(Base):
     def __init__(self, eta: float, gamma: float, seed: int) -> None:
         super().__init__(Setting("add_noise", "eta", eta), Setting("add_noise", "gamma", gamma))

@@ -2,7 +2,7 @@
 
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import is_dataclass
 from pathlib import PurePath
 from types import SimpleNamespace
@@ -19,6 +19,13 @@ class Holder:
 
     # An attribute that adds nothing to dotted names, so that a wrapper keeps the wrapped one's.
     _unnamed: str | None = None
+
+    def _sized_for(self, values: Mapping[str, Any], prefix: str) -> "Holder | None":
+        """For a module that has yet to learn its sizes, a like one with those in a state dict."""
+        return None
+
+    def _take_sizes(self, twin: Any) -> None:
+        raise NotImplementedError
 
     def _after_loading(self) -> None:
         pass
@@ -88,11 +95,26 @@ def named(root: Any, kind: Any) -> list[tuple[str, Any]]:
 
 
 def children(root: Holder) -> list[tuple[str, Any]]:
-    """The modules that `root` holds itself, under names of their own."""
-    found: list[tuple[str, Any]] = []
-    for path, member in walk(
-        {k: v for k, v in vars(root).items() if k != root._unnamed}, above=(id(root),)
-    ):
-        if isinstance(member, Holder) and not (found and f"{path}.".startswith(f"{found[-1][0]}.")):
-            found.append((path, member))
-    return found
+    """The modules that `root` holds itself, each under its name. One may have none."""
+
+    def entries(value: Any) -> tree.Entries:
+        return None if isinstance(value, Holder) and value is not root else _named_entries(value)
+
+    visits = tree.walk(root, entries)[1:]
+    return [(_dotted(path), x) for path, x, _ in visits if isinstance(x, Holder) and x is not root]
+
+
+def replace(root: Holder, name: str, new: Any) -> None:
+    """Puts `new` in the place of the member that has this dotted name."""
+    visits = tree.walk(root, entries_of)
+    containers = {path: x for path, x, own in visits if own is not None}
+    for path, old, _ in visits[1:]:
+        steps = [(containers[path[:i]], key) for i, key in enumerate(path)]
+        own = (str(key) for x, key in steps if key != getattr(x, "_unnamed", ()))
+        if isinstance(old, Holder) and _dotted(own) == name:
+            parent, key = steps[-1]
+            if isinstance(parent, tuple):
+                raise TypeError(f"cannot replace {name}, which is in a tuple; use a list")
+            is_container = isinstance(parent, dict | list) and not isinstance(parent, Holder)
+            (parent if is_container else vars(parent))[key] = new
+            return

@@ -2,19 +2,18 @@
 
 import dis
 import inspect
-import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
-_LIBRARIES = {"toolkit", "pytensor", "numpy", *sys.stdlib_module_names}
+from toolkit.support.frames import is_library
 
 # Methods that a trace runs without naming them.
 _ENTRY_POINTS = ("symb_forward", "get_stat_updates", "__call__", "__getattr__", "__getitem__")
 
 
 def is_users(definition: type | FunctionType) -> bool:
-    return str(definition.__module__).partition(".")[0] not in _LIBRARIES
+    return not is_library(str(definition.__module__))
 
 
 def _with_inner(code: CodeType) -> Iterator[CodeType]:

@@ -34,12 +34,19 @@ def prepare(
     if not isinstance(values, Mapping):
         raise TypeError(f"expected a dict of names and arrays, got {type(values).__name__}")
     own, problems = saved_state(root), []
+    found = ((x, x._sized_for(values, path and f"{path}.")) for path, x in named(root, Holder))
+    twins = [(module, twin) for module, twin in found if twin is not None]
+    sized = {
+        old: new
+        for module, twin in twins
+        for (_, old), (_, new) in zip(named(module, State), named(twin, State), strict=True)
+    }
     pending: dict[State, tuple[str, np.ndarray]] = {}
     for name, variable in own.items():
         if name not in values:
             continue
         try:
-            array = variable.converted(values[name], name).copy()
+            array = sized.get(variable, variable).converted(values[name], name).copy()
         except (ValueError, TypeError) as error:
             problems.append(str(error) if str(error).startswith(name) else f"{name}: {error}")
             continue
@@ -47,7 +54,7 @@ def prepare(
         if first is not array and not np.array_equal(first, array, equal_nan=True):
             problems.append(f"{first_name} and {name} are tied here, but their values differ")
     supplied = {variable for name, variable in own.items() if name in values}
-    missing = [name for name, variable in own.items() if variable not in supplied]
+    missing = [name for name, x in own.items() if x not in supplied and not x.may_be_missing]
     unexpected = [
         name for name in values if name not in own and str(name).rpartition(".")[2] != IGNORED_NAME
     ]
@@ -60,6 +67,8 @@ def prepare(
         )
 
     def assign() -> LoadResult:
+        for module, twin in twins:
+            module._take_sizes(twin)
         for variable, (_, array) in pending.items():
             variable.set_value(array)
         for _, module in named(root, Holder):

@@ -2,7 +2,8 @@
 
 import copy
 import math
-from typing import Any
+import sys
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
@@ -13,10 +14,13 @@ from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorVariable
 
 from toolkit.graph import internals
+from toolkit.graph.nodes import is_symbol
 from toolkit.graph.storage import CountingContainer, changing, lend
 from toolkit.graph.tree import to_array
 from toolkit.kernels.arena import ALIGNMENT
+from toolkit.state.numbers import Numbers, is_in_symbolic_code
 from toolkit.state.touched import TouchedRows, zero_rows
+from toolkit.support import arguments, frames
 
 
 def _zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
@@ -34,8 +38,11 @@ def _own_copy(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     return result
 
 
-class State(TensorSharedVariable):
+class State(Numbers, TensorSharedVariable):
     """A shared variable of fixed shape, whose array stays where it is."""
+
+    is_lazy = False  # whether it is empty until its layer has learnt its sizes
+    may_be_missing = False  # from a state dict that is loaded
 
     def __init__(self, array: np.ndarray, dtype: DTypeLike, name: str | None) -> None:
         array = _own_copy(array, dtype)
@@ -68,7 +75,20 @@ class State(TensorSharedVariable):
         return array
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
+        """A copy of the value or, if `borrow`, the live array."""
         return self.array if borrow else np.array(internals.storage_of(self)[0])
+
+    @property
+    def data(self) -> Any:
+        """Assigning to it is `set_value`. It cannot be read: PyTensor takes that for a constant."""
+        raise AttributeError(
+            f"cannot read {type(self).__name__}.data; p.numpy() gives the numbers, and "
+            "p.set_value(array) or tk.init.normal_(p) changes them"
+        )
+
+    @data.setter
+    def data(self, value: ArrayLike) -> None:
+        self.set_value(value)
 
     def converted(self, value: ArrayLike, label: str | None = None) -> np.ndarray:
         """`value` as an array that fits this variable."""
@@ -97,6 +117,12 @@ class State(TensorSharedVariable):
     def switch_dtype(self, dtype: str) -> None:
         if dtype != self.dtype:
             internals.retype(self, _own_copy(self.readable, dtype))
+
+    def resize(self, value: np.ndarray) -> None:
+        """Takes a value of another shape. An empty one makes it lazy."""
+        with changing(self):
+            internals.retype(self, _own_copy(value, self.dtype))
+        self.is_lazy = not value.size
 
     def successor(self, value: np.ndarray) -> Any:
         """A new variable like this one, with a copy of another value."""
@@ -210,6 +236,14 @@ class Parameter(State):
     sparse : bool
         Whether it is a table of which a step updates only the rows that were looked up, as by
         ``table[indices]``. Can be changed at any time.
+    requires_grad : bool
+        PyTorch's name for `trainable`.
+
+    Examples
+    --------
+    >>> p = Parameter([[1.0, 2.0, 3.0]])
+    >>> p.numel(), p.numpy(), p.type.shape
+    (3, array([[1., 2., 3.]], dtype=float32), (1, 3))
     """
 
     def __init__(
@@ -219,12 +253,57 @@ class Parameter(State):
         *,
         sparse: bool = False,
         name: str | None = None,
+        requires_grad: bool = True,
     ) -> None:
         super().__init__(to_array(array), "float32", name)
+        trainable = trainable and requires_grad
         self.grad = GradientBuffer(np.broadcast_to(np.float32(0), self.type.shape))
         self.flags: list[Any] = [bool(trainable)]  # a list, so that caches can watch it cheaply
         self.lineage = Lineage()
         self.sparse = sparse
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name != "grad" or isinstance(value, State):
+            super().__setattr__(name, value)
+        elif value is None:
+            self.grad.clear()
+        elif is_symbol(value):
+            raise TypeError("Parameter: expected an array for grad; compute with p.grad.numpy()")
+        else:
+            self.grad.set_value(value)
+
+    def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
+        """A copy of the value or, if `borrow`, the live array."""
+        if is_in_symbolic_code() and frames.is_users(sys._getframe(1)):
+            arguments.warn(
+                "in symbolic code get_value() gives a constant, which gets no gradient and misses "
+                "later changes; use the parameter itself, or p.type.shape for its shape"
+            )
+        return super().get_value(borrow)
+
+    def __iadd__(self, other: Any) -> Any:
+        return self._rebound(self + other)
+
+    def __isub__(self, other: Any) -> Any:
+        return self._rebound(self - other)
+
+    def __imul__(self, other: Any) -> Any:
+        return self._rebound(self * other)
+
+    def __itruediv__(self, other: Any) -> Any:
+        return self._rebound(self / other)
+
+    def _rebound(self, result: Any) -> Any:
+        if not is_in_symbolic_code() and frames.is_users(sys._getframe(2)):
+            arguments.warn(
+                "an operator such as -= makes a new symbol, and leaves the parameter as it is; "
+                "write p.set_value(p.numpy() - step) to change it"
+            )
+        return result
+
+    def resize(self, value: np.ndarray) -> None:
+        super().resize(value)
+        self.grad.resize(np.broadcast_to(np.float32(0), value.shape))
 
     def successor(self, value: np.ndarray) -> Any:
         twin = super().successor(value)
@@ -238,14 +317,23 @@ class Parameter(State):
 
     @property
     def trainable(self) -> bool:
+        """Whether it gets gradients and updates."""
         return bool(self.flags[0])
 
     @trainable.setter
     def trainable(self, value: bool) -> None:
         self.flags[0] = bool(value)
 
+    requires_grad = trainable
+
+    def requires_grad_(self, requires_grad: bool = True) -> Self:
+        """Sets `trainable`."""
+        self.trainable = requires_grad
+        return self
+
     @property
     def sparse(self) -> bool:
+        """Whether a step updates only the rows that were looked up."""
         return self.grad.touched is not None
 
     @sparse.setter

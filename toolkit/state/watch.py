@@ -118,7 +118,9 @@ class Watch:
         for path, then, live in zip(self._paths, self._then, self._live, strict=False):
             for key, old in then.items() if isinstance(then, dict) else ():
                 new = live.get(key)
-                is_value = type(new) in (int, float) or hasattr(new, "__array__")
+                is_value = type(new) in (int, float) or (
+                    hasattr(new, "__array__") and not isinstance(new, State)
+                )
                 if is_value and (
                     old.value is not new if isinstance(old, _Same) else repr(old) != repr(new)
                 ):

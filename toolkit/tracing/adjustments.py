@@ -6,9 +6,13 @@
   them, for each array, which makes tracing quadratic.
 - In a float32 model, a scan's state keeps its dtype when a constant makes a step's result float64,
   as in ``0.9 * h``. PyTensor would refuse that before narrowing could undo it.
-- New symbols record no Python stack, which takes a third of the time. They have their origins.
+- New symbols record no Python stack, which takes a third of the time.
+
+While the user's code runs, it is also observed, which changes no result: new symbols note the
+user's line, misleading methods warn, and a scan's results carry the prints of its step function.
 """
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
@@ -19,12 +23,15 @@ import pytensor.tensor as pt
 from pytensor.gradient import GradClip, GradScale
 from pytensor.graph import Apply
 from pytensor.scan.op import Scan
+from pytensor.tensor.variable import TensorVariable
 
 from toolkit.graph import internals
 from toolkit.graph.nodes import Accident, Symbol, promoted
 from toolkit.graph.static import static_value
 from toolkit.ops.gradient_edits import with_settings_as_inputs
-from toolkit.tracing.trace import current
+from toolkit.support import frames
+from toolkit.tracing import habits
+from toolkit.tracing.trace import CALLER, Trace, current
 
 _SCAN_NODE = Scan.make_node
 _is_on = ContextVar("adjusted", default=False)
@@ -77,4 +84,35 @@ def adjusted() -> Iterator[None]:
             stack.enter_context(_replacing(Scan, "make_node", _scan_node))
             for module in internals.SHAPE_INFERRING_MODULES:
                 stack.enter_context(_replacing(module, "infer_static_shape", _static_shape))
+        yield
+
+
+def _with_line(symbol: Symbol, *_: Any) -> Symbol:
+    symbol.tag.trace, symbol.tag.line = [], frames.users_line(sys._getframe(), CALLER)
+    return symbol
+
+
+@contextmanager
+def observed(trace: Trace) -> Iterator[None]:
+    """Inside `adjusted`, around the user's code."""
+    scans, scan = list[object](), internals.SCAN_BASIC
+    collecting, ordering = scan.collect_new_shareds, scan.get_updates_and_outputs
+
+    @contextmanager
+    def step_function() -> Iterator[Any]:
+        with collecting() as mark:
+            yield mark
+        scans.append(mark)
+
+    def results_of_step(returned: Any) -> tuple[Any, ...]:
+        until, results, updates = ordering(returned)
+        return until, trace.prints.leave_scan(scans.pop(), results), updates
+
+    with ExitStack() as stack:
+        stack.enter_context(_replacing(internals.GRAPH_UTILS, "add_tag_trace", _with_line))
+        stack.enter_context(_replacing(scan, "collect_new_shareds", step_function))
+        stack.enter_context(_replacing(scan, "get_updates_and_outputs", results_of_step))
+        for name, doubt in habits.MISLEADING.items():
+            checked = habits.warning_first(getattr(TensorVariable, name), doubt)
+            stack.enter_context(_replacing(TensorVariable, name, checked))
         yield

@@ -28,7 +28,7 @@ from toolkit.state.variables import State
 from toolkit.state.watch import Watch
 from toolkit.support import arguments
 from toolkit.tracing import stream
-from toolkit.tracing.adjustments import adjusted
+from toolkit.tracing.adjustments import adjusted, observed
 from toolkit.tracing.capture import TracedGraph
 from toolkit.tracing.trace import Purpose, Trace, active, located
 
@@ -151,6 +151,7 @@ class Binding:
         if not isinstance(error, ValueError | TypeError | IndexError | AssertionError):
             raise error from None
         inputs = dict(zip([*self._graph.data, *self._graph.objects], data, strict=True))
+        self._trace.show_prints(inputs)
         self._trace.evaluate([*self._trace.bodies, *self._graph.roots], inputs, self._name)
         evaluate = partial(self._trace.evaluate, inputs=inputs, origin=self._name)
         explain_gradients(self._trace.updates.values(), self._trace.dtype, evaluate, self._name)
@@ -179,7 +180,7 @@ def traced_on(
         symbols = [_symbol_for(leaf, dtype) for leaf in leaves]
     data = _conform(leaves, [x.dtype for x in symbols])
     trace = Trace(root, purpose, options, dtype, dict(zip(symbols, data, strict=True)))
-    with LOCK, adjusted(), active(trace), located(name, trace):
+    with LOCK, adjusted(), observed(trace), active(trace), located(name, trace):
         yield trace
 
 
@@ -260,8 +261,7 @@ class FunctionCache:
             symbols = iter(trace.inputs)
             inputs = [tree.unflatten(structure, symbols) for structure in structures]
             structure = tree.flatten(build(trace, *inputs), outputs)
-            outputs += [symbol for symbol, _ in trace.taps]
-            graph = TracedGraph(trace, [pt.as_tensor_variable(y) for y in outputs])
+            graph = TracedGraph(trace, trace.with_taps(outputs))
         binding = Binding(trace, graph, structure, self._executable(graph, key, name), name)
         kept = self._bindings.pop(key, [])[: MOST_BINDINGS_PER_SIGNATURE - 1]
         self._bindings[key] = [binding, *kept]

@@ -1,8 +1,9 @@
 """The context in which `symb_forward` runs. It collects all that is not a return value."""
 
-import re
+import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from enum import Enum
 from typing import Any
@@ -19,9 +20,14 @@ from toolkit.graph.nodes import Symbol, attribute, is_shared, is_symbol, leaves_
 from toolkit.ops import checks
 from toolkit.ops.checks import UnmetRequirementError
 from toolkit.state.members import Holder, label, named
+from toolkit.state.numbers import symbolic_code
 from toolkit.state.variables import Derived
 from toolkit.state.watch import containers
-from toolkit.support import arguments
+from toolkit.support import arguments, frames
+from toolkit.tracing import habits
+from toolkit.tracing.printing import Prints
+
+CALLER = "toolkit.tracing.cache"  # the module that starts traces, where a search of the stack ends
 
 
 class Purpose(Enum):
@@ -51,6 +57,9 @@ class Trace:
         self.taps: list[tuple[Symbol, Callable[[Any], None]]] = []  # side outputs, and their takers
         self.bodies: list[Symbol] = []  # what loops compute, to find a failure in their first turn
         self.stand_ins: dict[Symbol, Symbol] = {}  # what other roots stand for, in that turn
+        self.prints = Prints()
+        self.in_place: list[tuple[str, Symbol, Symbol]] = []  # see `note_in_place`
+        self.undo: list[Callable[[], None]] = []  # what to call if the trace fails
         self.root = root
         self.scan = internals.current_scan()  # that the whole call is made in, if any
         self._paths = {id(module): path for path, module in named(root, Holder)}
@@ -109,6 +118,20 @@ class Trace:
         outputs = diagnosis.opened(outputs)
         values = diagnosis.evaluate(outputs, inputs, origin)
         return [values.get(y) for y in outputs]
+
+    def show_prints(self, inputs: dict[Symbol, Any]) -> None:
+        """For a call that fails."""
+        self.prints.show_before_failing(lambda ys: self.evaluate(ys, inputs, label(self.root)))
+
+    def with_taps(self, outputs: Sequence[Symbol]) -> list[Symbol]:
+        """Ends the trace: all that the call must return, with the taps last."""
+        own = [*outputs, *(symbol for symbol, _ in self.taps)]
+        roots = [*map(pt.as_tensor_variable, own), *self.updates.values()]
+        habits.warn_of_dropped_results(self.in_place, roots)
+        roots, printing = self.prints.taps(roots)
+        self.updates = dict(zip(self.updates, roots[len(own) :], strict=True))
+        self.taps += printing
+        return [*roots[: len(own)], *(symbol for symbol, _ in printing)]
 
     def offer_updates(self, module: Any, pairs: Any) -> None:
         """Takes a user's updates. Of several for one variable, the first stays."""
@@ -201,7 +224,14 @@ def purpose() -> Purpose:
 def active(trace: Trace) -> Iterator[None]:
     token = _current.set(trace)
     try:
-        yield
+        with symbolic_code():
+            yield
+    except BaseException as error:
+        if isinstance(error, Exception):
+            trace.show_prints(trace.inputs)
+        for undo in reversed(trace.undo):
+            undo()
+        raise
     finally:
         _current.reset(token)
         trace.forget_stashed_symbols()
@@ -234,28 +264,26 @@ def refuse_inside_scan(action: str, remedy: str) -> None:
         raise ValueError(f"cannot {action} inside a scan; {remedy}")
 
 
-# What to do about some of PyTensor's own errors.
-_ADVICE = (
-    (
-        r"Variable.*(?i:boolean)",
-        "`if`, `and`, `or` and `not` cannot test a symbol, which has no value yet; use "
-        "pt.switch, & and |.",
-    ),
-    (
-        r"Variable cannot be converted to Python (integer|float)",
-        "A length or a number among the inputs is a symbol, with no value yet. Loop over it with "
-        "pytensor.scan, or keep a number that shapes the graph in an attribute.",
-    ),
-    (
-        r"Did you try to unpack a Variable",
-        "A symbol's length is not known yet; index it, as in `q, k, v = x[0], x[1], x[2]`.",
-    ),
-    (
-        r"(?s)float32.*float64|float64.*float32",
-        "Two values need one dtype here, as a scan's old and new state or an ifelse's branches do, "
-        "and a constant such as 0.1 is float64; add .astype(x.dtype) to both.",
-    ),
-)
+def note_in_place(inplace: bool, x: Any, result: Symbol) -> Symbol:
+    """The result of a call that took PyTorch's `inplace`, noted in case it is thrown away."""
+    if inplace and (trace := current()) and is_symbol(x) and not is_inside_scan():
+        trace.in_place.append((trace.origin, x, result))
+    return result
+
+
+@contextmanager
+def body() -> Iterator[Callable[[Sequence[Symbol]], list[Symbol]]]:
+    """As `Prints.of_body`, in a trace or outside one."""
+    trace = current()
+    with trace.prints.of_body() if trace else nullcontext(list) as carrying:
+        yield carrying
+
+
+_LOCATED: dict[type, type[Exception]] = {
+    **dict.fromkeys([ValueError, UnmetRequirementError, IndexError], diagnosis.LocatedValueError),
+    TypeError: diagnosis.LocatedTypeError,
+    AttributeError: diagnosis.LocatedAttributeError,
+}
 
 
 @contextmanager
@@ -271,13 +299,14 @@ def located(name: str, trace: Trace | None) -> Iterator[None]:
             values = trace.evaluate(error.shown, trace.inputs, name)
             if all(value is not None for value in values):
                 text = error.restate([np.shape(value) for value in values])
-        text = next(
-            (f"{text}\n{advice}" for sign, advice in _ADVICE if re.search(sign, text)), text
-        )
-        if type(error) in (ValueError, UnmetRequirementError, IndexError):
-            raise diagnosis.LocatedValueError(f"{name}: {text}") from error
-        if type(error) is TypeError:
-            raise diagnosis.LocatedTypeError(f"{name}: {text}") from error
-        if not getattr(error, "__notes__", None):
-            error.add_note(f"raised while tracing {name}")
-        raise
+        if (advice := habits.advice_on(error)) and advice not in text:
+            text = f"{text}\n{advice}"
+        kind = _LOCATED.get(type(error)) if advice or type(error) is not AttributeError else None
+        if not kind:
+            if not getattr(error, "__notes__", None):
+                error.add_note(f"raised while tracing {name}")
+            raise
+        inner = traceback.walk_tb(error.__traceback__)
+        lines = [(frame.f_code.co_filename, n) for frame, n in inner if frames.is_users(frame)]
+        line = lines[-1] if lines else frames.users_line(sys._getframe(), CALLER) if trace else None
+        raise diagnosis.at_line(kind(f"{name}: {text}"), line) from error

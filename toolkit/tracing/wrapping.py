@@ -7,12 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+from toolkit.state.numbers import symbolic_code
 from toolkit.tracing.trace import current, is_inside_scan, located, refuse_inside_scan
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 # For each listener, the results so far of the modules that it wants, by their ids.
-_Listener = tuple[dict[int, list[Any]], bool]
+_Listener = tuple[dict[int, list[Any]], bool, Callable[[Any], Any] | None]
 _listeners: ContextVar[tuple[_Listener, ...]] = ContextVar("listeners", default=())
 _running: ContextVar[Any] = ContextVar("running", default=None)
 
@@ -59,13 +60,16 @@ def spreader(
 
 
 @contextmanager
-def listening(modules: Iterable[Any], in_scans: bool = True) -> Iterator[dict[int, list[Any]]]:
+def listening(
+    modules: Iterable[Any], in_scans: bool = True, edit: Callable[[Any], Any] | None = None
+) -> Iterator[dict[int, list[Any]]]:
     """Collects the results of every call of some modules, by their ids.
 
     A call inside a scan has no result outside it. It is an error if those are wanted too.
+    With `edit`, the callers get, and it collects, what that makes of each result.
     """
     heard: dict[int, list[Any]] = {id(module): [] for module in modules}
-    token = _listeners.set((*_listeners.get(), (heard, in_scans)))
+    token = _listeners.set((*_listeners.get(), (heard, in_scans, edit)))
     try:
         yield heard
     finally:
@@ -88,13 +92,14 @@ def traced(method: Callable[..., Any]) -> Callable[..., Any]:
             if trace := current():
                 result = trace.run(self, method, inputs, keywords)
             else:
-                with located(type(self).__name__, None):
+                with symbolic_code(), located(type(self).__name__, None):
                     result = method(self, *inputs, **keywords)
         finally:
             _running.reset(token)
-        for heard, in_scans in _listeners.get():
+        for heard, in_scans, edit in _listeners.get():
             if id(self) in heard and (in_scans or not is_inside_scan()):
                 refuse_inside_scan("capture an output", "return it as part of the state")
+                result = edit(result) if edit else result
                 heard[id(self)].append(result)
         return result
 

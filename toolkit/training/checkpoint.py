@@ -180,7 +180,7 @@ def _note_missing(name: str, model: Holder, state: Mapping[str, Any]) -> None:
         raise ValueError(
             f"none of its keys, such as {[*state][:3]}, is the model's, as {[*own][:3]} are"
         )
-    if missing := [key for key, x in own.items() if x not in supplied]:
+    if missing := [key for key, x in own.items() if x not in supplied and not x.may_be_missing]:
         arguments.warn(f"{name}: the file lacks {', '.join(missing)}, which keep their values")
 
 

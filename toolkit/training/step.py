@@ -27,6 +27,7 @@ from toolkit.modules.terms import share_of
 from toolkit.ops.magnitude import global_norm
 from toolkit.ops.rows import Rows
 from toolkit.optim.base import Transform
+from toolkit.optim.lbfgs import LBFGS
 from toolkit.optim.loss_scale import DynamicLossScale, LossScale
 from toolkit.state.members import Holder, named
 from toolkit.state.variables import Buffer, Parameter
@@ -106,6 +107,7 @@ class TrainStep:
     ) -> None:
         if not follows(opt, TracedOptimizer):
             hint = "; wrap a transform in optim.Optimizer" * follows(opt, Transform)
+            hint += "; call its step(closure) in a loop of your own" * isinstance(opt, LBFGS)
             raise TypeError(
                 f"TrainStep: expected an optimizer such as optim.Adam(), got {opt!r}{hint}"
             )

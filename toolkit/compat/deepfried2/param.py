@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from toolkit.compat.deepfried2.init import array, draw
 from toolkit.kernels.build import REAL_DTYPES
-from toolkit.state.variables import Parameter
+from toolkit.state.variables import Parameter, State
 
 _numbers = count()
 
@@ -50,6 +50,8 @@ class Param(Parameter):
             self.write(value)
             self.follows_model = False
         self.number = next(_numbers)  # files list a layer's parameters in the order of their making
+
+    get_value = State.get_value  # with no warning, since Theano code reads shapes by it
 
     @property
     def param(self) -> Self:
