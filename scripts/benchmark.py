@@ -43,6 +43,7 @@ def packages(options: argparse.Namespace, tables: list[str]) -> set[str]:
         or ("unseen" in tables and "torch" in options.peers),
         "jax optax": "jax" in (*peers, *tables),
         "onnx onnxruntime": "onnxruntime" in peers,
+        "sklearn": "estimators" in tables,
         "mpi4py": "ranks" in tables,
         "matplotlib": options.chart,
         **{name: name in tables for name in OPTIONAL},

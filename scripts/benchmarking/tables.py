@@ -254,6 +254,18 @@ class Tables:
         for name, (fitted, bare) in step_times(10 * self.turns.rounds).items():
             yield name, milliseconds(fitted), milliseconds(bare), f"{fitted / bare - 1:.1%}"
 
+    def estimators(self) -> Rows:
+        """Held-out accuracy or R2, and in brackets seconds: for one fit, and for a search."""
+        from benchmarking import estimators
+
+        def shown(results: Iterable[tuple[float, float]]) -> list[str]:
+            return [f"{score:.3f} ({seconds:.2f})" for score, seconds in results]
+
+        yield "data", "toolkit.sklearn", "scikit-learn's MLP", "the same after StandardScaler"
+        for name in (*estimators.CLASSES, *estimators.NUMBERS):
+            yield name, *shown(estimators.scores_and_times(name, self.turns.rounds))
+        yield "search on digits", *shown(estimators.search_times()), "-"
+
     def legacy(self) -> Rows:
         """Milliseconds a step in the three-call loop, natively and through DeepFried2's names."""
         entries = {"native": THREE_CALLS, "DeepFried2": ("deepfried2", "")}

@@ -12,6 +12,8 @@ PACKAGES = [
     "toolkit",
     *(f"toolkit.{name}" for name in ("bayes", "data", "init", "layers", "losses", "mcmc")),
     *(f"toolkit.{name}" for name in ("optim", "optim.schedules", "random", "distributed")),
+    *(f"toolkit.{name}" for name in ("debug", "functional", "metrics", "optim.lr_scheduler")),
+    "toolkit.sklearn",
     "toolkit.compat",
     *(f"toolkit.compat.deepfried2{name}" for name in ("", ".init", ".utils")),
 ]

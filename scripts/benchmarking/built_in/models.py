@@ -34,40 +34,13 @@ class Transformer(Classifier):
         return self.head(self.norm(x))
 
 
-class DecoderBlock(tk.Module):
-    def __init__(self, width: int, heads: int, hidden: int) -> None:
-        super().__init__()
-        self.heads, self.head_width = heads, width // heads
-        self.norm1, self.norm2 = layers.LayerNorm(width), layers.LayerNorm(width)
-        self.in_proj, self.out_proj = layers.Linear(width, 3 * width), layers.Linear(width, width)
-        self.linear1, self.linear2 = layers.Linear(width, hidden), layers.Linear(hidden, width)
-
-    def symb_forward(self, x: Any, past: Any) -> tuple[Any, Any]:
-        qkv = self.in_proj(self.norm1(x)).reshape((x.shape[0], 3, self.heads, 1, self.head_width))
-        query, keys, values = qkv[:, 0], qkv[:, 1], qkv[:, 2]
-        if past is not None:
-            keys, values = pt.concatenate([past[0], keys], 2), pt.concatenate([past[1], values], 2)
-        mixed = functional.scaled_dot_product_attention(query, keys, values)
-        x = x + self.out_proj(mixed.reshape(x.shape))
-        return x + self.linear2(functional.gelu(self.linear1(self.norm2(x)))), (keys, values)
-
-
-class Decoder(tk.Module):
+class Decoder(Transformer):
     """From one token, and each block's keys and values so far, to logits and a longer cache."""
 
-    def __init__(
-        self, vocabulary: int, steps: int, width: int, heads: int, hidden: int, depth: int
-    ) -> None:
-        super().__init__()
-        self.table = layers.Embedding(vocabulary, width)
-        self.positions = tk.Parameter(np.zeros((steps, width)))
-        self.blocks = [DecoderBlock(width, heads, hidden) for _ in range(depth)]
-        self.norm, self.head = layers.LayerNorm(width), layers.Linear(width, vocabulary)
-
-    def symb_forward(self, token: Any, cache: Any) -> tuple[Any, Any]:
+    def symb_forward(self, token: Any, cache: Any = None) -> tuple[Any, Any]:
         x, longer = self.table(token) + self.positions[cache[0][0].shape[2] if cache else 0], []
         for block, past in zip(self.blocks, cache or [None] * len(self.blocks), strict=True):
-            x, present = block(x, past)
+            x, present = block(x, is_causal=True, cache=past, use_cache=True)
             longer.append(present)
         return self.head(self.norm(x)), longer
 

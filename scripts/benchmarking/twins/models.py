@@ -75,16 +75,17 @@ class DecoderBlock(nn.Module):
         super().__init__()
         self.heads = heads
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.in_proj, self.out_proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.self_attn = nn.MultiheadAttention(width, heads)  # for its weights: it has no cache
         self.linear1, self.linear2 = nn.Linear(width, hidden), nn.Linear(hidden, width)
 
     def forward(self, x: Tensor, past: Any) -> tuple[Tensor, Any]:
-        qkv = self.in_proj(self.norm1(x)).view(len(x), 3, self.heads, 1, -1)
-        query, keys, values = qkv.unbind(1)
+        attention = self.self_attn
+        qkv = functional.linear(self.norm1(x), attention.in_proj_weight, attention.in_proj_bias)
+        query, keys, values = qkv.view(len(x), 3, self.heads, 1, -1).unbind(1)
         if past is not None:
             keys, values = torch.cat([past[0], keys], 2), torch.cat([past[1], values], 2)
         mixed = functional.scaled_dot_product_attention(query, keys, values)
-        x = x + self.out_proj(mixed.reshape(x.shape))
+        x = x + attention.out_proj(mixed.reshape(x.shape))
         return x + self.linear2(functional.gelu(self.linear1(self.norm2(x)))), (keys, values)
 
 
