@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from published import fetch
 from safetensors.numpy import load_file
 
 import toolkit as tk
@@ -55,9 +56,7 @@ class ResNet18(tk.Module):
 
 
 def published_weights() -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors"))
+    return Path(fetch("timm/resnet18.a1_in1k", "model.safetensors"))
 
 
 def read_image(path: Path) -> np.ndarray:
