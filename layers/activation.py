@@ -12,28 +12,42 @@ from toolkit.support import arguments
 
 
 class ReLU(AcceptsInplace):
-    """``max(x, 0)``. The gradient at 0 is 0, and NaN stays NaN."""
+    """The rectified linear unit, ``max(x, 0)``.
+
+    The gradient at 0 is 0, and NaN stays NaN. The input may have any shape, and the output has the
+    same. `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.relu(x))
 
 
 class Tanh(Module):
-    """The hyperbolic tangent."""
+    """The hyperbolic tangent, ``(exp(x) - exp(-x)) / (exp(x) + exp(-x))``.
+
+    The input may have any shape, and the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.tanh(x)
 
 
 class Sigmoid(Module):
-    """``1 / (1 + exp(-x))``."""
+    """The logistic function, ``1 / (1 + exp(-x))``.
+
+    The input may have any shape, and the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.sigmoid(x)
 
 
 class LeakyReLU(AcceptsInplace):
-    """x where it is positive, and otherwise ``negative_slope * x``."""
+    """Gives x where it is positive, and ``negative_slope * x`` elsewhere.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -47,7 +61,19 @@ class LeakyReLU(AcceptsInplace):
 
 
 class PReLU(Module):
-    """`LeakyReLU` with a learnt slope: one for all, or one for each channel on axis 1."""
+    """A leaky ReLU that learns its slope: x where it is positive, and ``weight * x`` elsewhere.
+
+    The output has the input's shape. The state dict holds ``weight``, of shape
+    ``(num_parameters,)``.
+
+    Parameters
+    ----------
+    num_parameters : int
+        1 for a single slope and an input of any shape, or the number of channels for a slope for
+        each channel of ``(batch, channels, ...)``.
+    init : initialiser, number or array
+        The first slopes.
+    """
 
     def __init__(self, num_parameters: int = 1, init: Init = 0.25) -> None:
         super().__init__()
@@ -62,7 +88,11 @@ class PReLU(Module):
 
 
 class ELU(AcceptsInplace):
-    """x where it is positive, and otherwise ``alpha * (exp(x) - 1)``."""
+    """Gives x where it is positive, and ``alpha * (exp(x) - 1)`` elsewhere.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def __init__(self, alpha: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -76,7 +106,11 @@ class ELU(AcceptsInplace):
 
 
 class GELU(Module):
-    """x times the normal distribution function of x; or its approximation by "tanh"."""
+    """The Gaussian error linear unit, ``x * (1 + erf(x / sqrt(2))) / 2``.
+
+    With ``approximate="tanh"`` it is ``x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x^3))) / 2``.
+    The input may have any shape, and the output has the same.
+    """
 
     def __init__(self, approximate: str = "none") -> None:
         super().__init__()
@@ -90,14 +124,22 @@ class GELU(Module):
 
 
 class SiLU(AcceptsInplace):
-    """``x * sigmoid(x)``."""
+    """The sigmoid linear unit, also called swish, ``x * sigmoid(x)``.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.silu(x))
 
 
 class Softplus(Module):
-    """``log(1 + exp(beta * x)) / beta``, and x where ``beta * x`` exceeds `threshold`."""
+    """A smooth, positive form of ReLU, ``log(1 + exp(beta * x)) / beta``.
+
+    Where ``beta * x`` exceeds `threshold`, it gives x itself. The input may have any shape, and the
+    output has the same.
+    """
 
     def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
         super().__init__()
@@ -112,7 +154,11 @@ class Softplus(Module):
 
 
 class Hardtanh(AcceptsInplace):
-    """x clipped to ``[min_val, max_val]``. The gradient at the bounds is 0."""
+    """Clips values to a range, ``min(max(x, min_val), max_val)``.
+
+    The gradient at the bounds is 0. The input may have any shape, and the output has the same.
+    `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -127,56 +173,87 @@ class Hardtanh(AcceptsInplace):
 
 
 class ReLU6(AcceptsInplace):
-    """x clipped to ``[0, 6]``."""
+    """A ReLU that is capped at 6, ``min(max(x, 0), 6)``.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.relu6(x))
 
 
 class Hardsigmoid(AcceptsInplace):
-    """``clip(x + 3, 0, 6) / 6``."""
+    """A piecewise linear form of the sigmoid, ``clip(x + 3, 0, 6) / 6``.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.hardsigmoid(x))
 
 
 class Hardswish(AcceptsInplace):
-    """``x * clip(x + 3, 0, 6) / 6``."""
+    """A cheaper form of SiLU, ``x * clip(x + 3, 0, 6) / 6``.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.hardswish(x))
 
 
 class Mish(AcceptsInplace):
-    """``x * tanh(softplus(x))``."""
+    """A smooth relative of ReLU, ``x * tanh(log(1 + exp(x)))``.
+
+    The input may have any shape, and the output has the same. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.mish(x))
 
 
 class SELU(AcceptsInplace):
-    """``1.0507 * elu(x, alpha=1.6733)``, which keeps a mean of 0 and a variance of 1."""
+    """The scaled exponential linear unit, about ``1.0507 * elu(x, alpha=1.6733)``.
+
+    Those constants keep a mean of 0 and a variance of 1 from layer to layer. The input may have any
+    shape, and the output has the same. `inplace` is accepted, but the input never changes, so use
+    the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.selu(x))
 
 
 class LogSigmoid(Module):
-    """``log(sigmoid(x))``, computed stably."""
+    """The logarithm of the sigmoid, ``-log(1 + exp(-x))``, computed without overflow.
+
+    The input may have any shape, and the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.logsigmoid(x)
 
 
 class Softsign(Module):
-    """``x / (1 + abs(x))``."""
+    """Squashes values into the range from -1 to 1, by ``x / (1 + abs(x))``.
+
+    The input may have any shape, and the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.softsign(x)
 
 
 class CELU(ELU):
-    """x where it is positive, and otherwise ``alpha * (exp(x / alpha) - 1)``."""
+    """Gives x where it is positive, and ``alpha * (exp(x / alpha) - 1)`` elsewhere.
+
+    `alpha` must be positive. The input may have any shape, and the output has the same. `inplace`
+    is accepted, but the input never changes, so use the result.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return self._result(x, activations.celu(x, self.alpha))
@@ -192,21 +269,32 @@ class _AlongAxis(Module):
 
 
 class Softmax(_AlongAxis):
-    """``exp(x) / sum(exp(x))`` along the axis `dim`."""
+    """Turns scores into probabilities along the axis `dim`, by ``exp(x) / sum(exp(x))``.
+
+    The input may have any shape, and the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.softmax(x, self.dim)
 
 
 class LogSoftmax(_AlongAxis):
-    """The logarithm of `Softmax`, computed stably."""
+    """Turns scores into log-probabilities along the axis `dim`, by ``x - log(sum(exp(x)))``.
+
+    It is more accurate than taking the logarithm of a softmax. The input may have any shape, and
+    the output has the same.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.log_softmax(x, self.dim)
 
 
 class GLU(_AlongAxis):
-    """``a * sigmoid(b)``, where a and b are the halves of the input along the axis `dim`."""
+    """The gated linear unit, ``a * sigmoid(b)``.
+
+    a and b are the first and the second half of the input along the axis `dim`, whose length must
+    be even. The output has the input's shape, with that axis halved.
+    """
 
     def symb_forward(self, x: Symbol) -> Symbol:
         return activations.glu(x, self.dim)

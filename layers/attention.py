@@ -33,39 +33,56 @@ def _checked_mask(name: str, mask: Any, shape: list[Any], axes: str) -> Symbol:
 
 
 class MultiheadAttention(OverSequences):
-    """Scaled dot-product attention: ``output, weights = layer(query, key, value, ...)``.
+    """Scaled dot-product attention with several heads.
 
-    All three inputs are ``(batch, time, features)``. `key` defaults to `query`, and `value` to
-    `key`. The call takes these masks, in which True means ignore, and floats are added to the
-    scores:
+    Queries, keys and values are each projected to `embed_dim` features, and split into heads of
+    ``head_size = embed_dim / num_heads``. Each head computes
+    ``softmax(q @ k.T / sqrt(head_size)) @ v``. The results are joined and projected once more.
 
-    key_padding_mask : (batch, keys)
-    attn_mask : (queries, keys), (batch * heads, queries, keys) or (batch, heads, queries, keys)
-    is_causal : bool
-        Query i ignores the keys after i. No `attn_mask` is needed with it.
+    Call it as ``output, weights = layer(query, key, value, ...)``, with these arguments:
 
-    A query with every key masked attends to nothing: its weights and its values are zeros. The
-    weights are averaged over the heads unless ``average_attn_weights=False``; unused, they cost
-    nothing.
+    - `query` is ``(batch, queries, embed_dim)``, and so is the output.
+    - `key` is ``(batch, keys, kdim)``, and defaults to `query`.
+    - `value` is ``(batch, keys, vdim)``, and defaults to `key`.
+    - `key_padding_mask` is ``(batch, keys)``. In both masks True means ignore, and floats are added
+      to the scores. A query with every key masked gets zero weights.
+    - `attn_mask` is ``(queries, keys)``, ``(batch * heads, queries, keys)`` or
+      ``(batch, heads, queries, keys)``.
+    - ``is_causal=True`` makes query i ignore the keys after i. It needs no `attn_mask`.
+    - The weights are ``(batch, queries, keys)``, averaged over the heads. They are
+      ``(batch, heads, queries, keys)`` with ``average_attn_weights=False``, and None with
+      ``need_weights=False``. Inside a model they cost nothing unless they are used.
 
     To generate one token at a time, pass ``use_cache=True``. The result then has a third item, the
-    projected ``(keys, values)``, each ``(batch, heads, time, head size)``. Pass that as `cache`
-    with only the new positions: they attend to the old ones too, and the result holds a longer
+    projected ``(keys, values)``, each ``(batch, heads, time, head_size)``. Pass that as `cache`
+    with only the new positions. They attend to the old ones too, and the result holds a longer
     cache. Masks then cover all keys, and `is_causal` and `rotary` count from the cache's end.
 
     Parameters
     ----------
-    embed_dim, num_heads : int
+    embed_dim : int
+        The number of features of the queries and of the output.
+    num_heads : int
+        It must divide `embed_dim`.
     dropout : float
-        Applied to the weights.
+        Applied to the attention weights in train mode.
     bias : bool
-    kdim, vdim : int, default `embed_dim`
-        The features of keys and of values.
+        Whether the projections have biases.
+    kdim, vdim : int, optional
+        The numbers of features of the keys and of the values, by default `embed_dim`.
     batch_first : bool
-        False, which is PyTorch's default, puts time first in the inputs and the output.
-    rotary : Module
-        Such as `RotaryPositions`; applied to each head's queries and keys.
+        True, the default, puts the batch axis first. False, PyTorch's default, puts time first.
+    rotary : Module, optional
+        Applied to each head's queries and keys, such as ``RotaryPositions(head_size)``.
     weight_init, bias_init : initialiser or number
+        The first values of the projections.
+
+    Notes
+    -----
+    With E for `embed_dim`, the state dict holds ``in_proj_weight`` of shape ``(3 * E, E)``,
+    ``in_proj_bias`` of ``(3 * E,)``, ``out_proj.weight`` of ``(E, E)`` and ``out_proj.bias`` of
+    ``(E,)``. If `kdim` or `vdim` differs from E, then ``q_proj_weight``, ``k_proj_weight`` and
+    ``v_proj_weight``, of ``(E, E)``, ``(E, kdim)`` and ``(E, vdim)``, replace the first.
 
     Examples
     --------

@@ -29,25 +29,34 @@ _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they
 
 
 class BatchNorm(Module):
-    """Standardises each feature over all other axes, then scales and shifts it.
+    """Standardises each feature over the batch, then scales and shifts it.
 
-    Train mode uses the batch's statistics, and gradient calls fold them into `running_mean` and
-    `running_var`, which eval mode uses. `Module.accumulate_statistics` makes those exact.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, with one mean and variance
+    for each feature, taken over all other axes. The input is ``(batch, num_features, ...)``, of any
+    rank from 2 up, and the output has the same shape.
+
+    Train mode uses the batch's own statistics, and each call that computes gradients moves the
+    running statistics toward them. Eval mode uses the running statistics.
+    `Module.accumulate_statistics` replaces those by the exact ones of a data set.
+
+    The state dict holds ``weight``, ``bias``, ``running_mean`` and ``running_var``, each of shape
+    ``(num_features,)``.
 
     Parameters
     ----------
     num_features : int
-        The length of `axis`. The input may have any rank from 2 up.
+        The length of `axis`.
     eps : float
         Added to the variance.
     momentum : float
-        The weight of a new batch in the running averages.
+        A running statistic r becomes ``(1 - momentum) * r + momentum * new``.
     affine : bool
-        Whether there are a learnt `weight` and `bias`.
+        Whether there are a learnt ``weight`` and ``bias``.
     axis, channel_axis : int
-        Two names for one setting. 1 suits tables and images; use -1 for ``(batch, time,
-        features)`` and for channels-last images.
+        Two names for the axis of the features. 1 suits tables and images. Use -1 for
+        ``(batch, time, features)`` and for channels-last images.
     weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
 
     Examples
     --------
@@ -208,22 +217,47 @@ class _BatchNormOfRank(BatchNorm):
 
 
 class BatchNorm1d(_BatchNormOfRank):
-    """`BatchNorm2d` for ``(batch, features)`` or ``(batch, features, length)``."""
+    """Batch normalisation for tables and signals.
+
+    The input is ``(batch, num_features)`` or ``(batch, num_features, length)``, and the output has
+    the same shape. The formula, the arguments and the state dict are those of `BatchNorm2d`.
+    """
 
     ranks = (2, 3)
 
 
 class BatchNorm2d(_BatchNormOfRank):
-    """`BatchNorm` for ``(batch, channels, H, W)``, with all of PyTorch's arguments and keys.
+    """Standardises each channel over a batch of images, then scales and shifts it.
 
-    With ``momentum=None``, the running statistics are the plain mean over all batches. Without
-    `track_running_stats` there are none, and eval mode uses each batch's own too.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, with statistics over the
+    batch and all pixels. The input is ``(batch, num_features, H, W)``, and the output has the same
+    shape. Train mode uses the batch's statistics and eval mode the running ones, as in `BatchNorm`.
+
+    The state dict is PyTorch's: ``weight``, ``bias``, ``running_mean`` and ``running_var``, each
+    ``(num_features,)``, and the count ``num_batches_tracked``.
+
+    Parameters
+    ----------
+    momentum : float or None
+        The weight of a new batch in the running statistics. None gives all batches equal weight.
+    affine : bool
+        Whether there are a learnt ``weight`` and ``bias``.
+    track_running_stats : bool
+        If False there are no running statistics, and eval mode uses each batch's own too.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
     """
 
     ranks = (4,)
 
 
 class BatchNorm3d(_BatchNormOfRank):
-    """`BatchNorm2d` for ``(batch, channels, depth, height, width)``."""
+    """Batch normalisation for volumes.
+
+    The input is ``(batch, num_features, D, H, W)``, and the output has the same shape. The formula,
+    the arguments and the state dict are those of `BatchNorm2d`.
+    """
 
     ranks = (5,)

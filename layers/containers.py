@@ -107,7 +107,10 @@ class _Numbered(Module):
 
 
 class ModuleList(_Numbered):
-    """A list of modules, named "0", "1"... You call them; it has no forward pass of its own.
+    """A list of modules that you call yourself. It has no forward pass of its own.
+
+    It can be indexed, sliced and looped over. In a state dict its items are named "0", "1" and so
+    on.
 
     Examples
     --------
@@ -124,7 +127,10 @@ class ModuleList(_Numbered):
 
 
 class ParameterList(_Numbered):
-    """A list of parameters, named "0", "1"... An array that is put in becomes a `Parameter`."""
+    """A list of parameters, which a state dict names "0", "1" and so on.
+
+    It can be indexed, sliced and looped over. An array that is put in becomes a `Parameter`.
+    """
 
     def __init__(self, values: Iterable[Any] | None = None) -> None:
         super().__init__(*(() if values is None else values))
@@ -162,15 +168,15 @@ class _Keyed(Module):
         self._items.update({key: self._checked(item, key) for key, item in given.items()})
 
     def keys(self) -> KeysView[str]:
-        """The names."""
+        """Returns the names, in the order in which they were added."""
         return self._items.keys()
 
     def values(self) -> Iterable[Any]:
-        """The items."""
+        """Returns the items, in the order in which they were added."""
         return self._items.values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
-        """Pairs of a name and its item."""
+        """Returns pairs of a name and its item."""
         return self._items.items()
 
     def pop(self, key: str) -> Any:
@@ -178,7 +184,7 @@ class _Keyed(Module):
         return self._items.pop(key)
 
     def add_module(self, name: str, module: Any) -> Self:
-        """``self[name] = module``."""
+        """Stores `module` under `name`, and returns this container."""
         self[name] = module
         return self
 
@@ -211,6 +217,8 @@ class _Keyed(Module):
 class ModuleDict(_Keyed):
     """A dict of modules, which are also its attributes. It has no forward pass of its own.
 
+    A state dict names the modules by their keys, which must be strings without dots.
+
     Examples
     --------
     >>> from toolkit.layers import Linear
@@ -224,7 +232,10 @@ class ModuleDict(_Keyed):
 
 
 class ParameterDict(_Keyed):
-    """A dict of parameters. An array that is put in becomes a `Parameter`."""
+    """A dict of parameters, which a state dict names by their keys.
+
+    They are attributes too. An array that is put in becomes a `Parameter`.
+    """
 
     def __init__(self, parameters: Mapping[str, Any] | Iterable[Any] | None = None) -> None:
         super().__init__(parameters)

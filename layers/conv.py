@@ -150,29 +150,56 @@ class _ConvTranspose(_Convolution):
 
 
 class Conv1d(_Conv):
-    """`Conv2d` for ``(batch, channels, length)``."""
+    """Slides learnt filters over signals, as `Conv2d` does over images.
+
+    The input is ``(batch, in_channels, length)`` and the output
+    ``(batch, out_channels, length_out)``, where a length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. ``weight`` is
+    ``(out_channels, in_channels / groups, *kernel_size)`` and ``bias`` is ``(out_channels,)``. The
+    arguments are those of `Conv2d`.
+    """
 
     axes = 1
 
 
 class Conv2d(_Conv):
-    """Cross-correlation, from ``(batch, in_channels, H, W)`` to ``(batch, out_channels, H', W')``.
+    """Slides learnt filters over images.
+
+    The input is ``(batch, in_channels, H, W)`` and the output
+    ``(batch, out_channels, H_out, W_out)``, where each length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``.
+
+    Each output is the bias plus the sum of a filter times a window of the input, over all the
+    channels of its group. The filter is not flipped, so this is a cross-correlation.
+
+    The state dict holds ``weight``, of shape
+    ``(out_channels, in_channels / groups, *kernel_size)``, and ``bias``, of shape
+    ``(out_channels,)``. By default both start uniform within ``1 / sqrt(fan_in)`` of zero, where
+    fan_in is the size of one filter.
 
     Parameters
     ----------
-    in_channels, out_channels : int
-    kernel_size, stride, dilation : int or (int, int)
-    padding : int, (int, int), "valid", "same", "full" or "causal"
-        Zeros added on both sides. "full" gives every overlap; "causal" pads only the start, so that
+    kernel_size : int, or one for each axis
+        The height and width of a filter.
+    stride : int, or one for each axis
+        The distance from one window to the next.
+    dilation : int, or one for each axis
+        The distance between the elements of a window.
+    padding : int, one int for each axis, "valid", "same", "full" or "causal"
+        A number is added on both sides. "valid" adds nothing, "same" keeps the length and needs a
+        stride of 1, and "full" keeps every partial overlap. "causal" pads only the start, so that
         no output depends on a later input.
     groups : int
-        Splits the channels into so many independent convolutions.
+        Splits the channels into this many independent convolutions. It must divide the numbers of
+        both input and output channels.
     bias : bool
+        Whether to add a learnt number to each output channel.
     padding_mode : {"zeros", "reflect", "replicate", "circular"}
         What the padding holds, as for `functional.pad`.
     channel_axis : int
-        Where the input and the output have their channels: -1 for ``(batch, H, W, channels)``.
+        Where the input and the output have their channels. Use -1 for channels-last data.
     weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
 
     Examples
     --------
@@ -185,22 +212,52 @@ class Conv2d(_Conv):
 
 
 class Conv3d(_Conv):
-    """`Conv2d` for ``(batch, channels, depth, height, width)``."""
+    """Slides learnt filters over volumes, as `Conv2d` does over images.
+
+    The input is ``(batch, in_channels, D, H, W)`` and the output
+    ``(batch, out_channels, D_out, H_out, W_out)``, where a length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. ``weight`` is
+    ``(out_channels, in_channels / groups, *kernel_size)`` and ``bias`` is ``(out_channels,)``. The
+    arguments are those of `Conv2d`.
+    """
 
     axes = 3
 
 
 class ConvTranspose1d(_ConvTranspose):
-    """`ConvTranspose2d` for ``(batch, channels, length)``."""
+    """The transpose of `Conv1d`, which is mostly used to enlarge signals.
+
+    The input is ``(batch, in_channels, length)`` and the output
+    ``(batch, out_channels, length_out)``, where a length n becomes ``(n - 1) * stride - 2 * padding
+    + dilation * (kernel_size - 1) + output_padding + 1``. ``weight`` is
+    ``(in_channels, out_channels / groups, *kernel_size)`` and ``bias`` is ``(out_channels,)``. The
+    arguments are those of `ConvTranspose2d`.
+    """
 
     axes = 1
 
 
 class ConvTranspose2d(_ConvTranspose):
-    """The transpose of `Conv2d`. Its weight is ``(in_channels, out_channels / groups, *kernel)``.
+    """The transpose of `Conv2d`, which is mostly used to enlarge images.
 
-    `padding` is cut from both sides of the output, and `output_padding` is added at the end. "same"
-    and "causal" give `stride` outputs for each input, the latter depending on no later input.
+    Each input pixel adds a copy of the filter, scaled by its value, to the output, and the copies
+    lie `stride` apart. The input is ``(batch, in_channels, H, W)`` and the output
+    ``(batch, out_channels, H_out, W_out)``, where each length n becomes ``(n - 1) * stride - 2 *
+    padding + dilation * (kernel_size - 1) + output_padding + 1``.
+
+    The state dict holds ``weight``, of shape
+    ``(in_channels, out_channels / groups, *kernel_size)``, and ``bias``, of shape
+    ``(out_channels,)``. The arguments that are not listed here are those of `Conv2d`.
+
+    Parameters
+    ----------
+    padding : int, one int for each axis, "valid", "same", "full" or "causal"
+        A number is cut from both sides of the output. "same" and "causal" give `stride` outputs for
+        each input, and with "causal" none depends on a later input.
+    output_padding : int, or one for each axis
+        Lengthens the output at its end. It must be less than `stride` or `dilation`.
+    padding_mode : str
+        Only "zeros" is possible.
 
     Examples
     --------
@@ -213,6 +270,13 @@ class ConvTranspose2d(_ConvTranspose):
 
 
 class ConvTranspose3d(_ConvTranspose):
-    """`ConvTranspose2d` for ``(batch, channels, depth, height, width)``."""
+    """The transpose of `Conv3d`, which is mostly used to enlarge volumes.
+
+    The input is ``(batch, in_channels, D, H, W)`` and the output
+    ``(batch, out_channels, D_out, H_out, W_out)``, where a length n becomes ``(n - 1) * stride - 2
+    * padding + dilation * (kernel_size - 1) + output_padding + 1``. ``weight`` is
+    ``(in_channels, out_channels / groups, *kernel_size)`` and ``bias`` is ``(out_channels,)``. The
+    arguments are those of `ConvTranspose2d`.
+    """
 
     axes = 3

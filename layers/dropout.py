@@ -9,7 +9,11 @@ from toolkit.support import arguments
 
 
 class Dropout(AcceptsInplace):
-    """In train mode, zeroes each element with probability `p` and divides the rest by ``1 - p``."""
+    """In train mode, zeroes each element with probability `p` and divides the rest by ``1 - p``.
+
+    In eval mode it returns its input. The input may have any shape, and the output has the same.
+    `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__(inplace)
@@ -30,18 +34,33 @@ class _ChannelDropout(Dropout):
 
 
 class Dropout1d(_ChannelDropout):
-    """`Dropout` of whole channels of ``(batch, channels, length)``."""
+    """In train mode, zeroes whole channels of signals with probability `p`.
+
+    The other channels are divided by ``1 - p``, and each sample loses its own. The input is
+    ``(batch, channels, length)``, and the output has the same shape. In eval mode it returns its
+    input. `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     axes = 1
 
 
 class Dropout2d(_ChannelDropout):
-    """`Dropout` of whole channels of ``(batch, channels, height, width)``."""
+    """In train mode, zeroes whole channels of images with probability `p`.
+
+    The other channels are divided by ``1 - p``, and each sample loses its own. The input is
+    ``(batch, channels, H, W)``, and the output has the same shape. In eval mode it returns its
+    input. `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     axes = 2
 
 
 class Dropout3d(_ChannelDropout):
-    """`Dropout` of whole channels of ``(batch, channels, depth, height, width)``."""
+    """In train mode, zeroes whole channels of volumes with probability `p`.
+
+    The other channels are divided by ``1 - p``, and each sample loses its own. The input is
+    ``(batch, channels, D, H, W)``, and the output has the same shape. In eval mode it returns its
+    input. `inplace` is accepted, but the input never changes, so use the result.
+    """
 
     axes = 3

@@ -19,10 +19,21 @@ from toolkit.tracing.operands import double, floating, rounded_for, tensor
 
 
 class Embedding(Module):
-    """Looks up rows of `weight`, from indices of any shape to ``(..., embedding_dim)``.
+    """A learnt table with one vector for each index, such as a token.
 
-    The row `padding_idx` starts as zeros, unless `weight_init` is an array, and gets no gradient.
-    If `sparse`, a step updates only the rows that were looked up, and costs only what they cost.
+    It computes ``weight[x]``. The input has any shape, and holds whole numbers from 0 to
+    ``num_embeddings - 1``. The output is ``(*x.shape, embedding_dim)``. The state dict holds
+    ``weight``, of shape ``(num_embeddings, embedding_dim)``.
+
+    Parameters
+    ----------
+    padding_idx : int, optional
+        A row that gets no gradient. It starts as zeros, unless `weight_init` is an array.
+    sparse : bool
+        Whether a training step updates only the rows that were looked up, so that its cost does not
+        grow with the table.
+    weight_init : initialiser, number or array
+        The first values, by default from a standard normal distribution.
 
     Examples
     --------
@@ -56,7 +67,10 @@ class Embedding(Module):
 
     @classmethod
     def from_pretrained(cls, embeddings: Any, freeze: bool = True, **settings: Any) -> Self:
-        """A layer with a copy of a matrix as its weight. `settings` go to the constructor."""
+        """Makes a layer from a copy of a ``(num_embeddings, embedding_dim)`` matrix.
+
+        The weight is not trained unless `freeze` is False. `settings` go to the constructor.
+        """
         if (table := to_array(embeddings)).ndim != 2:
             raise ValueError(f"{cls.__name__}: expected a matrix, got shape {table.shape}")
         layer = cls(*table.shape, weight_init=table, **settings)
@@ -64,7 +78,7 @@ class Embedding(Module):
 
     @property
     def sparse(self) -> bool:
-        """Whether `weight` is sparse. One that takes the place of a sparse one becomes so too."""
+        """Whether a step updates only the rows that were looked up. A new weight inherits this."""
         return getattr(vars(self).get("weight"), "sparse", False)
 
     @sparse.setter
@@ -87,10 +101,25 @@ class Embedding(Module):
 
 
 class EmbeddingBag(Embedding):
-    """The sum, mean or largest entries of the rows in each bag, as ``(bags, embedding_dim)``.
+    """Looks up bags of rows in a learnt table, and gives the sum, mean or maximum of each bag.
 
-    The input is ``(bags, length)``, or else a vector in which the bags start at `offsets`. The
-    arguments of a call may also come as one tuple. See `functional.embedding_bag`.
+    Call it as ``layer(x, offsets, per_sample_weights)``, or with those in one tuple. The input is
+    either ``(bags, length)``, with a bag of indices in each row, or a vector of all the indices, in
+    which case the vector `offsets` says where each bag starts. The output is
+    ``(bags, embedding_dim)``, with zeros for an empty bag. `per_sample_weights` has the input's
+    shape and scales each row, which needs ``mode="sum"``.
+
+    The state dict holds ``weight``, of shape ``(num_embeddings, embedding_dim)``. `sparse` and
+    `weight_init` are as for `Embedding`.
+
+    Parameters
+    ----------
+    mode : {"sum", "mean", "max"}
+        How the rows of a bag are combined, feature by feature.
+    include_last_offset : bool
+        Whether `offsets` has one more entry at its end, the length of the input.
+    padding_idx : int, optional
+        An index that is left out of every bag, and is not counted in a mean.
 
     Examples
     --------
@@ -160,9 +189,11 @@ class _Positions(Module):
 
 
 class SinusoidalPositions(_Positions):
-    """Adds the sine and cosine of ``t / base^(2i / dim)`` to features 2i and 2i + 1 at time t.
+    """Adds fixed sine waves to a sequence, so that later layers can tell its positions apart.
 
-    The input is ``(..., time, dim)``, of any length. t starts at `offset`.
+    At time t, features 2i and 2i + 1 get the sine and the cosine of ``t / base^(2i / dim)``. The
+    input is ``(..., time, dim)``, of any length and with an even `dim`, and the output has the same
+    shape. In ``layer(x, offset)``, t starts at `offset`, by default 0. It has no parameters.
     """
 
     def symb_forward(self, x: Symbol, offset: Any = 0) -> Symbol:
@@ -171,11 +202,13 @@ class SinusoidalPositions(_Positions):
 
 
 class RotaryPositions(_Positions):
-    """Rotates pair i of the features at time t by the angle ``t / base^(2i / dim)``.
+    """Rotates pairs of features by an angle that grows with their position in a sequence.
 
-    The input is ``(..., time, dim)``, and t starts at `offset`. Pair i is features i and
-    ``i + dim / 2``, or 2i and 2i + 1 if `interleaved`. Attention layers take one as `rotary`, with
-    `dim` the size of a head.
+    At time t, pair i turns by ``t / base^(2i / dim)``. Pair i is the features i and ``i + dim / 2``
+    or, if `interleaved`, 2i and 2i + 1. The input is ``(..., time, dim)``, and the output has the
+    same shape. In ``layer(x, offset)``, t starts at `offset`, by default 0. It has no parameters.
+
+    Attention layers take one as `rotary`, with `dim` the size of one head.
     """
 
     def __init__(self, dim: int, base: float = 10000.0, interleaved: bool = False) -> None:

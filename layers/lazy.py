@@ -93,10 +93,11 @@ def _plain_layer(cls: type[Module], args: Any, named: Any, size: int) -> Module:
 
 
 class LazyLinear(_Lazy, Linear):
-    """`Linear`, with `in_features` taken from the first input or from a state dict.
+    """A `Linear` layer that takes `in_features` from its first input or from a state dict.
 
-    Until then its parameters are empty and `in_features` is 0. A later input of another size is
-    refused.
+    It maps ``(..., in_features)`` to ``(..., out_features)``, and has the state dict of `Linear`.
+    Until it knows its size, its parameters are empty and `in_features` is 0. Afterwards, an input
+    of another size is refused.
 
     Examples
     --------
@@ -154,19 +155,42 @@ class _LazyConv(_Lazy, _Conv):
 
 
 class LazyConv1d(_LazyConv, Conv1d):
-    """`Conv1d`, with `in_channels` learnt as `LazyLinear` learns its size."""
+    """A `Conv1d` that takes `in_channels` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input is ``(batch, in_channels, length)`` and the output
+    ``(batch, out_channels, length_out)``. The output's lengths, the other arguments and the state
+    dict are those of `Conv1d`.
+    """
 
 
 class LazyConv2d(_LazyConv, Conv2d):
-    """`Conv2d`, with `in_channels` learnt as `LazyLinear` learns its size."""
+    """A `Conv2d` that takes `in_channels` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input is ``(batch, in_channels, H, W)`` and the output
+    ``(batch, out_channels, H_out, W_out)``. The output's lengths, the other arguments and the state
+    dict are those of `Conv2d`.
+    """
 
 
 class LazyConv3d(_LazyConv, Conv3d):
-    """`Conv3d`, with `in_channels` learnt as `LazyLinear` learns its size."""
+    """A `Conv3d` that takes `in_channels` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input is ``(batch, in_channels, D, H, W)`` and the output
+    ``(batch, out_channels, D_out, H_out, W_out)``. The output's lengths, the other arguments and
+    the state dict are those of `Conv3d`.
+    """
 
 
 class LazyBatchNorm(_Lazy, BatchNorm):
-    """`BatchNorm`, with `num_features` learnt as `LazyLinear` learns its size."""
+    """A `BatchNorm` that takes `num_features` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input and the output are ``(batch, num_features, ...)``. The other arguments and
+    the state dict are those of `BatchNorm`.
+    """
 
     _size = "num_features"
     _plain: ClassVar[type[BatchNorm]] = BatchNorm
@@ -192,18 +216,34 @@ class LazyBatchNorm(_Lazy, BatchNorm):
 
 
 class LazyBatchNorm1d(LazyBatchNorm, BatchNorm1d):
-    """`BatchNorm1d`, with `num_features` learnt as `LazyLinear` learns its size."""
+    """A `BatchNorm1d` that takes `num_features` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input and the output are ``(batch, num_features)`` or
+    ``(batch, num_features, length)``. The other arguments and the state dict are those of
+    `BatchNorm1d`.
+    """
 
     _plain = BatchNorm1d
 
 
 class LazyBatchNorm2d(LazyBatchNorm, BatchNorm2d):
-    """`BatchNorm2d`, with `num_features` learnt as `LazyLinear` learns its size."""
+    """A `BatchNorm2d` that takes `num_features` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input and the output are ``(batch, num_features, H, W)``. The other arguments and
+    the state dict are those of `BatchNorm2d`.
+    """
 
     _plain = BatchNorm2d
 
 
 class LazyBatchNorm3d(LazyBatchNorm, BatchNorm3d):
-    """`BatchNorm3d`, with `num_features` learnt as `LazyLinear` learns its size."""
+    """A `BatchNorm3d` that takes `num_features` from its first input or from a state dict.
+
+    Until then its parameters are empty. Afterwards, an input with another number of channels is
+    refused. The input and the output are ``(batch, num_features, D, H, W)``. The other arguments
+    and the state dict are those of `BatchNorm3d`.
+    """
 
     _plain = BatchNorm3d

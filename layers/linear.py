@@ -9,9 +9,18 @@ from toolkit.support import arguments
 
 
 class Linear(Module):
-    """``x @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
+    """A fully connected layer, ``x @ weight.T + bias``.
 
-    `weight_init` and `bias_init` take an initialiser from `toolkit.init`, a number or an array.
+    The input is ``(..., in_features)`` and the output ``(..., out_features)``. The state dict holds
+    ``weight``, of shape ``(out_features, in_features)``, and ``bias``, of shape
+    ``(out_features,)``. By default both start uniform within ``1 / sqrt(in_features)`` of zero.
+
+    Parameters
+    ----------
+    bias : bool
+        Whether there is a bias.
+    weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
 
     Examples
     --------
@@ -47,9 +56,12 @@ class Linear(Module):
 
 
 class Bilinear(Module):
-    """``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
+    """Combines two vectors, giving ``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
 
-    From ``(..., in1_features)`` and ``(..., in2_features)`` to ``(..., out_features)``.
+    The inputs are ``(..., in1_features)`` and ``(..., in2_features)``, with equal leading axes, and
+    the output is ``(..., out_features)``. The state dict holds ``weight``, of shape
+    ``(out_features, in1_features, in2_features)``, and ``bias``, of shape ``(out_features,)``. The
+    other arguments are as for `Linear`.
 
     Examples
     --------

@@ -21,22 +21,28 @@ from toolkit.support import arguments
 
 
 class LoRA(Module):
-    """Runs a layer with the weight ``W + (alpha / rank) * lora_B @ lora_A`` (Hu et al., 2021).
+    """Fine-tunes a frozen layer through two thin matrices (low-rank adaptation; Hu et al., 2021).
 
-    It freezes the layer, and trains only `lora_A`, of shape ``(rank, in)``, and `lora_B`, of shape
-    ``(out, rank)``, which starts as zeros. A weight of higher rank counts as ``(out, the rest)``.
-    The layer's own state keeps its names, so its pretrained weights load with ``strict=False``.
+    It runs the layer with the weight ``W + (alpha / rank) * lora_B @ lora_A``, and has the layer's
+    inputs and outputs. For a W of shape ``(out, in)``, ``lora_A`` is ``(rank, in)`` and ``lora_B``
+    is ``(out, rank)``. Any further axes of W count as part of ``in``. ``lora_B`` starts as zeros,
+    so at first the output is the layer's own.
+
+    Wrapping freezes the layer. The state dict holds the two matrices beside the layer's own
+    entries, which keep their names, so pretrained weights load with ``strict=False``.
 
     Parameters
     ----------
     layer : Module
-        Such as `Linear`, a convolution, `Embedding` or `MultiheadAttention`. It is called as usual.
+        Such as `Linear`, a convolution, `Embedding` or `MultiheadAttention`.
     rank : int
-    alpha : float, default `rank`
+        The width of the two matrices.
+    alpha : float, optional
+        Scales the change to the weight. It defaults to `rank`.
     dropout : float
-        For the input of `lora_A`. Only a `Linear` can have it.
-    name : str
-        Which parameter. The default is `weight`, or attention's `in_proj_weight`.
+        Applied to the input of ``lora_A``. Only a `Linear` can have it.
+    name : str, optional
+        The parameter to adapt. The default is "weight", or "in_proj_weight" for attention.
 
     Examples
     --------

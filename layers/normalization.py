@@ -50,10 +50,25 @@ class _TrailingNorm(_Norm):
 
 
 class LayerNorm(_TrailingNorm):
-    """Standardises the last axes, which have `normalized_shape`, then scales and shifts them.
+    """Standardises each sample over its last axes, then scales and shifts it.
 
-    That is ``(x - mean) / sqrt(variance + eps) * weight + bias``. With `channel_axis`, it
-    standardises that one axis instead, as 1 does for each pixel of ``(batch, channels, H, W)``.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, alike in train and eval mode.
+    The input is ``(..., *normalized_shape)``, and the output has the same shape. The state dict
+    holds ``weight`` and ``bias``, both of `normalized_shape`.
+
+    Parameters
+    ----------
+    normalized_shape : int or sequence of int
+        The lengths of the last axes, over which the mean and variance are taken.
+    elementwise_affine : bool
+        Whether there are a learnt ``weight`` and ``bias``.
+    bias : bool
+        False leaves out only the bias.
+    channel_axis : int, optional
+        One axis to standardise in place of the last. With 1, each pixel of
+        ``(batch, channels, H, W)`` is standardised over its channels.
+    weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
 
     Examples
     --------
@@ -82,10 +97,11 @@ class LayerNorm(_TrailingNorm):
 
 
 class RMSNorm(_TrailingNorm):
-    """Divides the last axes by their root mean square, then scales them.
+    """Divides each sample by the root mean square of its last axes, then scales it.
 
-    `eps` is added to the mean square, and defaults to the dtype's machine epsilon.
-    `channel_axis` is as for `LayerNorm`.
+    It computes ``x / sqrt(mean(x^2) + eps) * weight``. The input is ``(..., *normalized_shape)``,
+    and the output has the same shape. The state dict holds ``weight``, of `normalized_shape`. `eps`
+    defaults to the dtype's machine epsilon, and the other arguments are as for `LayerNorm`.
     """
 
     def __init__(
@@ -107,9 +123,22 @@ class RMSNorm(_TrailingNorm):
 
 
 class GroupNorm(_Norm, OverChannels):
-    """Standardises each group of channels of each sample, then scales and shifts each channel.
+    """Standardises each group of channels in each sample, then scales and shifts each channel.
 
-    The input is ``(batch, channels, ...)``, or has its channels on `channel_axis`.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, with the statistics of a
+    group's channels at all positions, alike in train and eval mode. The input is
+    ``(batch, num_channels, ...)``, and the output has the same shape.
+
+    Parameters
+    ----------
+    num_groups : int
+        It must divide `num_channels`.
+    affine : bool
+        Whether the state dict has a learnt ``weight`` and ``bias``, each ``(num_channels,)``.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
     """
 
     def __init__(
@@ -150,7 +179,13 @@ class GroupNorm(_Norm, OverChannels):
 
 
 class InstanceNorm(GroupNorm):
-    """`GroupNorm` with a group for each channel, for any rank from 3. Not affine by default."""
+    """Standardises each channel of each sample over its positions.
+
+    It computes ``(x - mean) / sqrt(variance + eps)``, which is `GroupNorm` with one channel in each
+    group. The input is ``(batch, num_features, ...)``, of any rank from 3 up, and the output has
+    the same shape. With `affine`, a learnt ``weight`` and ``bias``, each ``(num_features,)``, then
+    scale and shift it; `inits` may be their `weight_init` and `bias_init`.
+    """
 
     def __init__(
         self,
@@ -205,22 +240,45 @@ class _InstanceNormOfRank(InstanceNorm):
 
 
 class InstanceNorm1d(_InstanceNormOfRank):
-    """`InstanceNorm2d` for ``(batch, channels, length)``."""
+    """Standardises each channel of each of a batch of signals over its positions.
+
+    The input is ``(batch, num_features, length)``, and the output has the same shape. The formula,
+    the arguments and the state dict are those of `InstanceNorm2d`.
+    """
 
     axes = 1
 
 
 class InstanceNorm2d(_InstanceNormOfRank):
-    """Standardises each channel of each image in ``(batch, channels, H, W)``.
+    """Standardises each channel of each image over its pixels.
 
-    If `affine`, it then scales and shifts each channel. With `track_running_stats`, gradient calls
-    keep averages of the images' statistics, by `momentum`, and eval mode uses those.
+    It computes ``(x - mean) / sqrt(variance + eps)``. The input is ``(batch, num_features, H, W)``,
+    and the output has the same shape. By default the state dict is empty.
+
+    Parameters
+    ----------
+    momentum : float
+        The weight of a new batch in the running statistics.
+    affine : bool
+        Whether a learnt ``weight`` and ``bias``, each ``(num_features,)``, scale and shift the
+        result.
+    track_running_stats : bool
+        Whether training keeps averages of the images' statistics for eval mode to use. The state
+        dict then has ``running_mean``, ``running_var`` and ``num_batches_tracked``.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    weight_init, bias_init : initialiser, number or array
+        The first values. An initialiser comes from `toolkit.init`.
     """
 
     axes = 2
 
 
 class InstanceNorm3d(_InstanceNormOfRank):
-    """`InstanceNorm2d` for ``(batch, channels, depth, height, width)``."""
+    """Standardises each channel of each of a batch of volumes over its positions.
+
+    The input is ``(batch, num_features, D, H, W)``, and the output has the same shape. The formula,
+    the arguments and the state dict are those of `InstanceNorm2d`.
+    """
 
     axes = 3

@@ -54,90 +54,157 @@ class _CircularPad(_Pad):
 
 
 class ZeroPad1d(_ZeroPad):
-    """Pads the last axis by (left, right), with zeros."""
+    """Pads the last axis with zeros.
+
+    `padding` is one int for all sides, or ``(left, right)``. The input is ``(..., length)`` and the
+    output ``(..., left + length + right)``.
+    """
 
     axes = 1
 
 
 class ZeroPad2d(_ZeroPad):
-    """`ZeroPad1d` for the last two axes: (left, right, top, bottom)."""
+    """Pads the last two axes with zeros.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom)``. The input is
+    ``(..., H, W)`` and the output ``(..., top + H + bottom, left + W + right)``.
+    """
 
     axes = 2
 
 
 class ZeroPad3d(_ZeroPad):
-    """`ZeroPad1d` for the last three axes: (left, right, top, bottom, front, back)."""
+    """Pads the last three axes with zeros.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom, front, back)``. The input is
+    ``(..., D, H, W)`` and the output
+    ``(..., front + D + back, top + H + bottom, left + W + right)``.
+    """
 
     axes = 3
 
 
 class ConstantPad1d(_ConstantPad):
-    """Pads the last axis by (left, right), with `value`."""
+    """Pads the last axis with the number `value`.
+
+    `padding` is one int for all sides, or ``(left, right)``. The input is ``(..., length)`` and the
+    output ``(..., left + length + right)``.
+    """
 
     axes = 1
 
 
 class ConstantPad2d(_ConstantPad):
-    """`ConstantPad1d` for the last two axes: (left, right, top, bottom)."""
+    """Pads the last two axes with the number `value`.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom)``. The input is
+    ``(..., H, W)`` and the output ``(..., top + H + bottom, left + W + right)``.
+    """
 
     axes = 2
 
 
 class ConstantPad3d(_ConstantPad):
-    """`ConstantPad1d` for the last three axes: (left, right, top, bottom, front, back)."""
+    """Pads the last three axes with the number `value`.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom, front, back)``. The input is
+    ``(..., D, H, W)`` and the output
+    ``(..., front + D + back, top + H + bottom, left + W + right)``.
+    """
 
     axes = 3
 
 
 class ReflectionPad1d(_ReflectionPad):
-    """Pads the last axis by (left, right), with the mirror image, less the edge itself."""
+    """Pads the last axis with a mirror image, which does not repeat the edge.
+
+    `padding` is one int for all sides, or ``(left, right)``. The input is ``(..., length)`` and the
+    output ``(..., left + length + right)``. Each amount must be less than the length of its axis.
+    """
 
     axes = 1
 
 
 class ReflectionPad2d(_ReflectionPad):
-    """`ReflectionPad1d` for the last two axes: (left, right, top, bottom)."""
+    """Pads the last two axes with a mirror image, which does not repeat the edge.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom)``. The input is
+    ``(..., H, W)`` and the output ``(..., top + H + bottom, left + W + right)``. Each amount must
+    be less than the length of its axis.
+    """
 
     axes = 2
 
 
 class ReflectionPad3d(_ReflectionPad):
-    """`ReflectionPad1d` for the last three axes: (left, right, top, bottom, front, back)."""
+    """Pads the last three axes with a mirror image, which does not repeat the edge.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom, front, back)``. The input is
+    ``(..., D, H, W)`` and the output
+    ``(..., front + D + back, top + H + bottom, left + W + right)``. Each amount must be less than
+    the length of its axis.
+    """
 
     axes = 3
 
 
 class ReplicationPad1d(_ReplicationPad):
-    """Pads the last axis by (left, right), by repeating the edge."""
+    """Pads the last axis with copies of the values at the edge.
+
+    `padding` is one int for all sides, or ``(left, right)``. The input is ``(..., length)`` and the
+    output ``(..., left + length + right)``.
+    """
 
     axes = 1
 
 
 class ReplicationPad2d(_ReplicationPad):
-    """`ReplicationPad1d` for the last two axes: (left, right, top, bottom)."""
+    """Pads the last two axes with copies of the values at the edge.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom)``. The input is
+    ``(..., H, W)`` and the output ``(..., top + H + bottom, left + W + right)``.
+    """
 
     axes = 2
 
 
 class ReplicationPad3d(_ReplicationPad):
-    """`ReplicationPad1d` for the last three axes: (left, right, top, bottom, front, back)."""
+    """Pads the last three axes with copies of the values at the edge.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom, front, back)``. The input is
+    ``(..., D, H, W)`` and the output
+    ``(..., front + D + back, top + H + bottom, left + W + right)``.
+    """
 
     axes = 3
 
 
 class CircularPad1d(_CircularPad):
-    """Pads the last axis by (left, right), with the values from the other end."""
+    """Pads the last axis with the values from the opposite end.
+
+    `padding` is one int for all sides, or ``(left, right)``. The input is ``(..., length)`` and the
+    output ``(..., left + length + right)``.
+    """
 
     axes = 1
 
 
 class CircularPad2d(_CircularPad):
-    """`CircularPad1d` for the last two axes: (left, right, top, bottom)."""
+    """Pads the last two axes with the values from the opposite end.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom)``. The input is
+    ``(..., H, W)`` and the output ``(..., top + H + bottom, left + W + right)``.
+    """
 
     axes = 2
 
 
 class CircularPad3d(_CircularPad):
-    """`CircularPad1d` for the last three axes: (left, right, top, bottom, front, back)."""
+    """Pads the last three axes with the values from the opposite end.
+
+    `padding` is one int for all sides, or ``(left, right, top, bottom, front, back)``. The input is
+    ``(..., D, H, W)`` and the output
+    ``(..., front + D + back, top + H + bottom, left + W + right)``.
+    """
 
     axes = 3

@@ -124,16 +124,27 @@ def _with_one_spatial_axis(x: Symbol) -> Symbol:
 
 
 class MaxPool2d(_MaxPool):
-    """The maximum of each window of ``(batch, channels, H, W)``. Of equal values, the first wins.
+    """Takes the maximum of each window of an image, in each channel.
+
+    The input is ``(batch, channels, H, W)`` and the output ``(batch, channels, H_out, W_out)``,
+    where each length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. Padding never wins, and
+    of equal values the first gets the gradient.
 
     Parameters
     ----------
-    kernel_size, padding, dilation : int or (int, int)
-    stride : int or (int, int), default `kernel_size`
+    kernel_size : int, or one for each axis
+        The size of a window.
+    stride : int, or one for each axis, optional
+        The distance from one window to the next, by default `kernel_size`.
+    padding : int, or one for each axis
+        Added on both sides. It may be at most half of `kernel_size`.
+    dilation : int, or one for each axis
+        The distance between the elements of a window.
     ceil_mode : bool
-        Keeps a last window that reaches past the edge.
+        Whether to round the output's length up, keeping a last window that reaches past the edge.
     channel_axis : int
-        Where the input and the output have their channels: -1 for ``(batch, H, W, channels)``.
+        Where the input and the output have their channels. Use -1 for channels-last data.
 
     Examples
     --------
@@ -145,84 +156,202 @@ class MaxPool2d(_MaxPool):
 
 
 class AvgPool2d(_AvgPool):
-    """The mean of each window of ``(batch, channels, H, W)``.
+    """Takes the mean of each window of an image, in each channel.
 
-    The arguments are those of `MaxPool2d`, less dilation. With `count_include_pad`, padding counts
-    as zeros in the mean.
+    The input is ``(batch, channels, H, W)`` and the output ``(batch, channels, H_out, W_out)``,
+    where each length n becomes ``(n + 2 * padding - kernel_size) // stride + 1``.
+
+    Parameters
+    ----------
+    kernel_size : int, or one for each axis
+        The size of a window.
+    stride : int, or one for each axis, optional
+        The distance from one window to the next, by default `kernel_size`.
+    padding : int, or one for each axis
+        Added on both sides. It may be at most half of `kernel_size`.
+    ceil_mode : bool
+        Whether to round the output's length up, keeping a last window that reaches past the edge.
+    count_include_pad : bool
+        Whether the padding counts as zeros in the mean, or is left out of it.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
     """
 
     axes = 2
 
 
 class MaxPool1d(_MaxPool):
-    """`MaxPool2d` for ``(batch, channels, length)``."""
+    """Takes the maximum of each window of signals, in each channel.
+
+    The input is ``(batch, channels, length)`` and the output ``(batch, channels, length_out)``,
+    where a length n becomes ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``.
+    The arguments are those of `MaxPool2d`.
+    """
 
     axes = 1
 
 
 class MaxPool3d(_MaxPool):
-    """`MaxPool2d` for ``(batch, channels, depth, height, width)``."""
+    """Takes the maximum of each window of volumes, in each channel.
+
+    The input is ``(batch, channels, D, H, W)`` and the output
+    ``(batch, channels, D_out, H_out, W_out)``, where a length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. The arguments are those
+    of `MaxPool2d`.
+    """
 
     axes = 3
 
 
 class AvgPool1d(_AvgPool):
-    """`AvgPool2d` for ``(batch, channels, length)``."""
+    """Takes the mean of each window of signals, in each channel.
+
+    The input is ``(batch, channels, length)`` and the output ``(batch, channels, length_out)``,
+    where a length n becomes ``(n + 2 * padding - kernel_size) // stride + 1``. The arguments are
+    those of `AvgPool2d`.
+    """
 
     axes = 1
 
 
 class AvgPool3d(_AvgPool):
-    """`AvgPool2d` for ``(batch, channels, depth, height, width)``."""
+    """Takes the mean of each window of volumes, in each channel.
+
+    The input is ``(batch, channels, D, H, W)`` and the output
+    ``(batch, channels, D_out, H_out, W_out)``, where a length n becomes
+    ``(n + 2 * padding - kernel_size) // stride + 1``. The arguments are those of `AvgPool2d`.
+    """
 
     axes = 3
 
 
 class AdaptiveMaxPool1d(_AdaptiveMaxPool):
-    """`AdaptiveMaxPool2d` for ``(batch, channels, length)``."""
+    """Takes the maximum of windows that are sized to give signals of a chosen size.
+
+    The input is ``(batch, channels, length)`` and the output ``(batch, channels, length_out)``.
+    Along an axis of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)``
+    up to, but not including, ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int
+        The output's length.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 1
 
 
 class AdaptiveMaxPool2d(_AdaptiveMaxPool):
-    """The maximum of evenly spread windows, `output_size` along each axis; None keeps a length."""
+    """Takes the maximum of windows that are sized to give images of a chosen size.
+
+    The input is ``(batch, channels, H, W)`` and the output ``(batch, channels, H_out, W_out)``.
+    Along an axis of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)``
+    up to, but not including, ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int, or one for each axis
+        The output's lengths. None keeps that of the input.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 2
 
 
 class AdaptiveMaxPool3d(_AdaptiveMaxPool):
-    """`AdaptiveMaxPool2d` for ``(batch, channels, depth, height, width)``."""
+    """Takes the maximum of windows that are sized to give volumes of a chosen size.
+
+    The input is ``(batch, channels, D, H, W)`` and the output
+    ``(batch, channels, D_out, H_out, W_out)``. Along an axis of n inputs and m outputs, window i
+    covers the positions from ``floor(i * n / m)`` up to, but not including,
+    ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int, or one for each axis
+        The output's lengths. None keeps that of the input.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 3
 
 
 class GlobalMaxPool(_Pooling):
-    """The maximum of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
+    """Takes the maximum of each channel over all its positions.
+
+    The input is ``(batch, channels, ...)``, with at least one spatial axis, and the output is
+    ``(batch, channels)``. For channels-last input, pass ``channel_axis=-1``.
+    """
 
     def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_max_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)
 
 
 class AdaptiveAvgPool1d(_AdaptiveAvgPool):
-    """`AdaptiveAvgPool2d` for ``(batch, channels, length)``."""
+    """Takes the mean of windows that are sized to give signals of a chosen size.
+
+    The input is ``(batch, channels, length)`` and the output ``(batch, channels, length_out)``.
+    Along an axis of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)``
+    up to, but not including, ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int
+        The output's length.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 1
 
 
 class AdaptiveAvgPool2d(_AdaptiveAvgPool):
-    """The mean of evenly spread windows, `output_size` along each axis; None keeps a length."""
+    """Takes the mean of windows that are sized to give images of a chosen size.
+
+    The input is ``(batch, channels, H, W)`` and the output ``(batch, channels, H_out, W_out)``.
+    Along an axis of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)``
+    up to, but not including, ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int, or one for each axis
+        The output's lengths. None keeps that of the input.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 2
 
 
 class AdaptiveAvgPool3d(_AdaptiveAvgPool):
-    """`AdaptiveAvgPool2d` for ``(batch, channels, depth, height, width)``."""
+    """Takes the mean of windows that are sized to give volumes of a chosen size.
+
+    The input is ``(batch, channels, D, H, W)`` and the output
+    ``(batch, channels, D_out, H_out, W_out)``. Along an axis of n inputs and m outputs, window i
+    covers the positions from ``floor(i * n / m)`` up to, but not including,
+    ``ceil((i + 1) * n / m)``.
+
+    Parameters
+    ----------
+    output_size : int, or one for each axis
+        The output's lengths. None keeps that of the input.
+    channel_axis : int
+        Where the input and the output have their channels. Use -1 for channels-last data.
+    """
 
     axes = 3
 
 
 class GlobalAvgPool(_Pooling):
-    """The mean of each channel, from ``(batch, channels, ...)`` to ``(batch, channels)``."""
+    """Takes the mean of each channel over all its positions.
+
+    The input is ``(batch, channels, ...)``, with at least one spatial axis, and the output is
+    ``(batch, channels)``. For channels-last input, pass ``channel_axis=-1``.
+    """
 
     def _pool(self, x: Symbol) -> Symbol:
         return pooling.adaptive_avg_pool(1, _with_one_spatial_axis(x), 1).squeeze(2)

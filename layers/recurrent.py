@@ -99,7 +99,7 @@ class _Cell(_Gated):
         self._add_parameters("", input_size, weight_init, recurrent_init, bias_init)
 
     def initial_state(self, x: Symbol) -> Any:
-        """Zeros, for one step's input `x`."""
+        """Returns a state of zeros for one step's input `x`, of shape ``(batch, input_size)``."""
         return self._state(*self._first_state(None, floating(x)[0]))
 
     def symb_forward(self, x: Symbol, hx: Any = None) -> Any:
@@ -111,7 +111,13 @@ class _Cell(_Gated):
 
 
 class RNNCell(_Cell):
-    """One step of `RNN`: ``cell(x, h)`` is the next h."""
+    """One step of `RNN`, with its formula, called as ``h = cell(x, h)``.
+
+    x is ``(batch, input_size)``, and h is ``(batch, hidden_size)``. A state that is left out is
+    zeros. The state dict holds ``weight_ih`` of shape ``(hidden_size, input_size)``, ``weight_hh``
+    of ``(hidden_size, hidden_size)``, and ``bias_ih`` and ``bias_hh`` of ``(hidden_size,)``. The
+    arguments are as for `RNN`.
+    """
 
     kind = "rnn"
 
@@ -128,13 +134,25 @@ class RNNCell(_Cell):
 
 
 class GRUCell(_Cell):
-    """One step of `GRU`: ``cell(x, h)`` is the next h."""
+    """One step of `GRU`, with its formula, called as ``h = cell(x, h)``.
+
+    x is ``(batch, input_size)``, and h is ``(batch, hidden_size)``. A state that is left out is
+    zeros. The state dict holds ``weight_ih`` of shape ``(3 * hidden_size, input_size)``,
+    ``weight_hh`` of ``(3 * hidden_size, hidden_size)``, and ``bias_ih`` and ``bias_hh`` of
+    ``(3 * hidden_size,)``. The arguments are as for `GRU`.
+    """
 
     kind = "gru"
 
 
 class LSTMCell(_Cell):
-    """One step of `LSTM`: ``cell(x, (h, c))`` is the next ``(h, c)``."""
+    """One step of `LSTM`, with its formula, called as ``h, c = cell(x, (h, c))``.
+
+    x is ``(batch, input_size)``, and h and c are ``(batch, hidden_size)``. A state that is left out
+    is zeros. The state dict holds ``weight_ih`` of shape ``(4 * hidden_size, input_size)``,
+    ``weight_hh`` of ``(4 * hidden_size, hidden_size)``, and ``bias_ih`` and ``bias_hh`` of
+    ``(4 * hidden_size,)``. The arguments are as for `LSTM`.
+    """
 
     kind = "lstm"
 
@@ -199,7 +217,17 @@ class _Stack(_Gated, OverSequences):
 
 
 class RNN(_Stack):
-    """Elman's network, with "tanh" or "relu". It is used like `LSTM`, with h alone as its state."""
+    """Elman's simple recurrent network, run over whole sequences.
+
+    Each step computes ``h = tanh(x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh)``, or the
+    same with a ReLU if `nonlinearity` is "relu".
+
+    Call it as ``output, h = layer(x, hx=None, lengths=None)``. x is ``(batch, time, input_size)``
+    and the output ``(batch, time, directions * hidden_size)``. The last state h and the first state
+    `hx` are ``(num_layers * directions, batch, hidden_size)``. The further arguments (`bias`,
+    `batch_first`, `dropout`, `bidirectional` and the initialisers) and the state dict are those of
+    `LSTM`, with `hidden_size` rows in each weight and bias.
+    """
 
     kind = "rnn"
 
@@ -217,30 +245,64 @@ class RNN(_Stack):
 
 
 class GRU(_Stack):
-    """Gated recurrent units. It is used like `LSTM`, with h alone as its state."""
+    """Gated recurrent units, run over whole sequences.
+
+    At each step, ``a = x @ weight_ih.T + bias_ih`` and ``b = h @ weight_hh.T + bias_hh`` are each
+    cut into three parts r, z and n, and the state moves on::
+
+        r = sigmoid(a_r + b_r)
+        z = sigmoid(a_z + b_z)
+        h = z * h + (1 - z) * tanh(a_n + r * b_n)
+
+    Call it as ``output, h = layer(x, hx=None, lengths=None)``. x is ``(batch, time, input_size)``
+    and the output ``(batch, time, directions * hidden_size)``. The last state h and the first state
+    `hx` are ``(num_layers * directions, batch, hidden_size)``. The arguments and the state dict are
+    those of `LSTM`, with ``3 * hidden_size`` rows in each weight and bias.
+    """
 
     kind = "gru"
 
 
 class LSTM(_Stack):
-    """Long short-term memory: ``output, (h, c) = lstm(x, hx=None, lengths=None)``.
+    """Long short-term memory, run over whole sequences.
 
-    x is ``(batch, time, input_size)`` and the output ``(batch, time, directions * hidden_size)``. h
-    and c, and those of the first state `hx`, are ``(num_layers * directions, batch, hidden_size)``.
-    Steps from a row's length on are padding: their output is zero, and they affect neither the last
-    state nor the reverse direction.
+    At each step, ``x @ weight_ih.T + bias_ih + h @ weight_hh.T + bias_hh`` is cut into four parts
+    i, f, g and o, and the state moves on::
+
+        c = sigmoid(f) * c + sigmoid(i) * tanh(g)
+        h = sigmoid(o) * tanh(c)
+
+    Call it as ``output, (h, c) = lstm(x, hx=None, lengths=None)``, with these shapes:
+
+    - x is ``(batch, time, input_size)``.
+    - The output is the last layer's h at each step, ``(batch, time, directions * hidden_size)``.
+    - The last h and c are each ``(num_layers * directions, batch, hidden_size)``. The first state
+      `hx` is such a pair too, and zeros by default.
+    - `lengths` is ``(batch,)``. The steps after a row's length are padding: their output is zero,
+      and they affect neither the last state nor the reverse direction.
 
     Parameters
     ----------
-    input_size, hidden_size, num_layers : int
-    bias, bidirectional : bool
+    num_layers : int
+        How many layers are stacked, each reading the output of the one before.
+    bias : bool
+        Whether there are biases.
     batch_first : bool
-        False, which is PyTorch's default, puts time first in x and in the output.
+        True, the default, puts the batch axis first. False, PyTorch's default, puts time first.
     dropout : float
-        Applied between layers.
+        Applied between layers, in train mode.
+    bidirectional : bool
+        Whether each layer also runs backward in time. There are then 2 directions, and else 1.
     weight_init, recurrent_init, bias_init : initialiser, number or array
-        For the input's weights, the state's, and both biases. An initialiser is applied gate by
-        gate.
+        The first values of the input's weights, the state's weights and both biases. An initialiser
+        is applied gate by gate. All default to uniform within ``1 / sqrt(hidden_size)`` of zero.
+
+    Notes
+    -----
+    For layer 0 the state dict holds ``weight_ih_l0`` of shape ``(4 * hidden_size, input_size)``,
+    ``weight_hh_l0`` of ``(4 * hidden_size, hidden_size)``, and ``bias_ih_l0`` and ``bias_hh_l0`` of
+    ``(4 * hidden_size,)``. Later layers have ``directions * hidden_size`` inputs. The backward
+    direction's names end in ``_reverse``.
 
     Examples
     --------

@@ -53,19 +53,23 @@ class _Reparametrized(Module):
 
 
 class WeightNorm(_Reparametrized):
-    """Runs a layer with the weight ``g * v / norm(v)``, the norm being each output channel's.
+    """Makes a layer learn the length and the direction of its weight separately.
 
-    The parameters `weight_g` and `weight_v` replace `weight`, and start so that the layer is
-    unchanged.
+    It runs the layer with the weight ``g * v / norm(v)``, with one norm for each output channel,
+    and has the layer's inputs and outputs. In the state dict, ``weight_v`` and ``weight_g`` replace
+    ``weight``. The first has the weight's shape, and the second one number for each output channel,
+    as ``(out_features, 1)`` for a `Linear`. They start so that the layer's output is unchanged.
 
     Parameters
     ----------
     layer : Module
+        The layer to wrap.
     name : str
-        Which parameter.
+        The parameter to replace.
     rms : bool
-        Divides by ``sqrt(mean(v^2) + eps)`` instead of the norm.
+        Whether to divide by ``sqrt(mean(v^2) + eps)`` in place of the norm.
     eps : float
+        Used only with `rms`.
 
     Examples
     --------
@@ -113,11 +117,23 @@ class WeightNorm(_Reparametrized):
 
 
 class SpectralNorm(_Reparametrized):
-    """Runs a layer with its weight divided by an estimate of the largest singular value.
+    """Runs a layer with its weight divided by an estimate of its largest singular value.
 
-    The parameter becomes `weight_orig`. The buffers `weight_u` and `weight_v` hold the singular
-    vectors. In train mode each use refines them by `n_power_iterations`, and gradient calls keep
-    that.
+    It has the layer's inputs and outputs. The weight counts as a matrix W with a row for each
+    output channel, and the estimate is ``u @ W @ v``. In the state dict, ``weight_orig`` replaces
+    ``weight``, and the buffers ``weight_u`` and ``weight_v`` hold the vectors u and v.
+
+    Parameters
+    ----------
+    layer : Module
+        The layer to wrap.
+    name : str
+        The parameter to replace.
+    n_power_iterations : int
+        How often each use in train mode refines u and v. Calls that compute gradients store the
+        result.
+    eps : float
+        The smallest norm by which u and v are divided.
     """
 
     def __init__(

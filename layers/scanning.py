@@ -23,14 +23,17 @@ def _where_live(is_live: Symbol, new: Symbol, old: Any) -> Symbol:
 
 
 class Recurrent(Module):
-    """Scans a cell over time: ``output, state = layer(x, hx=None, lengths=None)``.
+    """Runs a cell of your own over the steps of a sequence.
 
-    ``cell(x_t, state)`` returns the next state: an array with the batch first, or a nest of such.
-    The first array is the step's output. Without `hx`, the first state is
-    ``cell.initial_state(x_0)`` or, lacking that method, zeros of shape ``(batch,
-    cell.hidden_size)``. `lengths` is as for `LSTM`.
+    Call it as ``output, state = layer(x, hx=None, lengths=None)``, where x is
+    ``(batch, time, ...)``. At each step, ``cell(x[:, t], state)`` must return the next state: an
+    array with the batch axis first, or a tuple, list or dict of such arrays. The first array is the
+    step's output, and `output` stacks those as ``(batch, time, ...)``. `state` is the last state.
 
-    Dropout in the cell draws a new mask at every step.
+    Without `hx`, the first state is ``cell.initial_state(x[:, 0])`` or, if the cell has no such
+    method, zeros of shape ``(batch, cell.hidden_size)``. `lengths` marks padding, as for `LSTM`.
+    With `reverse`, the steps run from last to first. Dropout in the cell draws a new mask at every
+    step. The cell's entries in the state dict start with ``cell.``.
 
     Examples
     --------

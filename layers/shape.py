@@ -15,7 +15,10 @@ from toolkit.tracing.operands import tensor
 
 
 class Flatten(Module):
-    """Merges the axes from `start_dim` to `end_dim`; by default all but the batch axis."""
+    """Merges the axes from `start_dim` to `end_dim`, both included, into one.
+
+    By default it keeps only the batch axis, so ``(batch, C, H, W)`` becomes ``(batch, C * H * W)``.
+    """
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()
@@ -31,7 +34,9 @@ class Flatten(Module):
 
 
 class Reshape(Module):
-    """Gives each sample a new shape, in which one length may be -1. The batch axis stays.
+    """Gives each sample a new shape, from ``(batch, ...)`` to ``(batch, *shape)``.
+
+    `shape` leaves out the batch axis. One of its lengths may be -1, and is then worked out.
 
     Examples
     --------
@@ -59,7 +64,9 @@ class Reshape(Module):
 
 
 class Unflatten(Module):
-    """Splits the axis `dim` into several, of which one length may be -1.
+    """Splits the axis `dim` into axes of the lengths `unflattened_size`.
+
+    Their product must be the old length. One of them may be -1, and is then worked out.
 
     Examples
     --------
@@ -84,7 +91,11 @@ class Unflatten(Module):
 
 
 class PixelShuffle(Module):
-    """From ``(..., C r^2, H, W)`` to ``(..., C, H r, W r)``, where r is `upscale_factor`.
+    """Moves channels into blocks of pixels, which makes an image r times as high and as wide.
+
+    With r the `upscale_factor`, the input is ``(..., C * r * r, H, W)`` and the output
+    ``(..., C, H * r, W * r)``. Pixel ``(h * r + i, w * r + j)`` of output channel c is pixel
+    ``(h, w)`` of input channel ``(c * r + i) * r + j``.
 
     Examples
     --------
@@ -105,7 +116,11 @@ class PixelShuffle(Module):
 
 
 class PixelUnshuffle(Module):
-    """The inverse of `PixelShuffle`: from ``(..., C, H r, W r)`` to ``(..., C r^2, H, W)``."""
+    """Moves blocks of pixels into the channels, which undoes a pixel shuffle.
+
+    With r the `downscale_factor`, the input is ``(..., C, H * r, W * r)`` and the output
+    ``(..., C * r * r, H, W)``.
+    """
 
     def __init__(self, downscale_factor: int) -> None:
         super().__init__()
@@ -133,9 +148,12 @@ class _Blocks(Module):
 
 
 class Unfold(_Blocks):
-    """The blocks that a `Conv2d` with these settings would see, one in each column.
+    """Copies each block that a 2d convolution with these settings would see into a column.
 
-    From ``(batch, C, H, W)`` to ``(batch, C * kernel_height * kernel_width, blocks)``.
+    The input is ``(batch, C, H, W)``, and the output
+    ``(batch, C * kernel_height * kernel_width, blocks)``. An axis of length n has
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`` positions, and blocks is
+    the product of those for H and W. Each setting is one int, or a pair for height and width.
     """
 
     def symb_forward(self, x: Symbol) -> Symbol:
@@ -143,7 +161,13 @@ class Unfold(_Blocks):
 
 
 class Fold(_Blocks):
-    """The transpose of `Unfold`, to ``(batch, C, *output_size)``. Blocks add where they overlap."""
+    """Puts columns back as blocks of an image, and adds them where they overlap.
+
+    It is the transpose of unfolding with the same settings. The input is
+    ``(batch, C * kernel_height * kernel_width, blocks)`` and the output ``(batch, C, H, W)``, where
+    `output_size` is ``(H, W)``. blocks must be the product of
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`` for n = H and n = W.
+    """
 
     def __init__(
         self,
@@ -165,7 +189,11 @@ class Fold(_Blocks):
 
 
 class Permute(Module):
-    """Reorders all axes, the batch axis included: ``Permute(0, 2, 1)`` swaps time and channels."""
+    """Reorders all the axes, so that axis i of the output is axis ``dims[i]`` of the input.
+
+    The batch axis counts too: ``Permute(0, 2, 1)`` turns ``(batch, time, channels)`` into
+    ``(batch, channels, time)``.
+    """
 
     def __init__(self, *dims: int) -> None:
         super().__init__()

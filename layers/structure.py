@@ -17,14 +17,18 @@ from toolkit.tracing.operands import tensor
 
 
 class Identity(Module):
-    """Returns its input."""
+    """Returns its input unchanged, whatever its shape. It can stand in for a removed layer."""
 
     def symb_forward(self, x: Any) -> Any:
         return x
 
 
 class Lambda(Module):
-    """Applies a symbolic function. Parameters that the function closes over are not found."""
+    """Makes a layer of a function of symbols, as in ``Lambda(lambda x: x.mean(axis=1))``.
+
+    The layer has the function's inputs and outputs. Parameters that the function takes from its
+    surroundings are neither trained nor saved with it; for those, write a `Module`.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__()
@@ -41,9 +45,10 @@ class Lambda(Module):
 
 
 class Sequential(_Numbered):
-    """Applies modules in turn. It can be indexed, sliced, assigned to and appended to like a list.
+    """Applies modules in turn, each to the output of the one before.
 
-    They are named "0", "1"... or, if they are given as one dict, by its keys.
+    It can be indexed, sliced, assigned to and appended to like a list. In a state dict the modules
+    are named "0", "1" and so on or, if they are given as one dict, by its keys.
 
     Examples
     --------
@@ -77,7 +82,11 @@ class Sequential(_Numbered):
 
 
 class Parallel(_Numbered):
-    """Gives module i item i of a tuple or list, or gives all one input. Returns a tuple."""
+    """Applies several modules side by side, and returns a tuple of their outputs.
+
+    If the input is a tuple or list, module i gets item i. Otherwise all get the same input. In a
+    state dict the modules are named "0", "1" and so on.
+    """
 
     def _part(self, modules: list[Module]) -> _Numbered:
         return Parallel(*modules)
@@ -92,7 +101,10 @@ class Parallel(_Numbered):
 
 
 class Concat(Parallel):
-    """Joins the outputs of `Parallel` along an axis; with no modules, joins a tuple of arrays.
+    """Applies several modules side by side, and joins their outputs along `axis`.
+
+    The modules get their inputs as in `Parallel`. Their outputs must have equal shapes on all other
+    axes. With no modules, it joins the arrays of the tuple that it is given.
 
     Examples
     --------
@@ -130,7 +142,12 @@ class Concat(Parallel):
 
 
 class Residual(Module):
-    """``module(x) + x``, or ``module(x) + shortcut(x)``. Further inputs go to `module`."""
+    """Adds a module's input to its output, as ``module(x) + x``.
+
+    With a `shortcut`, it computes ``module(x) + shortcut(x)``. The two terms must have the same
+    shape. Further arguments of a call go to `module` alone. The keys in the state dict start with
+    ``module.`` and ``shortcut.``.
+    """
 
     def __init__(self, module: Module, shortcut: Module | None = None) -> None:
         super().__init__()
@@ -152,9 +169,11 @@ class Residual(Module):
 
 
 class Capture(Module):
-    """Returns a model's output and, from the same pass, a dict of named inner layers' outputs.
+    """Runs a model, and also returns the outputs of some of its inner layers.
 
-    A layer that is called several times gives a tuple. The state dict is the model's own.
+    `names` are dotted names, as in `Module.named_modules`. A call takes the model's inputs and
+    returns ``(output, inner)``, where `inner` is a dict by those names. A layer that is called
+    several times gives a tuple. The state dict is the model's own.
 
     Examples
     --------

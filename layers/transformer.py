@@ -96,24 +96,46 @@ def _caching(cache: Cache | None, use_cache: bool) -> dict[str, Any]:
 
 
 class TransformerEncoderLayer(_TransformerLayer):
-    """Self-attention, then a feed-forward network, each added to its input and normalised.
+    """Self-attention and then a feed-forward network, each added to its input and normalised.
 
-    From ``(batch, time, d_model)`` to the same. The masks, `cache` and `use_cache` are as for
-    `MultiheadAttention`; with a cache, the result is ``(output, longer cache)``.
+    Leaving out dropout, it computes::
+
+        x = norm1(x + self_attn(x))
+        x = norm2(x + linear2(activation(linear1(x))))
+
+    Call it as ``layer(src, src_mask, src_key_padding_mask, is_causal)``. `src` and the output are
+    ``(batch, time, d_model)``. `src_mask` is ``(time, time)`` and `src_key_padding_mask` is
+    ``(batch, time)``, and in both True means ignore. The masks, `cache` and `use_cache` work as in
+    `MultiheadAttention`. With a cache, the result is ``(output, longer_cache)``.
+
+    The state dict holds the entries of ``self_attn``, a `MultiheadAttention`; of ``linear1`` and
+    ``linear2``, from `d_model` to `dim_feedforward` and back; and of ``norm1`` and ``norm2``, which
+    are `LayerNorm` layers.
 
     Parameters
     ----------
-    d_model, nhead, dim_feedforward : int
-    dropout, layer_norm_eps : float
+    d_model : int
+        The number of features at each position.
+    nhead : int
+        The number of attention heads. It must divide `d_model`.
+    dim_feedforward : int
+        The width of the feed-forward network's hidden layer.
+    dropout : float
+        Applied to the attention weights, the hidden layer and the output of each branch.
     activation : "relu", "gelu", a module or a symbolic function
+        That of the hidden layer.
+    layer_norm_eps : float
+        The `eps` of the norms.
     batch_first : bool
-        False, which is PyTorch's default, puts time first.
+        True, the default, puts the batch axis first. False, PyTorch's default, puts time first.
     norm_first : bool
-        Normalises each branch's input instead of the sum.
+        Whether to normalise each branch's input in place of the sum, as ``x + branch(norm(x))``.
     bias : bool
-    rotary : Module
+        Whether the projections and the norms have biases.
+    rotary : Module, optional
         Such as `RotaryPositions`, for the self-attention.
     weight_init, bias_init : initialiser or number
+        The first values of the projections.
 
     Examples
     --------
@@ -144,10 +166,21 @@ class TransformerEncoderLayer(_TransformerLayer):
 
 
 class TransformerDecoderLayer(_TransformerLayer):
-    """`TransformerEncoderLayer`, with attention to `memory` after the self-attention.
+    """Self-attention, attention to an encoder's output, and then a feed-forward network.
 
-    `tgt` is ``(batch, time, d_model)``, and `memory` has a length of its own. The cache is that of
-    the self-attention.
+    Leaving out dropout, it computes::
+
+        x = norm1(x + self_attn(x))
+        x = norm2(x + multihead_attn(x, memory))
+        x = norm3(x + linear2(activation(linear1(x))))
+
+    Call it as ``layer(tgt, memory, ...)``. `tgt` and the output are ``(batch, T, d_model)``, and
+    `memory` is ``(batch, S, d_model)``. `tgt_mask` is ``(T, T)``, `memory_mask` is ``(T, S)``,
+    `tgt_key_padding_mask` is ``(batch, T)`` and `memory_key_padding_mask` is ``(batch, S)``. In all
+    of them True means ignore. ``tgt_is_causal=True`` hides later positions without a mask.
+
+    The arguments and the cache, which is the self-attention's, are as for
+    `TransformerEncoderLayer`. So is the state dict, with ``multihead_attn`` and ``norm3`` added.
     """
 
     is_decoder = True

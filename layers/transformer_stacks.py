@@ -45,11 +45,16 @@ class _Stack(Module):
 
 
 class TransformerEncoder(_Stack):
-    """`num_layers` copies of a `TransformerEncoderLayer` in turn, and then `norm` if there is one.
+    """Applies `num_layers` copies of an encoder layer in turn, and then `norm` if there is one.
 
-    The copies start with equal weights. With ``is_causal=True`` it is the body of a GPT. Its
-    `cache` is a list, with each layer's own. `enable_nested_tensor` and `mask_check` are
-    PyTorch's, and change nothing.
+    Call it as ``encoder(src, mask, src_key_padding_mask, is_causal)``. `src` and the output are
+    ``(batch, time, d_model)``, and the masks are as for `TransformerEncoderLayer`. With
+    ``is_causal=True`` it is the body of a GPT. With `use_cache` or a `cache`, it returns
+    ``(output, cache)``, where the cache is a list with an item for each layer.
+
+    The copies start with equal weights. The keys in the state dict start with ``layers.0.``,
+    ``layers.1.`` and so on, and with ``norm.``. PyTorch's `enable_nested_tensor` and `mask_check`
+    are accepted, and change nothing.
 
     Examples
     --------
@@ -84,7 +89,12 @@ class TransformerEncoder(_Stack):
 
 
 class TransformerDecoder(_Stack):
-    """`TransformerEncoder` for a `TransformerDecoderLayer`. Each copy attends to `memory`."""
+    """Applies `num_layers` copies of a decoder layer in turn, and then `norm` if there is one.
+
+    Call it as ``decoder(tgt, memory, ...)``, with the masks of `TransformerDecoderLayer`. `tgt` and
+    the output are ``(batch, T, d_model)``, and every copy attends to `memory`, of shape
+    ``(batch, S, d_model)``. The cache and the state dict are as for `TransformerEncoder`.
+    """
 
     def __init__(self, decoder_layer: Module, num_layers: int, norm: Module | None = None) -> None:
         super().__init__(decoder_layer, num_layers, norm)
@@ -114,11 +124,15 @@ class TransformerDecoder(_Stack):
 
 
 class Transformer(Module):
-    """An `encoder` and a `decoder`, each with a last `LayerNorm` (Vaswani et al., 2017).
+    """An encoder and a decoder, each ending in a `LayerNorm` (Vaswani et al., 2017).
 
-    From `src` of shape ``(batch, source time, d_model)`` and `tgt` of shape ``(batch, target time,
-    d_model)``, it gives the shape of `tgt`. The arguments are those of `TransformerEncoderLayer`.
-    All matrices start from `init.glorot_uniform`.
+    It computes ``decoder(tgt, encoder(src))``. `src` is ``(batch, S, d_model)``, and `tgt` and the
+    output are ``(batch, T, d_model)``. Embeddings and positions are not included. The masks of a
+    call and the arguments are those of `TransformerEncoderLayer` and `TransformerDecoderLayer`.
+    `custom_encoder` and `custom_decoder` are modules to use in place of the usual stacks.
+
+    The keys in the state dict start with ``encoder.`` and ``decoder.``. All matrices, those of a
+    custom stack too, start from `init.glorot_uniform`.
 
     Examples
     --------

@@ -70,20 +70,36 @@ def scaled_dot_product_attention(
     scale: Number | None = None,
     enable_gqa: bool = False,
 ) -> Symbol:
-    """``softmax(scale * query @ key.mT) @ value``. A query with every key masked gives zeros.
+    """Attention, ``softmax(scale * query @ key.mT) @ value``.
+
+    Each query gets a mean of the values, weighted by how well it matches their keys. A query for
+    which every key is masked gets zeros. Leading axes, such as batch and heads, are broadcast.
 
     Parameters
     ----------
-    query, key, value : (..., queries, size), (..., keys, size) and (..., keys, any)
-    attn_mask : broadcastable to (..., queries, keys)
-        True means attend, unlike in `MultiheadAttention`. Floats are added to the scores.
+    query : array
+        Of shape ``(..., queries, size)``.
+    key : array
+        Of shape ``(..., keys, size)``.
+    value : array
+        Of shape ``(..., keys, value_size)``.
+    attn_mask : array, optional
+        It must broadcast to ``(..., queries, keys)``. True means attend, which is the opposite of
+        its meaning in `MultiheadAttention`. Floats are added to the scores.
     dropout_p : float
-        Applied to the weights in any mode, so pass 0 to evaluate.
+        Dropout on the weights. It is applied in any mode, so pass 0 to evaluate.
     is_causal : bool
-        Query i ignores the keys after i.
-    scale : float, default ``1 / sqrt(size)``
+        Whether query i ignores the keys after position i.
+    scale : float, optional
+        By default ``1 / sqrt(size)``.
     enable_gqa : bool
-        Whether keys and values may have fewer heads, on axis -3, than the queries.
+        Whether keys and values may have fewer heads, on axis -3, than the queries. Each of their
+        heads then serves a group of the queries' heads.
+
+    Returns
+    -------
+    array
+        Of shape ``(..., queries, value_size)``.
     """
     q, k, v = floating(query, key, value)
     message = (

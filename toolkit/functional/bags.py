@@ -24,11 +24,21 @@ def embedding_bag(
     include_last_offset: bool = False,
     padding_idx: int | None = None,
 ) -> Symbol:
-    """The sum, mean or largest entries of each bag's rows of `weight`. An empty bag gives zeros.
+    """Looks up bags of rows in a table, and gives the sum, mean or maximum of each bag.
 
-    `input` has a bag of indices in each row. Or else it is a vector, in which the bags start at
-    `offsets`; with `include_last_offset`, those end with its length. `per_sample_weights`, shaped
-    like `input`, scale the terms of a sum. Entries equal to `padding_idx` are left out.
+    `weight` is ``(num_embeddings, embedding_dim)``. The input is either ``(bags, length)``, with a
+    bag of indices in each row, or a vector of all the indices, in which case the vector `offsets`
+    says where each bag starts. The output is ``(bags, embedding_dim)``, with zeros for an empty
+    bag. `per_sample_weights` has the input's shape and scales each row, which needs ``mode="sum"``.
+
+    Parameters
+    ----------
+    mode : {"sum", "mean", "max"}
+        How the rows of a bag are combined, feature by feature.
+    include_last_offset : bool
+        Whether `offsets` has one more entry at its end, the length of the input.
+    padding_idx : int, optional
+        An index that is left out of every bag, and is not counted in a mean.
     """
     arguments.one_of(None, "mode", mode, MODES)
     indices = operands.tensor(input)

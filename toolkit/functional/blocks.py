@@ -27,7 +27,12 @@ def _reordered(x: Symbol, split: list[Length], order: list[int], joined: list[Le
 
 
 def pixel_shuffle(input: Symbol, upscale_factor: int) -> Symbol:
-    """From ``(..., C r^2, H, W)`` to ``(..., C, H r, W r)``: channels fill r by r squares."""
+    """Moves channels into blocks of pixels, which makes an image r times as high and as wide.
+
+    With r the `upscale_factor`, the input is ``(..., C * r * r, H, W)`` and the output
+    ``(..., C, H * r, W * r)``. Pixel ``(h * r + i, w * r + j)`` of output channel c is pixel
+    ``(h, w)`` of input channel ``(c * r + i) * r + j``.
+    """
     x, r = _images(input), arguments.whole(None, "upscale_factor", upscale_factor)
     channels, h, w = checks.lengths(x)[-3:]
     message = f"expected a multiple of {r * r} channels on axis -3, got shape {{0}}"
@@ -36,7 +41,11 @@ def pixel_shuffle(input: Symbol, upscale_factor: int) -> Symbol:
 
 
 def pixel_unshuffle(input: Symbol, downscale_factor: int) -> Symbol:
-    """The inverse of `pixel_shuffle`: from ``(..., C, H r, W r)`` to ``(..., C r^2, H, W)``."""
+    """Moves blocks of pixels into the channels, which undoes a pixel shuffle.
+
+    With r the `downscale_factor`, the input is ``(..., C, H * r, W * r)`` and the output
+    ``(..., C * r * r, H, W)``.
+    """
     x, r = _images(input), arguments.whole(None, "downscale_factor", downscale_factor)
     c, h, w = checks.lengths(x)[-3:]
     message = f"expected a height and a width that are multiples of {r}, got shape {{0}}"
@@ -64,9 +73,12 @@ def _sources(sweep: Sweep, length: Length) -> Symbol:
 def unfold(
     input: Symbol, kernel_size: Sizes, dilation: Sizes = 1, padding: Sizes = 0, stride: Sizes = 1
 ) -> Symbol:
-    """The blocks that a convolution with these settings would see, one in each column.
+    """Copies each block that a 2d convolution with these settings would see into a column.
 
-    From ``(batch, C, H, W)`` to ``(batch, C * kernel_height * kernel_width, blocks)``.
+    The input is ``(batch, C, H, W)``, and the output
+    ``(batch, C * kernel_height * kernel_width, blocks)``. An axis of length n has
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`` positions, and blocks is
+    the product of those for H and W. Each setting is one int, or a pair for height and width.
 
     Examples
     --------
@@ -93,9 +105,12 @@ def fold(
     padding: Sizes = 0,
     stride: Sizes = 1,
 ) -> Symbol:
-    """The transpose of `unfold`: it puts the blocks back, and adds them where they overlap.
+    """Puts columns back as blocks of an image, and adds them where they overlap.
 
-    From ``(batch, C * kernel_height * kernel_width, blocks)`` to ``(batch, C, *output_size)``.
+    It is the transpose of unfolding with the same settings. The input is
+    ``(batch, C * kernel_height * kernel_width, blocks)`` and the output ``(batch, C, H, W)``, where
+    `output_size` is ``(H, W)``. blocks must be the product of
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1`` for n = H and n = W.
     """
     window, (x,) = block_window(None, kernel_size, dilation, padding, stride), floating(input)
     (down, across), sides = window.sweeps, per_axis(None, "output_size", output_size, 2)

@@ -76,9 +76,31 @@ def conv(
     dilation: Sizes = 1,
     groups: int = 1,
 ) -> Symbol:
-    """Cross-correlates ``(batch, in, ...)`` with a weight of ``(out, in / groups, *kernel)``.
+    """Slides filters over the input, and sums the products at each position.
 
-    `padding` is a number of zeros for both sides, or "valid", "same", "full" or "causal".
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d. The output has ``out_channels`` channels, and each spatial
+    length n becomes ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. The
+    filters are not flipped: in 1d, ``y[b, o, t]`` is ``bias[o]`` plus the sum over c and k of
+    ``weight[o, c, k] * x[b, c, t * stride + k * dilation]``, where x is padded with zeros.
+
+    Parameters
+    ----------
+    weight : array
+        Of shape ``(out_channels, channels / groups, *kernel_size)``.
+    bias : array, optional
+        Of shape ``(out_channels,)``.
+    stride : int, or one for each axis
+        The distance from one window to the next.
+    dilation : int, or one for each axis
+        The distance between the elements of a window.
+    padding : int, one int for each axis, "valid", "same", "full" or "causal"
+        A number is added on both sides. "valid" adds nothing, "same" keeps the length and needs a
+        stride of 1, and "full" keeps every partial overlap. "causal" pads only the start, so that
+        no output depends on a later input.
+    groups : int
+        Splits the channels into this many independent convolutions. It must divide the numbers of
+        both input and output channels.
     """
     op = checked_op(None, axes, stride, padding, dilation, groups)
     x, weight, *biases = floating(input, weight, bias)
@@ -105,10 +127,28 @@ def conv_transpose(
     groups: int = 1,
     dilation: Sizes = 1,
 ) -> Symbol:
-    """The transpose of a convolution, with a weight of ``(in, out / groups, *kernel)``.
+    """The transpose of a convolution, which is mostly used to enlarge its input.
 
-    `padding` is cut from both sides of the output, and `output_padding` is added at the end. "same"
-    and "causal" give `stride` outputs for each input.
+    Each input element adds a copy of the filter, scaled by its value, to the output, and the copies
+    lie `stride` apart. The input is ``(batch, channels, length)`` in 1d,
+    ``(batch, channels, H, W)`` in 2d and ``(batch, channels, D, H, W)`` in 3d. The output has
+    ``out_channels`` channels, and each spatial length n becomes ``(n - 1) * stride - 2 * padding +
+    dilation * (kernel_size - 1) + output_padding + 1``.
+
+    Parameters
+    ----------
+    weight : array
+        Of shape ``(channels, out_channels / groups, *kernel_size)``.
+    bias : array, optional
+        Of shape ``(out_channels,)``.
+    padding : int, one int for each axis, "valid", "same", "full" or "causal"
+        A number is cut from both sides of the output. "same" and "causal" give `stride` outputs for
+        each input, and with "causal" none depends on a later input.
+    output_padding : int, or one for each axis
+        Lengthens the output at its end. It must be less than `stride` or `dilation`.
+    groups : int
+        Splits the channels into this many independent convolutions. It must divide the numbers of
+        both input and output channels.
     """
     op = checked_op(None, axes, stride, padding, dilation, groups, output_padding or 0)
     x, weight, *biases = floating(input, weight, bias)

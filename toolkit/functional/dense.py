@@ -16,7 +16,11 @@ _BAD_INDEX = "expected whole indices from 0 to {1.last}, got {value}"
 
 
 def linear(input: Symbol, weight: Symbol, bias: Symbol | None = None) -> Symbol:
-    """``input @ weight.T + bias``, from ``(..., in)`` to ``(..., out)``."""
+    """The affine map ``input @ weight.T + bias``.
+
+    The input is ``(..., in_features)``, `weight` is ``(out_features, in_features)`` and `bias` is
+    ``(out_features,)``. The output is ``(..., out_features)``.
+    """
     x, weight, *biases = floating(input, weight, bias)
     message = "expected weight of shape (out_features, in_features), got {0}"
     outputs, inputs = checks.lengths(checks.require(weight, weight.ndim == 2, message))
@@ -25,9 +29,10 @@ def linear(input: Symbol, weight: Symbol, bias: Symbol | None = None) -> Symbol:
 
 
 def bilinear(input1: Symbol, input2: Symbol, weight: Symbol, bias: Symbol | None = None) -> Symbol:
-    """``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
+    """Combines two vectors, giving ``input1 @ weight[o] @ input2 + bias[o]`` for each output o.
 
-    From ``(..., in1)`` and ``(..., in2)`` to ``(..., out)``, with a weight of ``(out, in1, in2)``.
+    The inputs are ``(..., in1)`` and ``(..., in2)``, with equal leading axes. `weight` is
+    ``(out, in1, in2)``, `bias` is ``(out,)`` and the output is ``(..., out)``.
     """
     a, b, weight, *biases = floating(input1, input2, weight, bias)
     message = "expected weight of shape (out_features, in1_features, in2_features), got {0}"
@@ -43,7 +48,12 @@ def bilinear(input1: Symbol, input2: Symbol, weight: Symbol, bias: Symbol | None
 
 
 def embedding(input: Symbol, weight: Symbol, padding_idx: int | None = None) -> Symbol:
-    """The rows of `weight` that the indices in `input` name. Row `padding_idx` gets no gradient."""
+    """Looks up rows of a table, as ``weight[input]`` does.
+
+    `weight` is ``(num_embeddings, embedding_dim)``. The input has any shape, and holds whole
+    numbers from 0 to ``num_embeddings - 1``. The output is ``(*input.shape, embedding_dim)``. The
+    row `padding_idx` gets no gradient.
+    """
     (table,), indices = floating(weight), operands.tensor(input)
     message = "expected weight of shape (num_embeddings, embedding_dim), got {0}"
     count, size = checks.lengths(checks.require(table, table.ndim == 2, message))
@@ -60,9 +70,16 @@ def embedding(input: Symbol, weight: Symbol, padding_idx: int | None = None) -> 
 
 
 def one_hot(tensor: Symbol, num_classes: Length = -1) -> Symbol:
-    """int64 zeros on a new last axis, with a 1 at each index.
+    """Turns each class index into a vector of zeros with a 1 at that index.
 
-    By default there are as many classes as the largest index needs.
+    The input has any shape, and the output is int64 of shape ``(*tensor.shape, num_classes)``. By
+    default `num_classes` is one more than the largest index.
+
+    Examples
+    --------
+    >>> from toolkit import functional
+    >>> functional.one_hot([2, 0], 3).tolist()
+    [[0, 0, 1], [1, 0, 0]]
     """
     indices, count = operands.tensor(tensor), whole(None, "num_classes", num_classes, -1)
     if not is_symbol(count) and count == -1:

@@ -23,15 +23,23 @@ def _drop(x: Symbol, p: float, training: bool, shared_axes: int) -> Symbol:
 
 
 def dropout(input: Symbol, p: float = 0.5, training: bool = True) -> Symbol:
-    """If `training`, zeroes each element with probability `p` and divides the rest by ``1 - p``.
+    """Zeroes each element with probability `p`, and divides the rest by ``1 - p``.
 
-    In a module, pass ``training=self.training_mode``. It is off during `accumulate_statistics`.
+    It does nothing unless `training` is true, so in a module pass ``training=self.training_mode``.
+    It is also off during `Module.accumulate_statistics`. The input may have any shape, and the
+    output has the same. `inplace` is accepted, but the input never changes, so use the result.
     """
     return _drop(input, p, training, 0)
 
 
 def channel_dropout(axes: int, input: Symbol, p: float = 0.5, training: bool = True) -> Symbol:
-    """`dropout` of whole channels of ``(batch, channels, ...)``."""
+    """Zeroes whole channels with probability `p`, and divides the rest by ``1 - p``.
+
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d, and the output has the same shape. Each sample loses its
+    own channels. It does nothing unless `training` is true. `inplace` is accepted, but the input
+    never changes, so use the result.
+    """
     (x,) = floating(input)
     message = f"expected input of shape (batch, channels{', _' * axes}), got {{0}}"
     return _drop(checks.require(x, x.ndim == axes + 2, message), p, training, axes)

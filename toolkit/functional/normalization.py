@@ -98,10 +98,25 @@ def batch_norm(
     *,
     axis: int = 1,
 ) -> Symbol:
-    """Standardises each feature on `axis` over all other axes, then scales and shifts it.
+    """Standardises each feature over the batch, then scales and shifts it.
 
-    If `training`, it uses the batch's statistics. The running ones are then None, or buffers into
-    which gradient calls fold the batch's, with the weight `momentum`.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, with one mean and variance
+    for each feature, taken over all other axes. The input is ``(batch, features, ...)``, and the
+    output has the same shape.
+
+    Parameters
+    ----------
+    running_mean, running_var : array or None
+        Of shape ``(features,)``. They are the statistics to use unless `training` is true. In
+        training they must be None, or `Buffer` objects for gradient calls to update.
+    weight, bias : array, optional
+        Of shape ``(features,)``.
+    training : bool
+        Whether to use the batch's own statistics.
+    momentum : float
+        A running statistic r becomes ``(1 - momentum) * r + momentum * new``.
+    axis : int
+        The axis that holds the features.
     """
     eps, axis = arguments.number(None, "eps", eps, 0), arguments.integer(None, "axis", axis)
     running = _running(running_mean, running_var, "training", training)
@@ -180,7 +195,12 @@ def layer_norm(
     bias: Symbol | None = None,
     eps: float = 1e-5,
 ) -> Symbol:
-    """Standardises the last axes, which have `normalized_shape`, then scales and shifts them."""
+    """Standardises each sample over its last axes, then scales and shifts it.
+
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``. The input is
+    ``(..., *normalized_shape)``, and the mean and variance are taken over those last axes. `weight`
+    and `bias` have `normalized_shape`, and the output has the input's shape.
+    """
     op = Standardize(arguments.number(None, "eps", eps, 0))
     return _over_last_axes(op, floating(input)[0], normalized_shape, weight, bias)
 
@@ -191,9 +211,11 @@ def rms_norm(
     weight: Symbol | None = None,
     eps: float | None = None,
 ) -> Symbol:
-    """Divides the last axes by their root mean square, then scales them.
+    """Divides each sample by the root mean square of its last axes, then scales it.
 
-    `eps` is added to the mean square, and defaults to the dtype's machine epsilon.
+    It computes ``x / sqrt(mean(x^2) + eps) * weight``. The input is ``(..., *normalized_shape)``,
+    `weight` has `normalized_shape`, and the output has the input's shape. `eps` defaults to the
+    dtype's machine epsilon.
     """
     (x,), trace = floating(input), tracing.current()
     eps = float(np.finfo(trace.dtype if trace else x.dtype).eps) if eps is None else eps
@@ -233,7 +255,12 @@ def group_norm(
     bias: Symbol | None = None,
     eps: float = 1e-5,
 ) -> Symbol:
-    """Standardises each group of channels of ``(batch, channels, ...)``; scales each channel."""
+    """Standardises each group of channels in each sample, then scales and shifts each channel.
+
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``, with the statistics of a
+    group's channels at all positions. The input is ``(batch, channels, ...)``, and the output has
+    the same shape. `num_groups` must divide the channels. `weight` and `bias` are ``(channels,)``.
+    """
     x, groups = _with_channels(input), arguments.whole(None, "num_groups", num_groups)
     channels = checks.length(x, 1)
     message = f"expected num_groups to divide the channels, got {groups} for shape {{0}}"
@@ -251,10 +278,22 @@ def instance_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
 ) -> Symbol:
-    """`group_norm` with a group for each channel.
+    """Standardises each channel of each sample over its positions, then scales and shifts it.
 
-    Unless `use_input_stats`, it uses the running statistics. Otherwise those are None, or buffers
-    into which gradient calls fold the mean of the samples' statistics, with the weight `momentum`.
+    It computes ``(x - mean) / sqrt(variance + eps) * weight + bias``. The input is
+    ``(batch, channels, ...)``, and the output has the same shape.
+
+    Parameters
+    ----------
+    running_mean, running_var : array, optional
+        Of shape ``(channels,)``. With `use_input_stats` they must be None, or `Buffer` objects that
+        gradient calls move toward the mean of the samples' statistics.
+    weight, bias : array, optional
+        Of shape ``(channels,)``.
+    use_input_stats : bool
+        Whether to use each sample's own statistics, and not the running ones.
+    momentum : float
+        The weight of a new batch in the running statistics.
     """
     running = _running(running_mean, running_var, "use_input_stats", use_input_stats)
     if not use_input_stats:

@@ -72,15 +72,26 @@ def _fill_value(value: Any, dtype: str) -> Symbol:
 
 
 def pad(input: Symbol, pad: Sequence[Length], mode: str = "constant", value: Any = None) -> Symbol:
-    """Pads the last axes, and keeps the dtype. A negative amount crops.
+    """Pads or crops the last axes of an array.
+
+    An axis of length n becomes ``before + n + after`` long. The other axes and the dtype stay.
 
     Parameters
     ----------
-    pad : (left, right, top, bottom, ...)
-        The amounts before and after each axis, starting from the last.
+    pad : sequence of int
+        The amounts before and after each axis, starting from the last axis, as in
+        ``(left, right, top, bottom)``. A negative amount crops.
     mode : {"constant", "reflect", "replicate", "circular"}
-    value : number, default 0
-        For "constant".
+        What the padding holds: `value`, the mirror image without the edge itself, copies of the
+        edge, or the values from the other end.
+    value : number, optional
+        The filler for "constant", by default 0.
+
+    Examples
+    --------
+    >>> from toolkit import functional
+    >>> functional.pad([1, 2, 3], (2, 1), mode="reflect")
+    array([3, 2, 1, 2, 3, 2])
     """
     x, amounts = tensor(input), items_of(pad)
     if not isinstance(amounts, tuple | list) or len(amounts) % 2:

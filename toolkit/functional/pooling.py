@@ -57,7 +57,26 @@ def max_pool(
     dilation: Sizes = 1,
     ceil_mode: bool = False,
 ) -> Symbol:
-    """The maximum of each window of ``(batch, channels, ...)``. Of equal values, the first wins."""
+    """Takes the maximum of each window, in each channel.
+
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d. Each spatial length n becomes
+    ``(n + 2 * padding - dilation * (kernel_size - 1) - 1) // stride + 1``. Padding never wins, and
+    of equal values the first gets the gradient.
+
+    Parameters
+    ----------
+    kernel_size : int, or one for each axis
+        The size of a window.
+    stride : int, or one for each axis, optional
+        The distance from one window to the next, by default `kernel_size`.
+    padding : int, or one for each axis
+        Added on both sides. It may be at most half of `kernel_size`.
+    dilation : int, or one for each axis
+        The distance between the elements of a window.
+    ceil_mode : bool
+        Whether to round the output's length up, keeping a last window that reaches past the edge.
+    """
     window = sliding_window(None, axes, kernel_size, stride, padding, dilation, ceil_mode)
     return MaxPool(window)(window.checked(*floating(input)))[0]
 
@@ -71,18 +90,50 @@ def avg_pool(
     ceil_mode: bool = False,
     count_include_pad: bool = True,
 ) -> Symbol:
-    """The mean of each window of ``(batch, channels, ...)``."""
+    """Takes the mean of each window, in each channel.
+
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d. Each spatial length n becomes
+    ``(n + 2 * padding - kernel_size) // stride + 1``.
+
+    Parameters
+    ----------
+    kernel_size : int, or one for each axis
+        The size of a window.
+    stride : int, or one for each axis, optional
+        The distance from one window to the next, by default `kernel_size`.
+    padding : int, or one for each axis
+        Added on both sides. It may be at most half of `kernel_size`.
+    ceil_mode : bool
+        Whether to round the output's length up, keeping a last window that reaches past the edge.
+    count_include_pad : bool
+        Whether the padding counts as zeros in the mean, or is left out of it.
+    """
     window = sliding_window(None, axes, kernel_size, stride, padding, 1, ceil_mode)
     return AveragePool(window, bool(count_include_pad))(window.checked(*floating(input)))
 
 
 def adaptive_max_pool(axes: int, input: Symbol, output_size: OutputSizes) -> Symbol:
-    """The maximum of evenly spread windows, `output_size` along each axis; None keeps a length."""
+    """Takes the maximum of windows that are sized to give an output of a chosen shape.
+
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d. The output is ``(batch, channels, *output_size)``.
+    `output_size` is one int or one for each spatial axis, where None keeps a length. Along an axis
+    of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)`` up to, but
+    not including, ``ceil((i + 1) * n / m)``.
+    """
     window = adaptive_window(None, axes, output_size)
     return MaxPool(window)(window.checked(*floating(input)))[0]
 
 
 def adaptive_avg_pool(axes: int, input: Symbol, output_size: OutputSizes) -> Symbol:
-    """The mean of evenly spread windows, `output_size` along each axis; None keeps a length."""
+    """Takes the mean of windows that are sized to give an output of a chosen shape.
+
+    The input is ``(batch, channels, length)`` in 1d, ``(batch, channels, H, W)`` in 2d and
+    ``(batch, channels, D, H, W)`` in 3d. The output is ``(batch, channels, *output_size)``.
+    `output_size` is one int or one for each spatial axis, where None keeps a length. Along an axis
+    of n inputs and m outputs, window i covers the positions from ``floor(i * n / m)`` up to, but
+    not including, ``ceil((i + 1) * n / m)``.
+    """
     window = adaptive_window(None, axes, output_size)
     return AveragePool(window)(window.checked(*floating(input)))

@@ -45,18 +45,23 @@ def interpolate(
     mode: str = "nearest",
     align_corners: bool | None = None,
 ) -> Symbol:
-    """Resizes the axes after ``(batch, channels)``, however many there are.
+    """Resizes signals, images or volumes.
+
+    The input is ``(batch, channels, ...)``, with any number of spatial axes. Only those change.
 
     Parameters
     ----------
-    size : int or one for each axis
-        It may be symbolic, as in ``other.shape[2:]``.
-    scale_factor : float or one for each axis
-        Give this or `size`.
+    size : int, or one for each spatial axis
+        The new lengths. They may be symbolic, as in ``other.shape[2:]``.
+    scale_factor : float, or one for each spatial axis
+        A length n becomes ``floor(n * scale_factor)``. Give either this or `size`.
     mode : {"nearest", "nearest-exact", "linear", "bicubic"}
-        "bilinear" and "trilinear" are other names for "linear".
+        With s the old length over the new, "nearest" copies position ``floor(i * s)`` to position
+        i, and "nearest-exact" copies ``floor((i + 0.5) * s)``. "linear" mixes two neighbours on
+        each axis, and "bicubic" four. "bilinear" and "trilinear" are other names for "linear".
     align_corners : bool
-        For "linear" and "bicubic": whether the first and last elements keep their places.
+        For "linear" and "bicubic", whether the first and last elements keep their places. Otherwise
+        position i is read at ``(i + 0.5) * s - 0.5``.
     """
     check_settings(None, size, scale_factor, mode, align_corners)
     (x,) = floating(input)

@@ -29,7 +29,11 @@ def _norm(x: Symbol, p: float, axes: Sequence[int]) -> Symbol:
 
 
 def normalize(input: Symbol, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12) -> Symbol:
-    """Divides by the `p`-norm along `dim`, or by `eps` if that is larger. `p` may be infinite."""
+    """Scales vectors to unit length, by ``x / max(norm(x), eps)``.
+
+    The norm is ``sum(abs(x)^p)^(1 / p)`` along `dim`, which may be one axis or several. An infinite
+    `p` takes the largest absolute value. The output has the input's shape.
+    """
     (x,) = floating(input)
     axes = [require_axis(x, axis) for axis in (dim if isinstance(dim, Sequence) else [dim])]
     norm = _norm(x, p if p == np.inf else arguments.number(None, "p", p, 1e-9), axes)
@@ -38,7 +42,12 @@ def normalize(input: Symbol, p: float = 2.0, dim: Sizes = 1, eps: float = 1e-12)
 
 
 def cosine_similarity(x1: Symbol, x2: Symbol, dim: int = 1, eps: float = 1e-8) -> Symbol:
-    """The cosine of the angle between vectors along `dim`. The inputs are broadcast together."""
+    """Gives the cosine of the angle between vectors that lie along the axis `dim`.
+
+    That is ``sum(x1 * x2) / (max(norm(x1), eps) * max(norm(x2), eps))``. The inputs are broadcast
+    together, and the output has their shape without `dim`: two of ``(batch, features)`` give
+    ``(batch,)``.
+    """
     a, b = floating(x1, x2)
     a = checks.require(a, broadcasts(a, b), "expected shapes that broadcast, got {0} and {1}", b)
     rank = max(a.ndim, b.ndim)
