@@ -30,9 +30,19 @@ def _bounded_log(x: Symbol) -> Symbol:
 
 
 class BCE(Loss):
-    """Binary cross-entropy of probabilities. `BCEWithLogits` is more accurate near 0 and 1.
+    """The binary cross-entropy of predicted probabilities.
 
-    `weight` scales the elements, by NumPy's broadcasting.
+    For an output p and a target y, both from 0 to 1, it is
+    ``-(y * log(p) + (1 - y) * log(1 - p))``, with each logarithm kept at -100 or above. The output
+    and the target may have any shape, but the same one; they are not broadcast. There is a value
+    for each element. `BCEWithLogits` is more accurate near 0 and 1.
+
+    Parameters
+    ----------
+    weight : array, optional
+        Scales the values. It must broadcast to the output's shape.
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
     """
 
     def __init__(self, weight: ArrayLike | None = None, *, reduction: str = "mean") -> None:
@@ -52,9 +62,21 @@ class BCE(Loss):
 
 
 class BCEWithLogits(Loss):
-    """Binary cross-entropy of ``sigmoid(output)``.
+    """The binary cross-entropy of logits, for questions that are answered yes or no.
 
-    `weight` scales the elements and `pos_weight` their positive terms, by NumPy's broadcasting.
+    With ``p = sigmoid(output)`` and a target y from 0 to 1, it is
+    ``-(pos_weight * y * log(p) + (1 - y) * log(1 - p))``, computed without overflow. The output and
+    the target may have any shape, but the same one; they are not broadcast. There is a value for
+    each element.
+
+    Parameters
+    ----------
+    weight : array, optional
+        Scales the values. It must broadcast to the output's shape.
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
+    pos_weight : array, optional
+        Scales only the positive terms, for instance with a number for each class on the last axis.
 
     Examples
     --------

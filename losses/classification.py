@@ -48,7 +48,12 @@ class _OverClasses(Loss):
 
 
 class NLL(_OverClasses):
-    """`CrossEntropy` for an output that already holds log-probabilities."""
+    """The negative log-likelihood, for a model that ends in `LogSoftmax`.
+
+    The output holds log-probabilities of shape ``(batch, classes)``. For labels of shape
+    ``(batch,)``, each value is ``-output[label]``. For probabilities of the output's shape, it is
+    ``-sum(target * output)``. The arguments, and outputs of higher rank, are as for `CrossEntropy`.
+    """
 
     label_smoothing = 0.0
 
@@ -117,20 +122,29 @@ class NLL(_OverClasses):
 
 
 class CrossEntropy(NLL):
-    """The cross-entropy between ``softmax(output)`` and the target.
+    """The usual loss for classification, on raw scores (logits).
 
-    The target is either labels (whole numbers, shaped like the output less its class axis) or
-    probabilities (shaped like the output).
+    The output is ``(batch, classes)``, or has further axes and its classes on `axis`. The target is
+    one of two kinds:
+
+    - Labels are whole numbers, shaped like the output without its class axis. Each value is
+      ``-log_softmax(output)[label]``.
+    - Probabilities have the output's shape. Each value is ``-sum(target * log_softmax(output))``
+      over the classes.
+
+    Unreduced, the values have the output's shape without its class axis.
 
     Parameters
     ----------
-    weight : one number for each class
-        With labels, the mean divides by the sum of their weights.
-    axis : int
-        The class axis. Required above rank 2: 1 for images, -1 for sequences.
+    weight : array, optional
+        A factor for each class, of shape ``(classes,)``. With labels, the mean divides by the sum
+        of their factors.
+    axis : int, optional
+        The class axis. It is required above rank 2: 1 for images, and -1 for sequences.
     ignore_index : int
         A label that gives no loss or gradient, and is not counted in the mean.
     reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
     label_smoothing : float
         The share of the target that is spread evenly over the classes.
 
@@ -165,10 +179,15 @@ class CrossEntropy(NLL):
 class Hinge(_OverClasses):
     """The margin loss of support vector machines.
 
-    For a target shaped like the output, holding 1 for yes and -1 or 0 for no, it is
-    ``max(0, margin - sign * output)``. For labels, it is ``max(0, margin - output[label] +
-    output[c])`` summed over the other classes c and divided by the number of classes, as in
-    PyTorch's MultiMarginLoss. `axis` is as for `CrossEntropy`.
+    It takes two kinds of target:
+
+    - A target of the output's shape holds 1 for yes, and -1 or 0 for no. Each element's value is
+      ``max(0, margin - sign * output)``, where sign is 1 for yes and -1 for no.
+    - Labels are ``(batch,)`` for an output of ``(batch, classes)``. Each row's value is
+      ``max(0, margin - output[label] + output[c])``, summed over the other classes c and divided by
+      the number of classes, as in PyTorch's ``MultiMarginLoss``.
+
+    `axis` and `reduction` are as for `CrossEntropy`.
     """
 
     def __init__(

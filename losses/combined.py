@@ -18,11 +18,12 @@ from toolkit.tracing.operands import floating, tensor
 
 
 class Weighted(Loss):
-    """Weights the values of another loss. Its target is ``(target, weights)``.
+    """Gives each value of another loss its own weight.
 
-    The weights have the shape of the leading axes of the unreduced loss: one for each sample, for
-    each step of each sample, and so on. The mean divides by their sum. Where a weight is 0 the
-    target may hold anything, a NaN or an impossible label included.
+    Its target is the pair ``(target, weights)``. The weights have the leading axes of the unreduced
+    loss, such as ``(batch,)`` or ``(batch, time)``, and must not be negative. It has the reduction
+    of `loss`, and the mean is ``sum(weights * values) / sum(weights)``. Where a weight is 0 the
+    target may hold anything, even NaN or an impossible label.
 
     Examples
     --------
@@ -116,7 +117,18 @@ def _weighted(loss: LossFunction, output: Any, target: Any, weights: Symbol) -> 
 
 
 class Masked(Weighted):
-    """`Weighted` by a mask, where True or 1 marks what counts: ``(target, mask)``."""
+    """Counts only some values of another loss, such as those that are not padding.
+
+    Its target is the pair ``(target, mask)``, where True or 1 marks what counts. The mask has the
+    leading axes of the unreduced loss, such as ``(batch, time)``. The mean is over the marked
+    values alone, and elsewhere the target may hold anything.
+
+    Examples
+    --------
+    >>> from toolkit.losses import L1
+    >>> float(Masked(L1()).forward([0.0, 0.0], ([1.0, 5.0], [True, False])))
+    1.0
+    """
 
     def _checked(self, weights: Symbol) -> Symbol:
         return checks.require(
@@ -127,13 +139,17 @@ class Masked(Weighted):
 
 
 class WeightedSum(Terms):
-    """Adds up a loss for each of several outputs.
+    """Adds up one loss for each of a model's several outputs.
+
+    The result is the scalar sum of ``weights[k] * losses[k](output[k], target[k])`` over all k.
 
     Parameters
     ----------
     losses : list or dict of losses
-        Each gets the like item of the output and of the target. A lone array goes to all.
-    weights : list or dict, of numbers or scalar buffers, default 1 each
+        The output and the target are indexed in the same way. If either is a single array, every
+        loss gets that array.
+    weights : list or dict, optional
+        A number or a scalar `Buffer` for each loss, by default 1.
 
     Examples
     --------

@@ -39,16 +39,20 @@ def _log_sum(*terms: Symbol) -> Symbol:
 
 
 class CTC(Loss):
-    """The negative log-likelihood of label sequences, summed over their alignments with time.
+    """Connectionist temporal classification, for labels that are not aligned with the input.
+
+    A path has one class at each time step, and stands for the labels that remain after merging
+    repeats and removing blanks. A sequence's loss is minus the logarithm of the total probability
+    of the paths that stand for its target.
 
     Call it as ``loss(log_probs, targets, input_lengths, target_lengths)``. In training, the target
-    is the tuple of the last three. Lengths that are left out count as full.
+    is the tuple of the last three.
 
-    log_probs : (batch, time, classes)
-        From `functional.log_softmax`.
-    targets : (batch, longest), or all sequences' labels in one vector
-        Padding may hold anything. The vector is slower, and does not run on JAX.
-    input_lengths, target_lengths : (batch,)
+    - `log_probs` is ``(batch, time, classes)``, as from `functional.log_softmax`.
+    - `targets` is ``(batch, longest)``, padded with any value. It may also be one vector of all the
+      labels, which is slower and does not run on JAX.
+    - `input_lengths` and `target_lengths` are ``(batch,)``. If left out, they count as full.
+    - The unreduced result is ``(batch,)``.
 
     Parameters
     ----------

@@ -17,10 +17,19 @@ from toolkit.support import arguments
 
 
 class KLDiv(Loss):
-    """``target * (log(target) - output)``, for an output of log-probabilities.
+    """The Kullback-Leibler divergence of predicted probabilities from the target's.
 
-    ``reduction="batchmean"`` gives the divergence proper: the sum over the batch size. With
-    `log_target`, the target holds log-probabilities too.
+    The output holds log-probabilities, and each value is ``target * (log(target) - output)``. The
+    output and the target may have any shape, but the same one; they are not broadcast. There is a
+    value for each element.
+
+    Parameters
+    ----------
+    reduction : {"mean", "batchmean", "sum", "none"}
+        "batchmean" divides the sum by the batch size, which gives the true divergence. "mean"
+        divides by the number of elements.
+    log_target : bool
+        Whether the target holds log-probabilities too.
     """
 
     reductions = (*Loss.reductions, "batchmean")
@@ -45,10 +54,21 @@ class KLDiv(Loss):
 
 
 class GaussianNLL(Loss):
-    """``(log(var) + (mean - target)^2 / var) / 2``, for an output of ``(mean, var)``.
+    """The negative log-likelihood of the target under a predicted normal distribution.
 
-    The variance has the mean's shape, or one value for its whole last axis, and is raised to `eps`.
-    `full` adds the constant. It can also be called as ``loss(mean, target, var)``.
+    The output is the pair ``(mean, var)``, and each element's value is
+    ``(log(var) + (mean - target)^2 / var) / 2``. The mean and the target have the same shape. The
+    variance has that shape too, or one value for the whole last axis, or is a scalar. It can also
+    be called as ``loss(mean, target, var)``.
+
+    Parameters
+    ----------
+    full : bool
+        Whether to add the constant ``log(2 * pi) / 2``.
+    eps : float
+        A smaller variance is raised to this.
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
     """
 
     def __init__(self, *, full: bool = False, eps: float = 1e-6, reduction: str = "mean") -> None:
@@ -79,9 +99,20 @@ class GaussianNLL(Loss):
 
 
 class PoissonNLL(Loss):
-    """``exp(x) - target * x`` for log-rates x, or ``x - target * log(x + eps)`` for rates.
+    """The negative log-likelihood of counts under a Poisson distribution.
 
-    `full` adds Stirling's approximation of ``log(target!)``.
+    Each value is ``exp(output) - target * output``. The output and the target may have any shape,
+    but the same one; they are not broadcast. There is a value for each element.
+
+    Parameters
+    ----------
+    log_input : bool
+        Whether the output holds the logarithms of the rates. If False it holds the rates, and each
+        value is ``output - target * log(output + eps)``.
+    full : bool
+        Whether to add Stirling's approximation of ``log(target!)`` where the target exceeds 1.
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
     """
 
     def __init__(

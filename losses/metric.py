@@ -28,9 +28,11 @@ def _with_signs(values: Symbol, target: Symbol) -> tuple[Symbol, Symbol]:
 
 
 class MarginRanking(Loss):
-    """For an output ``(a, b)`` and a target of 1 or -1: ``max(0, margin - target * (a - b))``.
+    """Teaches a model to score one item of each pair above the other, by at least `margin`.
 
-    All three have one shape. It can also be called as ``loss(a, b, target)``.
+    The output is the pair of scores ``(a, b)``. The target is 1 where a should be larger, and -1
+    where b should. All three have the same shape, and each element's value is
+    ``max(0, margin - target * (a - b))``. It can also be called as ``loss(a, b, target)``.
     """
 
     _harmless_target = 1
@@ -48,9 +50,12 @@ class MarginRanking(Loss):
 
 
 class CosineEmbedding(Loss):
-    """For an output ``(a, b)``: ``1 - cos`` for a target of 1, ``max(0, cos - margin)`` for -1.
+    """Teaches a model to point similar items the same way, and others apart.
 
-    It can also be called as ``loss(a, b, target)``.
+    The output is a pair ``(a, b)`` of embeddings, each ``(..., features)``, and the target has
+    their leading axes. With cos the cosine of their angle, a pair's value is ``1 - cos`` for a
+    target of 1, and ``max(0, cos - margin)`` for -1. It can also be called as
+    ``loss(a, b, target)``.
     """
 
     _harmless_target = 1
@@ -72,10 +77,14 @@ class CosineEmbedding(Loss):
 
 
 class TripletMargin(Loss):
-    """``max(0, d(anchor, positive) - d(anchor, negative) + margin)``, for an output of those three.
+    """Teaches a model to put an anchor nearer to a positive example than to a negative one.
 
-    The target is ignored; pass None. d is the `p`-norm of the difference plus `eps`. With `swap`,
-    the negative's distance is to the nearer of the other two. It can also be called as
+    The output is ``(anchor, positive, negative)``, each ``(..., features)``. A triplet's value is
+    ``max(0, d(anchor, positive) - d(anchor, negative) + margin)``, where ``d(a, b)`` is the
+    `p`-norm of ``a - b + eps``. With `swap`, the negative's distance is to the nearer of the other
+    two.
+
+    The target is ignored, so pass None. It can also be called as
     ``loss(anchor, positive, negative)``.
     """
 

@@ -38,16 +38,27 @@ class Penalty(Loss):
 
 
 class L1Penalty(Penalty):
-    """The sum of the absolute values of trainable parameters. See `L2Penalty`."""
+    """The sum of ``abs(p)`` over all elements of some trainable parameters.
+
+    It is a scalar that ignores the output and the target, so add it to another loss, as in
+    ``loss + 1e-4 * L1Penalty(model)``. The arguments are those of `L2Penalty`.
+    """
 
     def _size(self, parameter: Symbol) -> Symbol:
         return abs(parameter)
 
 
 class L2Penalty(Penalty):
-    """The sum of the squares of the trainable parameters of some modules, or of given parameters.
+    """The sum of ``p^2`` over all elements of some trainable parameters.
 
-    `weights_only` leaves out those of rank 0 and 1, such as biases and gains.
+    It is a scalar that ignores the output and the target, so add it to another loss.
+
+    Parameters
+    ----------
+    *sources : Module or Parameter
+        What to penalise. Frozen parameters are left out.
+    weights_only : bool
+        Whether to leave out parameters of rank 0 and 1, such as biases and gains.
 
     Examples
     --------

@@ -15,7 +15,15 @@ class _OnValues(Loss):
 
 
 class MSE(_OnValues):
-    """The squared error.
+    """The squared error, ``(output - target)^2``.
+
+    The output and the target may have any shape, but the same one; they are not broadcast. There is
+    a value for each element.
+
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
 
     Examples
     --------
@@ -28,7 +36,16 @@ class MSE(_OnValues):
 
 
 class L1(_OnValues):
-    """The absolute error."""
+    """The absolute error, ``abs(output - target)``.
+
+    The output and the target may have any shape, but the same one; they are not broadcast. There is
+    a value for each element.
+
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
+    """
 
     def symb_forward(self, output: Symbol, target: Symbol) -> Symbol:
         return abs(pt.sub(*paired(output, target)))
@@ -39,7 +56,17 @@ def _huber(error: Symbol, delta: float) -> Symbol:
 
 
 class Huber(_OnValues):
-    """Half the squared error up to `delta`, and linear beyond it."""
+    """A squared error that grows only linearly for outliers.
+
+    With ``e = abs(output - target)``, it is ``e^2 / 2`` where e is below `delta`, and
+    ``delta * (e - delta / 2)`` elsewhere. The output and the target may have any shape, but the
+    same one; they are not broadcast. There is a value for each element.
+
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
+    """
 
     def __init__(self, reduction: str = "mean", delta: float = 1.0) -> None:
         super().__init__(reduction)
@@ -50,7 +77,17 @@ class Huber(_OnValues):
 
 
 class SmoothL1(_OnValues):
-    """``error^2 / (2 beta)`` for an error within `beta`, and else ``abs(error) - beta / 2``."""
+    """An absolute error that is rounded off near zero.
+
+    With ``e = abs(output - target)``, it is ``e^2 / (2 * beta)`` where e is below `beta`, and
+    ``e - beta / 2`` elsewhere. The output and the target may have any shape, but the same one; they
+    are not broadcast. There is a value for each element.
+
+    Parameters
+    ----------
+    reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
+    """
 
     def __init__(self, *, reduction: str = "mean", beta: float = 1.0) -> None:
         super().__init__(reduction)

@@ -45,7 +45,11 @@ def _output(model: Module, varying: Mapping[str, Symbol], inputs: Any, named: An
 
 
 def frozen(model: Module, *inputs: Any, **named: Any) -> Any:
-    """The model's symbolic output, with its present weights and statistics as constants."""
+    """Returns a trained model's output as a symbol, for use in a PyMC model.
+
+    The model runs in eval mode on the given inputs, with its present weights and statistics as
+    constants. Gradients still flow to inputs that are random variables.
+    """
     return _output(model, {}, inputs, named)
 
 
@@ -56,8 +60,10 @@ def with_priors(
     prefix: str = "net",
     **named: Any,
 ) -> Any:
-    """Inside ``with pm.Model()``, makes each trainable parameter a random variable, and returns the
-    model's symbolic output. Frozen parameters stay as they are.
+    """Makes a model's trainable parameters random variables, and returns its output as a symbol.
+
+    Call it inside ``with pm.Model()``. The model runs in eval mode on the given inputs, and frozen
+    parameters keep their values.
 
     Parameters
     ----------
@@ -100,7 +106,10 @@ def _by_variable(model: Module, prefix: str) -> dict[str, Parameter]:
 
 
 def initial_values(model: Module, prefix: str = "net") -> dict[str, np.ndarray]:
-    """The model's weights under their variables' names, for `initvals` or `start` in PyMC."""
+    """Returns the trainable parameters' values in a dict, for `initvals` or `start` in PyMC.
+
+    The keys are the names that `with_priors` gives the variables, such as ``net.0.weight``.
+    """
     dtype = pytensor.config.floatX
     return {name: p.get_value().astype(dtype) for name, p in _by_variable(model, prefix).items()}
 
@@ -108,15 +117,17 @@ def initial_values(model: Module, prefix: str = "net") -> dict[str, np.ndarray]:
 def load_draw(
     model: Module, posterior: Any, chain: int = 0, draw: int = -1, prefix: str = "net"
 ) -> None:
-    """Sets the trainable parameters to one draw.
+    """Sets a model's trainable parameters to one draw from a posterior.
 
     Parameters
     ----------
-    posterior : what ``pm.sample`` returns, or a mapping from the variables' names to values
-        Values without the axes of chains and draws are taken as they are, as those of
-        ``pm.find_MAP`` or of a posterior mean.
+    posterior : result of sampling, or dict
+        What ``pm.sample`` returns, or a mapping from the variables' names to values. Values without
+        the axes of chains and draws, such as those of ``pm.find_MAP``, are taken as they are.
     chain, draw : int
-        Positions along those axes.
+        Which chain, and which of its draws.
+    prefix : str
+        The one that `with_priors` was given.
     """
     draws, own, values = getattr(posterior, "posterior", posterior), _by_variable(model, prefix), {}
     if missing := [name for name in own if name not in draws]:

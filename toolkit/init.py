@@ -53,20 +53,20 @@ Initializer = Callable[[tuple[int, ...]], np.ndarray]
 
 
 def constant(value: float) -> Initializer:
-    """One number everywhere."""
+    """Returns an initialiser that sets every element to `value`, for any shape."""
     value = arguments.number("constant", "value", value)
     return lambda shape: np.full(shape, value)
 
 
 def uniform(low: float = 0.0, high: float = 1.0) -> Initializer:
-    """Uniform on ``[low, high)``."""
+    """Returns an initialiser that draws uniformly from ``[low, high)``, for any shape."""
     low = arguments.number("uniform", "low", low)
     high = arguments.number("uniform", "high", high, low)
     return lambda shape: host_generator().uniform(low, high, shape)
 
 
 def normal(mean: float = 0.0, std: float = 1.0) -> Initializer:
-    """Gaussian, with that mean and standard deviation."""
+    """Returns an initialiser that draws from a normal distribution, for any shape."""
     mean, std = arguments.number("normal", "mean", mean), arguments.number("normal", "std", std, 0)
     return lambda shape: host_generator().normal(mean, std, shape)
 
@@ -74,7 +74,11 @@ def normal(mean: float = 0.0, std: float = 1.0) -> Initializer:
 def truncated_normal(
     mean: float = 0.0, std: float = 1.0, a: float | None = None, b: float | None = None
 ) -> Initializer:
-    """A normal distribution cut to ``[a, b]``; by default, to two deviations about the mean."""
+    """Returns an initialiser that draws from a normal distribution, but only within ``[a, b]``.
+
+    The bounds default to ``mean - 2 * std`` and ``mean + 2 * std``. `mean` and `std` are those of
+    the distribution before it is cut. It works for any shape.
+    """
     from scipy.stats import truncnorm  # slow to import
 
     name = "truncated_normal"
@@ -114,27 +118,49 @@ def _he(name: str, a: float, mode: str) -> Initializer:
 
 
 def glorot_uniform(gain: float = 1.0) -> Initializer:
-    """Uniform, with variance ``2 gain^2 / (fan_in + fan_out)``. Also known as Xavier's."""
+    """Returns Glorot's (or Xavier's) uniform initialiser, which suits tanh and linear layers.
+
+    It draws within ``gain * sqrt(6 / (fan_in + fan_out))`` of zero. For a weight of shape
+    ``(out, in, *kernel)``, fan_in is ``in * prod(kernel)`` and fan_out is ``out * prod(kernel)``.
+    """
     return _glorot("glorot_uniform", gain)
 
 
 def glorot_normal(gain: float = 1.0) -> Initializer:
-    """Normal, with the variance of `glorot_uniform`."""
+    """Returns Glorot's (or Xavier's) normal initialiser, which suits tanh and linear layers.
+
+    Its standard deviation is ``gain * sqrt(2 / (fan_in + fan_out))``. For a weight of shape
+    ``(out, in, *kernel)``, fan_in is ``in * prod(kernel)`` and fan_out is ``out * prod(kernel)``.
+    """
     return _glorot("glorot_normal", gain)
 
 
 def he_uniform(a: float = 0.0, mode: str = "fan_in") -> Initializer:
-    """Uniform, with variance ``2 / ((1 + a^2) fan)``, for a ReLU of negative slope `a`."""
+    """Returns He's (or Kaiming's) uniform initialiser, which suits layers before a ReLU.
+
+    It draws within ``sqrt(6 / ((1 + a^2) * fan))`` of zero, where `a` is the negative slope of a
+    leaky ReLU. `mode` says whether fan is "fan_in" or "fan_out". For a weight of shape
+    ``(out, in, *kernel)``, fan_in is ``in * prod(kernel)`` and fan_out is ``out * prod(kernel)``.
+    """
     return _he("he_uniform", a, mode)
 
 
 def he_normal(a: float = 0.0, mode: str = "fan_in") -> Initializer:
-    """Normal, with the variance of `he_uniform`. Also known as Kaiming's."""
+    """Returns He's (or Kaiming's) normal initialiser, which suits layers before a ReLU.
+
+    Its standard deviation is ``sqrt(2 / ((1 + a^2) * fan))``, where `a` is the negative slope of a
+    leaky ReLU. `mode` says whether fan is "fan_in" or "fan_out". For a weight of shape
+    ``(out, in, *kernel)``, fan_in is ``in * prod(kernel)`` and fan_out is ``out * prod(kernel)``.
+    """
     return _he("he_normal", a, mode)
 
 
 def orthogonal(gain: float = 1.0) -> Initializer:
-    """Orthonormal rows or columns, whichever are fewer, in the ``(out, fan_in)`` matrix."""
+    """Returns an initialiser that draws a random orthogonal matrix, times `gain`.
+
+    The weight needs a rank of 2 or more, and counts as a matrix with its first axis as the rows.
+    Its rows or its columns, whichever are fewer, are orthonormal.
+    """
     gain = arguments.number("orthogonal", "gain", gain)
 
     def draw(shape: tuple[int, ...]) -> np.ndarray:
@@ -147,7 +173,10 @@ def orthogonal(gain: float = 1.0) -> Initializer:
 
 
 def identity(gain: float = 1.0) -> Initializer:
-    """The identity matrix; for a convolution, at the kernel's centre."""
+    """Returns an initialiser that makes the identity matrix, times `gain`.
+
+    A convolution's weight gets that matrix at the centre of its kernel, and zeros elsewhere.
+    """
     gain = arguments.number("identity", "gain", gain)
 
     def make(shape: tuple[int, ...]) -> np.ndarray:
@@ -167,7 +196,12 @@ _GAINS |= {f"conv{kind}{n}d": 1.0 for kind in ("", "_transpose") for n in (1, 2,
 
 
 def calculate_gain(nonlinearity: str, param: float | None = None) -> float:
-    """The factor on the weights' deviation that suits an activation. `param` is a leak's slope."""
+    """Returns the factor on the weights' standard deviation that suits an activation.
+
+    It is ``sqrt(2)`` for "relu", 5/3 for "tanh", 3/4 for "selu", and 1 for "sigmoid", "linear" and
+    convolutions such as "conv2d". For "leaky_relu" it is ``sqrt(2 / (1 + param^2))``, where `param`
+    is the negative slope, by default 0.01.
+    """
     name = "calculate_gain"
     if arguments.one_of(name, "nonlinearity", nonlinearity, [*_GAINS, "leaky_relu"]) in _GAINS:
         return _GAINS[nonlinearity]
@@ -192,32 +226,49 @@ def _fill(tensor: Any, initializer: Initializer) -> Any:
 
 
 def constant_(tensor: Any, val: float) -> Any:
-    """Fills a parameter, a buffer or an array with `val`, and returns it."""
+    """Sets every element to `val`.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, constant(val))
 
 
 def zeros_(tensor: Any) -> Any:
-    """Fills with 0."""
+    """Sets every element to 0.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return constant_(tensor, 0)
 
 
 def ones_(tensor: Any) -> Any:
-    """Fills with 1."""
+    """Sets every element to 1.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return constant_(tensor, 1)
 
 
 def eye_(tensor: Any) -> Any:
-    """Fills from `identity`."""
+    """Sets a matrix to the identity, as `identity` makes it.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, identity())
 
 
 def uniform_(tensor: Any, a: float = 0.0, b: float = 1.0) -> Any:
-    """Fills from `uniform` on ``[a, b)``."""
+    """Draws every element uniformly from ``[a, b)``.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, uniform(a, b))
 
 
 def normal_(tensor: Any, mean: float = 0.0, std: float = 1.0) -> Any:
-    """Fills from `normal`.
+    """Draws every element from a normal distribution.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
 
     Examples
     --------
@@ -235,17 +286,29 @@ def normal_(tensor: Any, mean: float = 0.0, std: float = 1.0) -> Any:
 def trunc_normal_(
     tensor: Any, mean: float = 0.0, std: float = 1.0, a: float = -2.0, b: float = 2.0
 ) -> Any:
-    """Fills from `truncated_normal`. The default bounds are -2 and 2, whatever `std` is."""
+    """Draws every element from a normal distribution, but only within ``[a, b]``.
+
+    The bounds are not scaled by `std`. `tensor` is a parameter, a buffer or a NumPy array. It is
+    changed in place and returned.
+    """
     return _fill(tensor, truncated_normal(mean, std, a, b))
 
 
 def xavier_uniform_(tensor: Any, gain: float = 1.0) -> Any:
-    """Fills from `glorot_uniform`."""
+    """Draws a weight uniformly within ``gain * sqrt(6 / (fan_in + fan_out))`` of zero.
+
+    The fans are as for `glorot_uniform`. `tensor` is a parameter, a buffer or a NumPy array. It is
+    changed in place and returned.
+    """
     return _fill(tensor, glorot_uniform(gain))
 
 
 def xavier_normal_(tensor: Any, gain: float = 1.0) -> Any:
-    """Fills from `glorot_normal`."""
+    """Draws a normal weight with the standard deviation ``gain * sqrt(2 / (fan_in + fan_out))``.
+
+    The fans are as for `glorot_normal`. `tensor` is a parameter, a buffer or a NumPy array. It is
+    changed in place and returned.
+    """
     return _fill(tensor, glorot_normal(gain))
 
 
@@ -257,17 +320,28 @@ def _kaiming(name: str, a: float, mode: str, nonlinearity: str) -> Initializer:
 def kaiming_uniform_(
     tensor: Any, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Any:
-    """Fills uniformly, with the deviation ``calculate_gain(nonlinearity, a) / sqrt(fan)``."""
+    """Draws a weight uniformly within ``gain * sqrt(3 / fan)`` of zero.
+
+    The gain is ``calculate_gain(nonlinearity, a)``, and `mode` chooses the fan as for `he_uniform`.
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, _kaiming("kaiming_uniform", a, mode, nonlinearity))
 
 
 def kaiming_normal_(
     tensor: Any, a: float = 0.0, mode: str = "fan_in", nonlinearity: str = "leaky_relu"
 ) -> Any:
-    """Fills from a Gaussian with the deviation of `kaiming_uniform_`."""
+    """Draws a normal weight with the standard deviation ``gain / sqrt(fan)``.
+
+    The gain is ``calculate_gain(nonlinearity, a)``, and `mode` chooses the fan as for `he_normal`.
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, _kaiming("kaiming_normal", a, mode, nonlinearity))
 
 
 def orthogonal_(tensor: Any, gain: float = 1.0) -> Any:
-    """Fills from `orthogonal`."""
+    """Sets a weight to a random orthogonal matrix times `gain`, as `orthogonal` makes it.
+
+    `tensor` is a parameter, a buffer or a NumPy array. It is changed in place and returned.
+    """
     return _fill(tensor, orthogonal(gain))

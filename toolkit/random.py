@@ -25,12 +25,20 @@ Shape = int | Sequence[Any] | Symbol
 
 
 def seed(n: int) -> None:
-    """Fixes the initial weights of layers made from now on, and all draws without a key."""
+    """Makes what follows repeatable, from a whole number that is not negative.
+
+    It fixes the first weights of layers that are made from now on, dropout, shuffling, and all
+    other draws that have no key or seed of their own. It does not seed NumPy.
+    """
     restart(arguments.whole("seed", "n", n, least=0))
 
 
 def key(seed: int) -> np.ndarray:
-    """An explicit source of randomness: two uint64, which can be passed in and returned."""
+    """Makes a key, a source of randomness that you pass to a draw yourself.
+
+    A key is a uint64 array of shape ``(2,)``, so compiled functions can take and return it. The
+    same key always gives the same numbers. Use `split` to get new ones.
+    """
     return np.random.SeedSequence(arguments.whole("key", "seed", seed, 0)).generate_state(
         2, np.uint64
     )
@@ -49,7 +57,7 @@ def _checked(key: Any) -> Any:
 
 
 def split(key: Any) -> tuple[Any, Any]:
-    """Two keys that are independent of each other and of `key`."""
+    """Returns two new keys, which are independent of each other and of `key`."""
     if is_symbol(key := _checked(key)):
         return derived_stream(key, pt.constant(0)), derived_stream(key, pt.constant(1))
     return derived_key(key, 0), derived_key(key, 1)
@@ -70,7 +78,12 @@ def _draw(formula: Callable[..., Symbol], count: int, shape: Any, key: Any, *set
 
 
 def uniform(shape: Shape = (), low: Any = 0.0, high: Any = 1.0, *, key: Any = None) -> Any:
-    """Uniform numbers between `low` and `high`. `shape` may hold symbols, or be ``x.shape``."""
+    """Draws an array of the given shape, uniformly between `low` and `high`.
+
+    `shape` may hold symbols, or be ``x.shape``. Without a `key` it must be called inside
+    `symb_forward` or another compiled function, and draws anew on every call. With one, the result
+    depends only on the key.
+    """
     return _draw(lambda u, low, high: low + (high - low) * u, 1, shape, key, low, high)
 
 
@@ -80,19 +93,34 @@ def box_muller(u: Symbol, v: Symbol) -> Symbol:
 
 
 def normal(shape: Shape = (), mean: Any = 0.0, std: Any = 1.0, *, key: Any = None) -> Any:
-    """Gaussian numbers. Gradients flow to `mean` and `std`."""
+    """Draws an array of the given shape from a normal distribution.
+
+    It is ``mean + std * noise``, so gradients flow to `mean` and `std`. `shape` may hold symbols,
+    or be ``x.shape``. Without a `key` it must be called inside `symb_forward` or another compiled
+    function, and draws anew on every call. With one, the result depends only on the key.
+    """
     return _draw(lambda u, v, mean, std: mean + std * box_muller(u, v), 2, shape, key, mean, std)
 
 
 def bernoulli(shape: Shape = (), p: Any = 0.5, *, key: Any = None) -> Any:
-    """1 with probability `p` and otherwise 0, in the model's dtype."""
+    """Draws an array of the given shape that holds 1 with probability `p`, and otherwise 0.
+
+    It has the model's floating dtype. `shape` may hold symbols, or be ``x.shape``. Without a `key`
+    it must be called inside `symb_forward` or another compiled function, and draws anew on every
+    call. With one, the result depends only on the key.
+    """
     if not is_symbol(p) and np.ndim(p) == 0:
         arguments.number("bernoulli", "p", p, 0, 1)
     return _draw(lambda u, p: (u < p).astype(u.dtype), 1, shape, key, p)
 
 
 def categorical(logits: Any, axis: int = -1, *, key: Any = None) -> Any:
-    """Class indices, drawn with probabilities ``softmax(logits)`` along `axis`."""
+    """Draws class indices, with the probabilities ``softmax(logits)`` along `axis`.
+
+    The result has the shape of `logits` without that axis, so ``(batch, classes)`` gives
+    ``(batch,)``. Without a `key` it must be called inside `symb_forward` or another compiled
+    function, and draws anew on every call. With one, the result depends only on the key.
+    """
 
     def gumbel_max(u: Symbol, logits: Symbol) -> Symbol:
         noise = -pt.log(pt.maximum(-pt.log1p(-u), np.finfo("float32").tiny))

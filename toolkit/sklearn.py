@@ -249,7 +249,11 @@ class Classifier(ClassifierMixin, _Network):
         return losses.CrossEntropy(reduction="none")(output, target)
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains a new network. A weight of 2 is the same as having that row twice."""
+        """Trains a new network, and returns this estimator.
+
+        `X` is ``(rows, features)``, and `y` is ``(rows,)`` with labels that may be strings.
+        `sample_weight` is ``(rows,)``, and a weight of 2 is the same as having that row twice.
+        """
         x, y = validate_data(self, X, y, **self._accepted())
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
@@ -261,11 +265,11 @@ class Classifier(ClassifierMixin, _Network):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Each class's probability, as ``(rows, classes)`` in the order of `classes_`."""
+        """Returns the probabilities, as ``(rows, classes)`` in the order of ``classes_``."""
         return np.asarray(softmax(self._output(X), axis=1))
 
     def predict(self, X: Any) -> np.ndarray:
-        """The likeliest class of each row."""
+        """Returns the likeliest class of each row, as an array of shape ``(rows,)``."""
         best = self._output(X).argmax(axis=1)
         return np.asarray(self.classes_[best])
 
@@ -288,7 +292,11 @@ class Regressor(RegressorMixin, _Network):
         return losses.MSE(reduction="none")(columns, target).sum(axis=1) / 2
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains a new network. A weight of 2 is the same as having that row twice."""
+        """Trains a new network, and returns this estimator.
+
+        `X` is ``(rows, features)``, and `y` is ``(rows,)`` or ``(rows, targets)``. `sample_weight`
+        is ``(rows,)``, and a weight of 2 is the same as having that row twice.
+        """
         x, y = validate_data(self, X, y, multi_output=True, y_numeric=True, **self._accepted())
         y = check_array(y, ensure_2d=False, dtype=float, input_name="y")
         x, y, weights = _distinct(x, y, _checked_weights(sample_weight, len(x)))
@@ -299,7 +307,7 @@ class Regressor(RegressorMixin, _Network):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """The targets of each row, shaped as those of `fit` were."""
+        """Returns the predictions, as ``(rows,)`` or ``(rows, targets)`` like the `y` of `fit`."""
         output = self._output(X)
         values = output.reshape(len(output), *np.shape(self.target_mean_))
         return np.asarray(values * self.target_scale_ + self.target_mean_, output.dtype)

@@ -56,6 +56,7 @@ def set_backend(backend: str) -> None:
 
 
 def get_backend() -> str:
+    """Returns the name that was last given to `set_backend`, or the default, ``"auto"``."""
     return _chosen.backend
 
 
@@ -69,4 +70,5 @@ def set_num_threads(n: int) -> None:
 
 
 def get_num_threads() -> int:
+    """Returns how many threads the kernels use. See `set_num_threads`."""
     return _chosen.threads

@@ -10,7 +10,11 @@ NAME = "DeepFried2"
 
 
 def install() -> None:
-    """Serves ``import theano`` and ``import DeepFried2``, and restores some dropped names."""
+    """Makes ``import theano`` and ``import DeepFried2`` give the toolkit's versions of those.
+
+    Call it before importing the old code. It also restores some names that such code uses, and that
+    other libraries have since dropped.
+    """
     dropped_names.install()
     sys.modules.update({f"{NAME}.{path}": module for path, module in paths.ALIASES.items()})
     if FINDER not in sys.meta_path:

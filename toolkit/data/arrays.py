@@ -125,9 +125,10 @@ def _plain_header(file: IO[bytes]) -> Header:
 
 
 def read_idx(path: PathLike, *, mmap: bool = False, max_bytes: int = MAX_BYTES) -> np.ndarray:
-    """The array in an IDX file, the format of MNIST, gzipped or not.
+    """Returns the array in an IDX file, the format of MNIST, which may be gzipped.
 
-    With `mmap`, it stays on disk. Otherwise a file that claims over `max_bytes` is refused.
+    With `mmap` the array stays on disk, which needs a file that is not compressed. Otherwise an
+    array of more than `max_bytes` is refused.
     """
     with open(path, "rb") as file, reading(path):
         if not file.peek(2).startswith(b"\x1f\x8b"):
@@ -141,7 +142,10 @@ def read_idx(path: PathLike, *, mmap: bool = False, max_bytes: int = MAX_BYTES) 
 
 
 def read_npy(path: PathLike, *, mmap: bool = False, max_bytes: int = MAX_BYTES) -> np.ndarray:
-    """The array in a file of `numpy.save`. The options are those of `read_idx`."""
+    """Returns the array in a file that `numpy.save` wrote. It never unpickles objects.
+
+    With `mmap` the array stays on disk. Otherwise an array of more than `max_bytes` is refused.
+    """
     with open(path, "rb") as file, reading(path):
         return _body(file, _plain_header(file), mmap, max_bytes)
 
@@ -160,7 +164,10 @@ def npz_members(path: PathLike, max_bytes: int = MAX_BYTES) -> Iterator[tuple[st
 
 
 def read_npz(path: PathLike, *, max_bytes: int = MAX_BYTES) -> dict[str, np.ndarray]:
-    """The arrays in a file of `numpy.savez`, of at most `max_bytes` together."""
+    """Returns a dict of the arrays in a file that `numpy.savez` wrote.
+
+    It never unpickles objects, and refuses arrays of more than `max_bytes` in all.
+    """
     arrays = {}
     with reading(path):
         for name, file, size in npz_members(path, max_bytes):

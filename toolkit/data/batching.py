@@ -27,12 +27,13 @@ def _indexable(_: tree.Path, leaf: Any) -> Any:
 
 
 class Batches:
-    """The rows of some arrays, a batch at a time. Each loop over it is one epoch.
+    """Cuts arrays into batches along their first axis. Each loop over it is one epoch.
 
     Parameters
     ----------
-    *arrays : arrays, memory-mapped arrays, DataFrames, or nests of those
-        A batch is a tuple with a part of each; of a single one, just that part.
+    *arrays : arrays, memory-mapped arrays, DataFrames, or tuples or dicts of those
+        All have the same number of rows. A batch is a tuple with ``batch_size`` rows of each, or
+        just those rows if there is only one array.
     shuffle : bool
         Whether each epoch has an order of its own, which depends only on `seed` and its number.
     seed : int, optional
@@ -44,8 +45,8 @@ class Batches:
     transform : function, optional
         Gets the parts of each batch, and returns what to yield instead.
     shard : bool
-        Among several ranks, whether each gets only its own rows of every batch. They all must hold
-        the same arrays then.
+        In distributed training, whether each process gets only its own rows of every batch. They
+        must all hold the same arrays then.
 
     Examples
     --------
@@ -126,7 +127,7 @@ class Batches:
         return tree.map_with_paths(lambda _, read: read(chosen), self._readers)
 
     def state_dict(self) -> dict[str, int]:
-        """Where it stands: after the batch that it gave last."""
+        """Returns its seed, its epoch and its position after the last batch that it gave."""
         return {
             "rows": self.rows,
             "seed": self._seed,
@@ -149,10 +150,23 @@ class Batches:
 def split(
     *arrays: Any, fraction: float = 0.2, seed: int | None = None, stratify: Any = None
 ) -> tuple[Any, Any]:
-    """Holds out a random `fraction` of the rows. Returns the rest, and then those.
+    """Splits arrays at random into two parts, such as a training set and a test set.
 
-    Either is a tuple like `arrays` or, of a single one, just its part. Rows keep their order, and
-    mapped arrays stay on disk. With labels to `stratify` by, each keeps its share in both.
+    Parameters
+    ----------
+    *arrays : arrays, DataFrames, or tuples or dicts of those
+        All have the same number of rows. Memory-mapped arrays stay on disk.
+    fraction : float
+        The share of the rows to hold out.
+    seed : int, optional
+        By default it follows `toolkit.seed`.
+    stratify : array, optional
+        A label for each row. Each label then has the same share in both parts.
+
+    Returns
+    -------
+    rest, held_out : tuple
+        Each is a tuple like `arrays`, or one array if only one was given. Rows keep their order.
 
     Examples
     --------
@@ -186,9 +200,23 @@ def split(
 def pad_sequences(
     sequences: Iterable[Any], value: float = 0, length: int | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One ``(batch, time, ...)`` array, filled up with `value` at the end, and the `lengths`.
+    """Stacks sequences of different lengths into one array, padding them at the end.
 
-    `length` fixes the time axis, and cuts longer sequences.
+    Parameters
+    ----------
+    sequences : iterable of arrays
+        Each is ``(its_length, ...)``, and they agree on the later axes.
+    value : number
+        What the padding holds.
+    length : int, optional
+        The length of the time axis, by default that of the longest sequence. Longer ones are cut.
+
+    Returns
+    -------
+    padded : array
+        Of shape ``(batch, time, ...)``.
+    lengths : array
+        Of shape ``(batch,)``, as the recurrent layers take it.
 
     Examples
     --------

@@ -72,7 +72,9 @@ def _indices(series: Any, known: list[Any], is_lenient: bool = False) -> np.ndar
 
 
 class Labels:
-    """Numbers the classes of a target, in sorted order.
+    """Turns class names into the indices that a loss takes, and back.
+
+    After `fit`, the list ``classes`` holds the names in sorted order.
 
     Examples
     --------
@@ -85,6 +87,7 @@ class Labels:
         self.classes: list[Any] = []
 
     def fit(self, values: Any) -> Self:
+        """Learns the classes from a column of values, and returns this object."""
         rows.refuse_missing(series := _series(values))
         if rows.is_pandas(values):
             _warn_of_slip(series)
@@ -92,9 +95,11 @@ class Labels:
         return self
 
     def encode(self, values: Any) -> np.ndarray:
+        """Returns each value's class index, of shape ``(rows,)``. An unknown value is an error."""
         return _indices(_series(values), self._known())
 
     def decode(self, indices: ArrayLike) -> list[Any]:
+        """Returns a list of the classes that a vector of indices stands for."""
         classes, array = self._known(), np.asarray(indices)
         if array.ndim != 1 or not np.isin(array, range(len(classes))).all():
             raise ValueError(f"Labels: expected a vector of indices from 0 to {len(classes) - 1}")
@@ -106,14 +111,19 @@ class Labels:
         return self.classes
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns the classes, for a checkpoint."""
         return {"classes": list(self.classes)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
         self.classes = list(state["classes"])
 
 
 class Encoder:
-    """Turns a DataFrame into a float32 matrix: numbers as they are, and text one-hot.
+    """Turns a DataFrame into a float32 matrix for a network.
+
+    A column of numbers stays one column. A column of text becomes one column of 0 and 1 for each of
+    its categories. Call `fit` on the training table, and then `encode` on any table.
 
     Parameters
     ----------
@@ -132,6 +142,7 @@ class Encoder:
         self.columns: dict[Any, float | list[Any]] = {}
 
     def fit(self, table: Any) -> Self:
+        """Learns each column's mean or categories from a DataFrame, and returns this object."""
         if not hasattr(table, "columns") or not table.size:
             raise ValueError("Encoder: expected a DataFrame with at least one row and one column")
         self.columns = {name: self._learn(series) for name, series in table.items()}
@@ -168,7 +179,7 @@ class Encoder:
         return np.where(is_missing, mean, values)
 
     def encode(self, table: Any) -> np.ndarray:
-        """The matrix. Columns are found by name, and others ignored."""
+        """Returns the ``(rows, features)`` matrix. It finds columns by name, and ignores others."""
         if not self.columns:
             raise ValueError("this Encoder knows no columns yet; call fit, or load it")
         parts = []
@@ -181,14 +192,19 @@ class Encoder:
         return np.concatenate(parts, axis=1, dtype="float32")
 
     def state_dict(self) -> dict[str, Any]:
+        """Returns what `fit` has learnt, for a checkpoint."""
         return {"fill": self.fill, "columns": dict(self.columns)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
         self.fill, self.columns = state["fill"], dict(state["columns"])
 
 
 class Standardize(Module):
-    """A layer that subtracts a fixed `mean` from each feature, and divides by a fixed `std`.
+    """A layer that computes ``(x - mean) / std``, with fixed statistics that `fit` sets.
+
+    The input has `num_features` on `axis`, as in ``(batch, num_features, ...)``, and the output has
+    the same shape. The state dict holds the buffers ``mean`` and ``std``, each ``(num_features,)``.
 
     Examples
     --------
@@ -203,7 +219,11 @@ class Standardize(Module):
         self.mean, self.std = Buffer(np.zeros(num_features)), Buffer(np.ones(num_features))
 
     def fit(self, x: Any) -> Self:
-        """Takes both from `x`, a piece at a time. A constant feature gets a std of 1."""
+        """Sets each feature's mean and standard deviation from `x`, and returns this layer.
+
+        It reads `x` a piece at a time, so that may be memory-mapped. A constant feature gets a
+        ``std`` of 1.
+        """
         row = int(np.prod((x.shape if hasattr(x, "shape") else np.shape(x))[1:]))
         count, mean, squares = 0, np.zeros(self.num_features), np.zeros(self.num_features)
         for piece in Batches(x, batch_size=1 + ELEMENTS_AT_A_TIME // max(row, 1), shard=False):
@@ -235,7 +255,7 @@ class Standardize(Module):
         return (x - mean) / std
 
     def inverse(self, y: Any) -> Any:
-        """Back to the original units, for an array or a symbol."""
+        """Returns ``y * std + mean``, in the original units, for an array or a symbol."""
         if is_symbol(y):
             y, mean, std = self._operands(y)
             return y * std + mean

@@ -29,7 +29,7 @@ def _matches(names: Collection[Any], wanted: Any) -> list[Any]:
 
 
 def column(table: Any, name: str) -> Any:
-    """A DataFrame's column, whose name may differ from `name` in letter case and spacing."""
+    """Returns a DataFrame's column by name, overlooking differences in letter case and spacing."""
     found = _matches(table.columns, name)
     if len(found) != 1:
         problem = "several columns are named like" if found else "there is no column"
@@ -103,20 +103,26 @@ def read_table(
     sheet: str | None = None,
     missing: Collection[str] = numbers.MISSING,
 ) -> Any:
-    """A CSV file (gzipped or not) or an .xlsx sheet, as a DataFrame that is indexed by line.
+    """Reads a CSV file, gzipped or not, or an .xlsx sheet into a pandas DataFrame.
 
-    The separator, the decimal mark and the encoding are found from the file unless they are given.
-    A warning names the lines that are left out, such as titles and totals, unless they are blank.
+    The index holds each row's line number in the file. A warning names the lines that are left out,
+    such as titles and totals, unless they are blank.
 
     Parameters
     ----------
-    text : names of columns
-        To keep as text even where they look like numbers. Codes such as 007 always are.
-    header : int or False
-        The line with the columns' names, counted from 1, which is otherwise found from the file.
-        With False there is none, and the names are "column 1", "column 2" and so on.
-    missing : strings
-        What stands for a missing cell, in any letter case. Among numbers the defaults always do.
+    text : collection of str
+        The columns to keep as text even where they look like numbers. Codes such as 007 always stay
+        text.
+    sep, decimal, encoding : str, optional
+        The separator, the decimal mark and the encoding. By default they are found from the file.
+    header : int or False, optional
+        The line with the columns' names, counted from 1. By default it is found from the file. With
+        False there is none, and the names are "column 1", "column 2" and so on.
+    sheet : str, optional
+        The name of the sheet to read from an .xlsx file.
+    missing : collection of str
+        What stands for a missing cell, in any letter case. In a column of numbers, the defaults
+        always do so too.
     """
     pandas = extras.need("pandas", "tables")
     decimals = arguments.one_of("read_table", "decimal", decimal, (".", ",")) if decimal else ".,"

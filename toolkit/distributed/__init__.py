@@ -23,10 +23,10 @@ if isinstance(world.current, mpi.MpiWorld):
 
 
 def rank() -> int:
-    """This process's number in the job, from 0."""
+    """Returns this process's number in the job, from 0 to ``size() - 1``."""
     return world.current.rank
 
 
 def size() -> int:
-    """How many processes the job has: 1 without a launcher."""
+    """Returns how many processes the job has. Without a launcher such as ``mpiexec`` it is 1."""
     return world.current.size

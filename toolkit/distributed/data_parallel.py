@@ -46,9 +46,12 @@ def _pooled(
 
 
 class DataParallel:
-    """Wraps an optimizer, so that it steps on the gradient of all ranks' rows together.
+    """Wraps an optimizer, so that several MPI processes train one model together.
 
-    It has the optimizer's attributes and state, and must be the outermost wrapper.
+    Each process computes gradients on its own rows, and all take the step for the gradient of all
+    the rows together. Use it in place of the optimizer in `TrainStep`, `fit` or a loop with
+    `update_parameters`. It has the optimizer's attributes and state, and must be the outermost
+    wrapper.
     """
 
     is_outermost = True

@@ -34,16 +34,26 @@ class Run:
 
 
 class Callback:
-    """Subclasses override what they need. A plain function of the run counts as `on_epoch`."""
+    """The base class for code that `fit` calls during training.
+
+    A subclass overrides the methods that it needs. A plain function can stand in for `on_epoch`.
+    Each gets the run, an object with these members:
+
+    - ``epoch`` is the index of the present epoch, and ``epochs`` is their number.
+    - ``step`` and ``step_in_epoch`` count the steps taken, and ``loss`` is the last step's.
+    - ``logs`` is a dict of this epoch's loss and metrics, to which a callback may add.
+    - ``history`` is the `History` so far.
+    - ``stop()`` ends the training after this step.
+    """
 
     def on_step(self, run: Run) -> None:
-        """After each step."""
+        """Is called after each step."""
 
     def on_epoch(self, run: Run) -> None:
-        """After each epoch's validation, before `run.logs` join the history."""
+        """Is called after each epoch's validation, before ``run.logs`` joins the history."""
 
     def on_end(self, run: Run) -> None:
-        """Once, also if the run fails."""
+        """Is called once at the end, even if the training fails."""
 
 
 class _EachEpoch(Callback):

@@ -21,9 +21,11 @@ BATCH_SIZE = 256
 
 
 def predict(model: Module, data: Any, *, batch_size: int = BATCH_SIZE) -> Any:
-    """The model's output in eval mode, computed in batches and joined.
+    """Computes a model's output for a whole data set, in eval mode and in batches.
 
-    `data` is an array, a DataFrame, a tuple or dict of those, or an iterable of batches of inputs.
+    `data` is an array of shape ``(rows, ...)``, a DataFrame, a tuple or dict of those, or an
+    iterable of batches of inputs. The outputs are joined along their first axis, to
+    ``(rows, ...)``. Afterwards the model is back in its earlier mode.
     """
     batches, outputs = feeding.whole(data), []
     if feeding.as_arrays(data, None) is not None:
@@ -96,9 +98,10 @@ def evaluate(
     metrics: Metrics = (),
     batch_size: int = BATCH_SIZE,
 ) -> dict[str, float]:
-    """The ``"loss"`` and each metric over a whole data set, in eval mode.
+    """Measures the loss and the metrics over a whole data set, in eval mode and in batches.
 
-    The arguments are as for `fit`.
+    It returns a dict of floats, with ``"loss"`` if a loss is given and an entry for each metric.
+    The arguments are as for `fit`. Afterwards the model is back in its earlier mode.
     """
     if loss is None and not metrics:
         raise ValueError("evaluate: expected a loss or some metrics")

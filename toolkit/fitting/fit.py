@@ -79,44 +79,76 @@ def fit(
     csv_log: PathLike | None = None,
     tensorboard: PathLike | None = None,
 ) -> History:
-    """Trains for some epochs, and returns the loss and the metrics of each.
+    """Trains a model for some epochs, in train mode.
 
     Parameters
     ----------
     model : Module, TrainStep or function
-        A module needs `loss` and `optimizer`. A function takes the parts of a batch, and returns a
-        loss, ``(loss, extras)`` or a dict of numbers.
-    data, targets
-        Arrays, DataFrames or nests of those, to be cut by `batch_size`, `shuffle` and `seed`; or,
-        as `data` alone, any iterable of batches.
+        A module needs `loss` and `optimizer`. A function takes the parts of a batch, trains on
+        them, and returns a loss, ``(loss, extras)`` or a dict of numbers.
+    data, targets : arrays, DataFrames, or tuples or dicts of those
+        They have one row for each sample, and are cut into batches. `data` alone may instead be any
+        iterable of batches.
+    loss : Loss or function, optional
+        It is called as ``loss(output, target)``.
+    epochs : int
+        How many passes to make over the data.
+    batch_size : int
+        The rows in a batch, if `data` is not in batches already.
+    shuffle : bool
+        Whether each epoch takes the rows in a new order.
+    seed : int, optional
+        Fixes that order, and which rows are held out. By default they follow `toolkit.seed`.
     steps_per_epoch : int, optional
-        Ends each epoch early, as an endless generator needs.
-    validation : optional
-        A fraction of the rows to hold out, a tuple of arrays, an iterable of batches, or a function
-        that returns a loss or a dict of numbers.
-    metrics : names, `toolkit.metrics` or functions ``(output, target)``, in a list or a dict
-        The names are those of the classes in lower case, and ``"top5_accuracy"`` for any number.
-        Functions count as means over rows.
+        Ends each epoch after so many steps, as an endless generator needs.
+    validation : float, tuple, iterable or function, optional
+        What to measure after each epoch: a fraction of the rows to hold out, a tuple of arrays, an
+        iterable of batches, or a function that returns a loss or a dict of numbers.
+    metrics : list or dict
+        Each item is an object from `toolkit.metrics`, its name in lower case such as ``"accuracy"``
+        or ``"top5_accuracy"``, or a function ``(output, target)`` whose result is a mean over the
+        rows.
     patience : int, optional
-        Stops after so many epochs without a better `monitor` (the validation loss, or else the
-        loss), and ends with the best weights. For a value of your own, `maximize` says what is
-        better.
+        Stops after so many epochs in which `monitor` has not improved, and restores the best
+        weights.
+    monitor : str, optional
+        A key of the history. The default is the validation loss, or else the loss.
+    maximize : bool, optional
+        Whether a higher `monitor` is better. It is needed only for a value of your own.
     exact_statistics : bool
-        Whether `accumulate_statistics` passes over the data before each validation and at the end.
+        Whether to run `Module.accumulate_statistics` over the data before each validation and at
+        the end.
     checkpoint : path, optional
-        Written after each epoch, and every `checkpoint_every` steps.
+        A file to write after each epoch, and every `checkpoint_every` steps.
     resume : bool
-        Whether to go on from `checkpoint`, if it exists. `epochs` counts earlier ones too.
+        Whether to go on from `checkpoint`, if it exists. `epochs` counts the earlier ones too.
     state : dict, optional
         Further models, optimizers, steps and other objects for the checkpoint.
-    callbacks : `Callback` objects, or functions of the run to call after each epoch
-    csv_log, tensorboard : paths of a file and of a folder, optional
+    callbacks : list
+        `Callback` objects, or functions of the run to call after each epoch.
+    progress : bool
+        Whether to show a progress bar, and a line for each epoch.
+    csv_log, tensorboard : path, optional
+        A CSV file and a TensorBoard folder to which the history is written.
+
+    Returns
+    -------
+    History
+        The loss and the metrics of each epoch.
 
     Raises
     ------
     FloatingPointError
         If a loss is not finite, or a gradient that the optimizer would not skip. It names the first
         layer that gave such a value, and the step has not been applied.
+
+    Examples
+    --------
+    >>> from toolkit import layers, losses, optim
+    >>> model = layers.Linear(1, 1, bias=False, weight_init=0)
+    >>> settings = {"loss": losses.MSE(), "optimizer": optim.SGD(lr=0.25), "progress": False}
+    >>> fit(model, [[1.0], [1.0]], [[2.0], [2.0]], epochs=3, **settings)["loss"]
+    [4.0, 1.0, 0.25]
     """
     trainee = Trainee(model, loss, optimizer, metrics, state)
     epochs = arguments.whole("fit", "epochs", epochs)

@@ -11,7 +11,10 @@ VALIDATION = "val_"  # the prefix of what is measured on the validation data
 
 
 class History(dict[str, list[float]]):
-    """For the loss and each metric, its value in each epoch. ``pandas.DataFrame`` takes it.
+    """What `fit` returns: a dict from the loss and each metric to a list of its values by epoch.
+
+    The keys are such as ``"loss"`` and ``"accuracy"`` and, for the validation data, ``"val_loss"``
+    and ``"val_accuracy"``. ``pandas.DataFrame(history)`` makes a table of it.
 
     Attributes
     ----------
@@ -23,15 +26,20 @@ class History(dict[str, list[float]]):
 
     @property
     def epochs(self) -> int:
+        """The number of epochs that it records."""
         return max(map(len, self.values()), default=0)
 
     def append(self, logs: Mapping[str, float]) -> None:
+        """Records one more epoch. A value that is missing from an epoch becomes NaN."""
         before = self.epochs
         for name in dict.fromkeys([*self, *logs]):
             self.setdefault(name, [math.nan] * before).append(float(logs.get(name, math.nan)))
 
     def plot(self, path: PathLike | None = None) -> Any:
-        """Draws the learning curves and returns the figure: saved to `path`, or else in pyplot."""
+        """Draws the learning curves with Matplotlib, and returns the figure.
+
+        With a `path` the figure is saved there. Otherwise it is left open in pyplot.
+        """
         names = list(dict.fromkeys(name.removeprefix(VALIDATION) for name in self))
         if not names:
             raise ValueError("there is no epoch to plot")

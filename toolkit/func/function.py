@@ -171,11 +171,19 @@ compiled = functools.cache(Function)  # one for each of our own symbolic functio
 
 
 def function(f: Callable[..., Any], *, dtype: DTypeLike | None = None) -> Function:
-    """Compiles `f`, a function of symbols, on its first call with arrays.
+    """Turns a function of symbols into a compiled function of arrays.
 
-    Arguments and results may be nests of arrays, modules, optimizers and settings objects. A module
-    in the result is a new one. On symbols, and inside another compiled function, it is just `f`.
-    Floating arrays are cast to the modules' dtype or, without any, to `dtype` (float32).
+    It compiles on its first call with arrays. Called on symbols, or inside another compiled
+    function, it simply runs `f`.
+
+    Parameters
+    ----------
+    f : function
+        Its arguments and results may be arrays, modules, optimizers and settings objects, or
+        tuples, lists and dicts of those. A module in the result is a new one.
+    dtype : "float32" or "float64", optional
+        The dtype to which floating arrays are cast, by default float32. If the arguments hold
+        modules, their dtype is used.
 
     Examples
     --------

@@ -182,19 +182,26 @@ class _Differentiated(WithRespectTo):
 def value_and_grad(
     f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None
 ) -> Function:
-    """A function with the arguments of `f` that returns ``(value, gradient, ...)``.
+    """Returns a function with the arguments of `f` that gives ``(value, gradient, ...)``.
 
-    On arrays it compiles, as `function` does; on symbols it stays symbolic, so it nests. The call
-    keyword `dout` gives the value's cotangent, and is required unless that is a scalar.
+    Each gradient has the shape of its argument. On arrays the function compiles, as with
+    `function`. On symbols it stays symbolic, so it can be differentiated again. If the value is not
+    a scalar, pass the keyword `dout` of the value's shape, to get the gradient of
+    ``sum(dout * value)``.
 
     Parameters
     ----------
-    f : symbolic function
-    *wrt : names or positions of arguments, default the first
-        They may be arrays, modules or nests of those. A module's gradient is a dict keyed like
-        `named_parameters`, with leafwise arithmetic: ``model - lr * dmodel`` is a new model.
+    f : function
+        A function of symbols.
+    *wrt : str or int
+        The names or positions of the arguments to differentiate for, by default the first. They may
+        be arrays, modules, or tuples, lists and dicts of those. A module's gradient is a dict with
+        the keys of `Module.named_parameters`. It supports arithmetic, and ``model - lr * dmodel``
+        is a new model.
     has_aux : bool
         Whether `f` returns ``(value, extras)``. That pair then stands first in the result.
+    dtype : "float32" or "float64", optional
+        As for `function`.
 
     Examples
     --------
@@ -207,7 +214,10 @@ def value_and_grad(
 def grad(
     f: Callable[..., Any], *wrt: int | str, has_aux: bool = False, dtype: DTypeLike | None = None
 ) -> Function:
-    """`value_and_grad` less the value: one gradient, or a tuple; ``(that, extras)`` if `has_aux`.
+    """Returns a function with the arguments of `f` that gives the gradient of its value.
+
+    The gradient has the shape of its argument, and several `wrt` give a tuple of gradients. With
+    `has_aux`, the result is ``(gradient, extras)``. The arguments are those of `value_and_grad`.
 
     Examples
     --------
@@ -220,10 +230,13 @@ def grad(
 def functional_call(
     model: Module, parameters: Mapping[str, Symbol], *inputs: Any, **named: Any
 ) -> Any:
-    """The symbolic output of `model`, with some of its parameters replaced by symbols.
+    """Returns a model's symbolic output, with some of its parameters replaced by symbols.
 
-    Outside the toolkit's own compiled calls this is a pure graph in the symbols' dtype, for
-    `pytensor.function` or PyMC: the other parameters and the statistics are constants in it, and
+    `parameters` maps dotted names, as in `Module.named_parameters`, to symbols of the same shapes.
+    The remaining arguments go to the model, which is not changed.
+
+    Outside the toolkit's own compiled calls, the result is a plain graph in the symbols' dtype, for
+    `pytensor.function` or PyMC. The other parameters and the statistics are constants in it, and
     active dropout is refused.
     """
     own = {name: x for name, x in walk(model) if isinstance(x, Parameter | Derived)}

@@ -167,9 +167,11 @@ def matching(own: Mapping[tree.Path, Any], other: Any) -> dict[tree.Path, Any]:
 
 
 def tree_map(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """Applies a function to like leaves of nests of arrays, modules or gradients.
+    """Applies a function to each array in a structure, and returns the results in the same form.
 
-    The result has the structure of `first`: a module gives a new module, with its ties kept.
+    A structure is a module, a module's gradient, or a tuple, list or dict of arrays or of those.
+    With `others` of the same form, the function gets one array from each. A module gives a new
+    module, in which shared parameters are still shared.
 
     Examples
     --------

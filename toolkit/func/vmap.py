@@ -170,11 +170,12 @@ class _Jacobian(WithRespectTo):
 
 
 def jacobian(f: Callable[..., Any], *wrt: int | str, dtype: DTypeLike | None = None) -> Function:
-    """A function with the arguments of `f` that returns all its first derivatives.
+    """Returns a function with the arguments of `f` that gives all its first derivatives.
 
-    Each has the shape of an output followed by that of an input. The result is nested like the
-    output of `f`, and inside that like a result of `grad`, whose `wrt` it shares. The cost is
-    that of one gradient for each element of the output.
+    For an output y and an argument x, the result has the shape ``(*y.shape, *x.shape)``. `wrt`
+    chooses the arguments, as for `grad`. If `f` has several outputs, the result is nested like
+    those, with what `grad` would give in each place. It costs one gradient for each element of the
+    output.
 
     Examples
     --------
@@ -186,7 +187,10 @@ def jacobian(f: Callable[..., Any], *wrt: int | str, dtype: DTypeLike | None = N
 
 
 def hessian(f: Callable[..., Any], *wrt: int | str, dtype: DTypeLike | None = None) -> Function:
-    """The `jacobian` of the gradient of a scalar function.
+    """Returns a function that gives all second derivatives of the scalar function `f`.
+
+    For an argument x, the result has the shape ``(*x.shape, *x.shape)``. It is the `jacobian` of
+    the gradient, and `wrt` chooses the arguments as for `grad`.
 
     Examples
     --------

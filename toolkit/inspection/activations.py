@@ -20,7 +20,11 @@ from toolkit.tracing.trace import Purpose, Trace
 
 
 class Statistics(NamedTuple):
-    """Of an array. `zeros` and `nonfinite` are shares of it; the rest are of its finite values."""
+    """A summary of the values in an array.
+
+    `zeros` and `nonfinite` are the shares of its elements that are 0, and that are NaN or infinite.
+    `mean`, `std`, `min` and `max` describe the finite ones.
+    """
 
     mean: float
     std: float
@@ -39,7 +43,11 @@ class Statistics(NamedTuple):
 
 
 class Entry(NamedTuple):
-    """One array in a `Report`: a layer's output, or a parameter."""
+    """One array in a `Report`, which is a layer's output or a parameter.
+
+    `value` is the array. `gradient` is the loss's gradient for it, of the same shape, or None if
+    there is none.
+    """
 
     name: str
     kind: str
@@ -48,12 +56,12 @@ class Entry(NamedTuple):
 
     @property
     def statistics(self) -> Statistics:
-        """Those of the value."""
+        """The `Statistics` of the value."""
         return Statistics.of(self.value)
 
     @property
     def gradient_statistics(self) -> Statistics | None:
-        """Those of the gradient, if there is one."""
+        """The `Statistics` of the gradient, or None if there is no gradient."""
         return None if self.gradient is None else Statistics.of(self.gradient)
 
 
@@ -132,11 +140,12 @@ def _build(model: Module, loss: LossFunction | None, trace: Trace, x: Any, targe
 def inspect(
     model: Module, data_in: Any, data_tgt: Any = None, loss: LossFunction | None = None
 ) -> Report:
-    """Each layer's output on one batch and, given a loss, the gradients of outputs and parameters.
+    """Runs a model on one batch, and returns a `Report` of each layer's output.
 
-    The arguments are those of `Module.accumulate_gradients`. The model runs in its present mode,
-    and nothing changes: no parameter, gradient, statistic or later random draw. Layers that are
-    called inside a ``scan`` are left out; `print` shows their values.
+    Given a loss, the report also has the gradients of those outputs and of the parameters. The
+    arguments are those of `Module.accumulate_gradients`. The model runs in its present mode, and
+    nothing changes: no parameter, gradient, statistic or later random draw. Layers that are called
+    inside a ``scan`` are left out; `print` shows their values.
 
     Examples
     --------

@@ -67,12 +67,18 @@ def _repeat(step: Callable[[], Any], seconds: float, meter: Meter) -> tuple[int,
 
 
 def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Profile:
-    """Calls ``step(*batch)`` again and again for about `seconds`, and times every kernel.
+    """Measures where the time of a step goes, by calling ``step(*batch)`` for about `seconds`.
 
     `step` is a `TrainStep`, a model, or any function that makes compiled calls. All that those
-    calls write (parameters, statistics, optimizer state, the random stream) is put back afterwards.
-    Compiling is not counted. A loop that several layers share counts for the last of them,
-    and one that runs inside a product counts with that.
+    calls change (parameters, statistics, optimizer state, random draws) is put back afterwards.
+    Compiling is not counted. Work that was fused across layers counts for the last of them, or for
+    the matrix product that it was fused into.
+
+    Returns
+    -------
+    Profile
+        Print it for the tables. ``total`` is the seconds of one call, and the dicts ``by_layer``
+        and ``by_op`` divide those up.
     """
     if not callable(step):
         raise TypeError(f"profile: expected a step or a model to call, got {type(step).__name__}")

@@ -47,9 +47,10 @@ class Summary(Table):
 
 
 def summary(model: Module, *example: Any, **named: Any) -> Summary:
-    """Each layer's output shape in eval mode, its parameters, and how many of them are frozen.
+    """Returns a table of a model's layers, with their output shapes and numbers of parameters.
 
-    `example` is what `forward` would take. It runs through NumPy, so keep its batch small.
+    `example` is what `Module.forward` would take. The model runs on it in eval mode, through NumPy
+    and without compiling, so keep its batch small.
 
     Examples
     --------

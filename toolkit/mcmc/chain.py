@@ -51,12 +51,33 @@ def sample_chain(
     *,
     dtype: str | None = None,
 ) -> tuple[Any, float]:
-    """Takes ``burn_in + n * thin`` steps from `state`, in one compiled call.
+    """Runs a Markov chain for ``burn_in + n * thin`` steps, all in one compiled call.
 
-    Returns the `n` kept states, stacked on a new first axis, and the acceptance rate after the
-    burn-in. A module's states come as a dict by parameter name. Afterwards, each callback is called
-    with ``(kernel, state)`` for every kept state, in order. Without a `seed`, draws follow
-    `toolkit.seed`.
+    Parameters
+    ----------
+    kernel : Kernel
+        The rule for one step, such as the result of `metropolis` or `hmc`.
+    state : array, module, or a tuple, list or dict of those
+        The starting position.
+    n : int
+        How many states to keep.
+    callbacks : functions
+        After the run, each is called with ``(kernel, state)`` for every kept state, in order.
+    burn_in : int
+        How many steps to throw away at the start.
+    thin : int
+        How many steps to take for each state that is kept.
+    seed : int, optional
+        By default the draws follow `toolkit.seed`.
+    dtype : str, optional
+        As for `toolkit.function`.
+
+    Returns
+    -------
+    samples : array, or a nest of arrays
+        The kept states, of shape ``(n, *state.shape)``. A module gives a dict by parameter name.
+    rate : float
+        The share of the moves after the burn-in that were accepted.
 
     Examples
     --------

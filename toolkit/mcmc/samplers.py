@@ -131,12 +131,18 @@ def _functions(owner: str, *functions: Any) -> None:
 
 
 def random_walk(scale: float = 1.0) -> Callable[[Any], Any]:
-    """A proposal that adds Gaussian noise of deviation `scale`."""
+    """Returns the proposal ``x + scale * noise`` for `metropolis`, with standard normal noise."""
     return _RandomWalk(arguments.number("random_walk", "scale", scale, 0))
 
 
 def metropolis(log_prob: LogDensity, proposal: Callable[[Any], Any]) -> Kernel:
-    """Metropolis's rule, for a symmetric ``proposal(position)`` such as `random_walk`."""
+    """The Metropolis sampler, for a symmetric proposal such as `random_walk`.
+
+    It moves from x to ``y = proposal(x)`` with the probability
+    ``min(1, exp(log_prob(y) - log_prob(x)))``. `log_prob` is a symbolic function from a position to
+    its log-density, a scalar that may be off by a constant. The result is a kernel for
+    `sample_chain`.
+    """
     _functions("metropolis", log_prob, proposal)
     return _MetropolisHastings(log_prob, proposal, None)
 
@@ -144,22 +150,38 @@ def metropolis(log_prob: LogDensity, proposal: Callable[[Any], Any]) -> Kernel:
 def metropolis_hastings(
     log_prob: LogDensity, proposal: Callable[[Any], Any], log_proposal: Callable[[Any, Any], Symbol]
 ) -> Kernel:
-    """Hastings's rule. ``log_proposal(new, old)`` is the log-density of proposing new from old."""
+    """The Metropolis-Hastings sampler, for a proposal that need not be symmetric.
+
+    ``log_proposal(y, x)`` is the log-density of proposing y from x. The move to ``y = proposal(x)``
+    is accepted with the probability ``min(1, exp(a))``, where a is
+    ``log_prob(y) - log_prob(x) + log_proposal(x, y) - log_proposal(y, x)``. `log_prob` is a
+    symbolic function from a position to its log-density, a scalar that may be off by a constant.
+    The result is a kernel for `sample_chain`.
+    """
     _functions("metropolis_hastings", log_prob, proposal, log_proposal)
     return _MetropolisHastings(log_prob, proposal, log_proposal)
 
 
 def hmc(log_prob: LogDensity, step_size: float, num_leapfrog_steps: int) -> Kernel:
-    """Hamiltonian Monte Carlo, with unit masses."""
+    """Hamiltonian Monte Carlo, which follows the gradient to make long moves.
+
+    Each move draws a standard normal momentum m, and takes `num_leapfrog_steps` leapfrog steps of
+    length `step_size`. It is accepted with the probability ``min(1, exp(-change))``, for the change
+    in ``sum(m^2) / 2 - log_prob(x)``. `log_prob` is a symbolic function from a position to its
+    log-density, a scalar that may be off by a constant. The result is a kernel for `sample_chain`.
+    """
     _functions("hmc", log_prob)
     steps = arguments.whole("hmc", "num_leapfrog_steps", num_leapfrog_steps)
     return _Hamiltonian(log_prob, arguments.number("hmc", "step_size", step_size, 0), steps)
 
 
 def mala(log_prob: LogDensity, step_size: float) -> Kernel:
-    """Adjusted Langevin steps, proposing ``x + step_size * grad + sqrt(2 step_size) * noise``.
+    """The Metropolis-adjusted Langevin sampler, a random walk that drifts uphill.
 
-    That is one leapfrog step of length ``sqrt(2 step_size)``, with the same acceptance rule.
+    It proposes ``x + step_size * grad + sqrt(2 * step_size) * noise``, where grad is the gradient
+    of `log_prob`. That is `hmc` with one leapfrog step of length ``sqrt(2 * step_size)``.
+    `log_prob` is a symbolic function from a position to its log-density, a scalar that may be off
+    by a constant. The result is a kernel for `sample_chain`.
     """
     _functions("mala", log_prob)
     return _Hamiltonian(

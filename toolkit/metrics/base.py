@@ -17,7 +17,7 @@ class Metric:
     maximize: bool  # whether higher is better
 
     def suits(self, head: Head) -> bool:
-        """Whether it applies to this one of a model's several outputs."""
+        """Returns whether the metric applies to this one of a model's several outputs."""
         raise NotImplementedError
 
     def statistics(self, head: Head) -> dict[str, Any]:
@@ -29,9 +29,11 @@ class Metric:
         raise NotImplementedError
 
     def joined(self, first: Any, second: Any) -> Any:
+        """Combines the statistics of two batches."""
         return first + second
 
     def value(self, statistics: Any) -> float:
+        """Computes the metric from the statistics of all batches."""
         total, weight = statistics
         return float(total / weight) if weight else np.nan
 

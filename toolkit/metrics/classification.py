@@ -36,7 +36,13 @@ class _OfDecisions(Metric):
 
 
 class Accuracy(_OfDecisions):
-    """The share of right guesses. For yes-or-no outputs, each element is a guess."""
+    """The share of predictions that are right, reported as "accuracy".
+
+    It takes the output and the target that the loss takes, such as scores of shape
+    ``(batch, classes)`` and labels of shape ``(batch,)``. The prediction is the class with the
+    highest score. With a yes-or-no loss such as `BCEWithLogits`, each element is a prediction of
+    its own.
+    """
 
     name = "accuracy"
 
@@ -47,7 +53,12 @@ class Accuracy(_OfDecisions):
 
 
 class TopKAccuracy(_OfDecisions):
-    """How often the label is among the `k` best classes. In a tie, the earlier class is better."""
+    """The share of labels that are among the `k` classes with the highest scores.
+
+    It takes the output and the target that the loss takes, such as scores of shape
+    ``(batch, classes)`` and labels of shape ``(batch,)``. In a tie, the earlier class ranks higher.
+    For ``k=5`` it is reported as "top5_accuracy".
+    """
 
     needs_classes = True
 
@@ -56,6 +67,7 @@ class TopKAccuracy(_OfDecisions):
 
     @property
     def name(self) -> str:  # type: ignore[override]
+        """The name under which it is reported, such as "top5_accuracy"."""
         return f"top{self.k}_accuracy"
 
     def _of(self, read: Choices) -> np.ndarray:
@@ -66,7 +78,12 @@ class TopKAccuracy(_OfDecisions):
 
 
 class Perplexity(_OfDecisions):
-    """``exp`` of the mean of minus the labels' log-probabilities."""
+    """The perplexity, ``exp(-mean(log(p)))``, where p is the probability given to the label.
+
+    It takes the output and the target that the loss takes, such as scores of shape
+    ``(batch, classes)`` and labels of shape ``(batch,)``. Lower is better, and guessing evenly
+    among n classes gives n.
+    """
 
     name, maximize, needs_classes = "perplexity", False, True
 
@@ -127,13 +144,18 @@ class _OfCounts(_Averaged):
 
 
 class Precision(_OfCounts):
-    """The share of a class's guesses that were right; 0 if there was none.
+    """The share of the predictions of a class that were right, ``TP / (TP + FP)``.
+
+    TP and FP count the true and the false positives. A class that is never predicted scores 0. It
+    takes the output and the target that the loss takes, such as scores of shape
+    ``(batch, classes)`` and labels of shape ``(batch,)``.
 
     Parameters
     ----------
     average : {"macro", "micro", "weighted"}, optional
-        As in scikit-learn. By default, two classes give the value of class 1, more give "macro",
-        and yes-or-no outputs give "micro". The classes of the latter are on their last axis.
+        "macro" is the mean over the classes, "weighted" weights that by their sizes, and "micro"
+        pools their counts first. By default, two classes give the value of class 1, and more give
+        "macro". Yes-or-no outputs, whose classes are on the last axis, default to "micro".
     """
 
     name = "precision"
@@ -143,7 +165,11 @@ class Precision(_OfCounts):
 
 
 class Recall(_OfCounts):
-    """The share of a class's members that were found. `average` is as for `Precision`."""
+    """The share of the members of a class that were found, ``TP / (TP + FN)``.
+
+    TP counts the true positives, and FN the false negatives. The shapes and `average` are as for
+    `Precision`.
+    """
 
     name = "recall"
 
@@ -152,7 +178,11 @@ class Recall(_OfCounts):
 
 
 class F1(_OfCounts):
-    """The harmonic mean of precision and recall. `average` is as for `Precision`."""
+    """The harmonic mean of precision and recall, ``2 * TP / (2 * TP + FP + FN)``.
+
+    TP, FP and FN count the true positives, false positives and false negatives. The shapes and
+    `average` are as for `Precision`.
+    """
 
     name = "f1"
 
@@ -170,10 +200,11 @@ def _area(scores: np.ndarray, yes: np.ndarray, no: np.ndarray) -> float:
 
 
 class AUC(_Averaged):
-    """The exact area under the ROC curve, for which it keeps all scores.
+    """The area under the ROC curve: the chance that a positive scores above a negative.
 
-    Each class is ranked against the rest, and one that is always or never true is left out.
-    `average` is as for `Precision`.
+    A tie counts half. It is exact, for which it keeps all scores in memory. Each class is ranked
+    against the rest, and one that is always or never true is left out. The shapes and `average` are
+    as for `Precision`.
     """
 
     name = "auc"

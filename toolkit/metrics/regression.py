@@ -40,7 +40,10 @@ class _OfErrors(Metric):
 
 
 class MAE(_OfErrors):
-    """The mean absolute error."""
+    """The mean absolute error, ``mean(abs(output - target))``.
+
+    The output and the target may have any shape, but the same one.
+    """
 
     name = "mae"
 
@@ -49,13 +52,20 @@ class MAE(_OfErrors):
 
 
 class MSE(_OfErrors):
-    """The mean squared error."""
+    """The mean squared error, ``mean((output - target)^2)``.
+
+    The output and the target may have any shape, but the same one.
+    """
 
     name = "mse"
 
 
 class RMSE(_OfErrors):
-    """The root of the mean squared error."""
+    """The root mean squared error, ``sqrt(mean((output - target)^2))``.
+
+    The output and the target may have any shape, but the same one. The mean is over the whole data
+    set, not over each batch.
+    """
 
     name = "rmse"
 
@@ -64,9 +74,11 @@ class RMSE(_OfErrors):
 
 
 class R2(_OfErrors):
-    """One less the squared error over the target's variance, averaged over the last axis.
+    """The share of the target's variance that the output explains.
 
-    Where the target is constant, it is 1 if the output is exact and else 0.
+    It is ``1 - sum((output - target)^2) / sum((target - mean(target))^2)``. The output and the
+    target are both ``(batch,)`` or both ``(..., columns)``, and the columns' scores are averaged. A
+    constant column scores 1 if the output is exact, and otherwise 0.
     """
 
     name, maximize = "r2", True

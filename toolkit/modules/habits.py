@@ -40,11 +40,11 @@ class TorchNames(Holder):
         vars(self)["training_mode" if is_built_in else "training"] = value
 
     def zero_grad(self: Any, set_to_none: bool = True) -> None:
-        """`zero_grad_parameters`. Gradients become zeros, and never None."""
+        """Sets every parameter's `grad` to zero. It never becomes None, whatever is passed."""
         self.zero_grad_parameters()
 
     def requires_grad_(self: Any, requires_grad: bool = True) -> Any:
-        """`unfreeze`, or with False `freeze`."""
+        """Calls `unfreeze` or, with False, `freeze`, and returns this module."""
         return self.unfreeze() if requires_grad else self.freeze()
 
     def register_buffer(self, name: str, tensor: Any, persistent: bool = True) -> None:

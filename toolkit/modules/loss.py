@@ -42,14 +42,16 @@ def shares_of(values: Symbol) -> Symbol:
 
 
 class Loss(Module):
-    """A loss. Subclasses write ``symb_forward(output, target)``: a scalar, or unreduced values.
+    """The base class of all losses.
 
-    Calling it on symbols gives the reduced loss as a symbol; `forward` evaluates it on arrays.
-    Losses can be added, and multiplied by a number or a scalar `Buffer`.
+    A subclass writes ``symb_forward(output, target)``, which returns a scalar or an array of values
+    that are still to be reduced. Calling a loss gives the reduced result: a symbol for symbols, and
+    an array for arrays. Losses can be added, and multiplied by a number or a scalar `Buffer`.
 
     Parameters
     ----------
     reduction : {"mean", "sum", "none"}
+        Whether to return the mean of the values, their sum, or the values themselves.
     """
 
     reduction = "mean"
@@ -88,7 +90,10 @@ class Loss(Module):
         return reduced(cost, "mean", count) if values.ndim else cost
 
     def meaning(self) -> Meaning:
-        """How it reads the output and the target. Subclasses override this for metrics' sake."""
+        """Returns a `Meaning`, which tells metrics how to read the output and the target.
+
+        Override it in a loss of your own, to say for instance that the output holds logits.
+        """
         return meaning_of(self)
 
     def _heads(self, find: HeadFinder, output: Any, target: Any) -> list[Head] | None:

@@ -55,10 +55,14 @@ def _note_batch(misses: Sequence[tuple[GradientBuffer, bool]], kind: str, weight
 
 
 class Module(TorchNames):
-    """A layer or model. Subclasses set attributes in ``__init__`` and write `symb_forward`.
+    """The base class of every layer and model.
 
-    Parameters, buffers and child modules are found in attributes, also inside lists, tuples and
-    dicts.
+    A subclass sets its attributes in ``__init__`` and writes `symb_forward`, which describes the
+    computation on symbols: placeholders that have a dtype and a rank, but no values. Calling the
+    module on arrays compiles that description once, and then runs it.
+
+    Parameters, buffers and child modules are found in its attributes, also inside lists, tuples and
+    dicts. A new module is in train mode, and computes in float32.
 
     Examples
     --------
@@ -101,7 +105,11 @@ class Module(TorchNames):
     # ---- What subclasses write ----
 
     def symb_forward(self, *inputs: Any, **named: Any) -> Any:
-        """Builds the output from symbolic inputs, with any PyTensor operations."""
+        """Builds the output from symbolic inputs, with any PyTensor operations.
+
+        Subclasses write this where PyTorch has ``forward``. It runs when a call is compiled, and
+        not on every call. To use the module, call the module itself.
+        """
         name = type(self).__name__
         if type(self).forward is not Module.forward:
             raise TypeError(
@@ -110,7 +118,11 @@ class Module(TorchNames):
         raise TypeError(f"{name} has no symb_forward; define one to call it")
 
     def get_stat_updates(self) -> Iterable[tuple[Symbol, Symbol]]:
-        """``(shared, new_value)`` pairs for `accumulate_statistics`, after `symb_forward`."""
+        """Returns ``(buffer, new_value)`` pairs for `accumulate_statistics` to apply.
+
+        A layer that collects statistics of its own overrides this. It is called after
+        `symb_forward`.
+        """
         return []
 
     def add_loss(self, value: Symbol, name: str | None = None) -> None:
@@ -140,7 +152,11 @@ class Module(TorchNames):
         return self.symb_forward(*inputs, **named)
 
     def forward(self, *inputs: Any, **named: Any) -> Any:
-        """The output for arrays, or nests of them. Changes no parameter or statistic."""
+        """Computes the output for arrays, and returns it as NumPy arrays.
+
+        It takes the arguments of `symb_forward`, which may be tuples, lists or dicts of arrays. The
+        first call compiles. It changes no parameter or statistic, even in train mode.
+        """
         if not named:  # the usual case, in which every microsecond shows
             return self._functions.call(self, Purpose.FORWARD, (), self._build_forward, *inputs)
         build = partial(self._build_forward, names=(names := tuple(named)))
@@ -157,9 +173,28 @@ class Module(TorchNames):
         weight: float = 1.0,
         return_output: bool = False,
     ) -> Any:
-        """Adds `weight` times the loss's gradient to each trainable parameter's `grad`.
+        """Computes the loss on a batch, and adds its gradient to each trainable parameter's `grad`.
 
-        Returns the loss, unweighted, or ``(loss, output)`` if `return_output`.
+        Call `zero_grad_parameters` first, unless the gradients of several batches should add up. In
+        train mode, running statistics are updated too.
+
+        Parameters
+        ----------
+        data_in : array, or a tuple or dict of arrays
+            The model's input.
+        data_tgt : array, or a tuple or dict of arrays
+            The target.
+        loss : Loss or function
+            It is called as ``loss(output, target)``.
+        weight : float
+            A factor on the gradient. It does not scale the loss that is returned.
+        return_output : bool
+            Whether to return the model's output too.
+
+        Returns
+        -------
+        float or tuple
+            The loss, or ``(loss, output)`` if `return_output`.
         """
         scale = np.array(arguments.number("accumulate_gradients", "weight", weight))
         variant = (loss_key(loss), bool(return_output))
@@ -229,7 +264,7 @@ class Module(TorchNames):
                 module.reset_statistics()
 
     def cache_info(self) -> CacheInfo:
-        """How many functions this module has compiled, and how many calls needed no compile."""
+        """Returns how many functions this module has compiled, and how many calls reused one."""
         return self._functions.info()
 
     def clear(self) -> None:
@@ -248,26 +283,26 @@ class Module(TorchNames):
         return listing
 
     def modules(self) -> list["Module"]:
-        """This module and its descendants, each once."""
+        """Returns a list of this module and all its descendants, each once."""
         return [self, *self._members().modules]
 
     def named_modules(self) -> list[tuple[str, "Module"]]:
-        """`modules`, each with its dotted name. This module's own is empty."""
+        """Returns ``(dotted_name, module)`` pairs for `modules`. This module's name is empty."""
         return named(self, Module)
 
     def children(self) -> list["Module"]:
-        """The modules that this one holds itself, each once."""
+        """Returns a list of the modules that this one holds directly, each once."""
         return [child for _, child in Module.named_children(self)]
 
     def named_children(self) -> list[tuple[str, "Module"]]:
-        """`children`, each with its name."""
+        """Returns ``(name, module)`` pairs for `children`."""
         found: dict[int, tuple[str, Module]] = {}
         for name, child in children(self):
             found.setdefault(id(child), (name, child))
         return list(found.values())
 
     def apply(self, fn: Callable[["Module"], object]) -> Self:
-        """Calls `fn` once on each of `modules`, children before their parents."""
+        """Calls `fn` on each of `modules`, children before parents, and returns this module."""
         entered: set[int] = set()
 
         def visit(module: Module) -> None:
@@ -281,7 +316,7 @@ class Module(TorchNames):
         return self
 
     def get_submodule(self, target: str) -> "Module":
-        """The descendant with a dotted name, such as ``"blocks.0.linear1"``."""
+        """Returns the descendant with a dotted name, such as ``"blocks.0.linear1"``."""
         for name, member in walk(self):
             if name == target and isinstance(member, Module):
                 return member
@@ -295,24 +330,27 @@ class Module(TorchNames):
         replace(self, target, require_model("set_submodule", module))
 
     def parameters(self) -> list[Parameter]:
-        """All parameters, frozen ones too, each once."""
+        """Returns a list of all parameters here and in descendants, frozen ones too, each once."""
         return list(self._members().parameters)
 
     def named_parameters(self) -> list[tuple[str, Parameter]]:
-        """`parameters`, each with its dotted name."""
+        """Returns ``(dotted_name, parameter)`` pairs for `parameters`."""
         return named(self, Parameter | Derived)
 
     def buffers(self) -> list[Buffer]:
-        """All buffers, each once."""
+        """Returns a list of all buffers here and in descendants, each once."""
         return [buffer for _, buffer in Module.named_buffers(self)]
 
     def named_buffers(self) -> list[tuple[str, Buffer]]:
-        """`buffers`, each with its dotted name. Unsaved ones with a private name are left out."""
+        """Returns ``(dotted_name, buffer)`` pairs for `buffers`.
+
+        A buffer is left out if it is not persistent and has a private name.
+        """
         found = named(self, Buffer)
         return [(k, x) for k, x in found if x.persistent or "._" not in f".{k}"]
 
     def unique_parameters(self) -> tuple[list[Parameter], list[Buffer]]:
-        """The parameters, and their gradients in the same order."""
+        """Returns two lists in the same order: the parameters, and their gradients."""
         parameters = self.parameters()
         return parameters, [parameter.grad for parameter in parameters]
 
@@ -322,7 +360,10 @@ class Module(TorchNames):
             parameter.grad.clear()
 
     def train(self, mode: bool = True) -> Self:
-        """Sets `training_mode` here and in all descendants."""
+        """Switches this module and its descendants to train mode, and returns this module.
+
+        It sets ``training_mode`` to `mode`, so False switches to eval mode.
+        """
         for _, module in self.named_modules():
             module.training_mode = bool(mode)
         return self
@@ -331,23 +372,32 @@ class Module(TorchNames):
         self.training_mode = mode
 
     def eval(self) -> Self:
-        """``train(False)``: dropout is off, and BatchNorm uses its running statistics."""
+        """Switches this module and its descendants to eval mode, and returns this module.
+
+        Dropout is then off, and batch normalisation uses its running statistics.
+        """
         return self.train(False)
 
     def freeze(self) -> Self:
-        """Stops gradients and updates for all parameters in this subtree."""
+        """Stops gradients and updates for all its parameters, and returns this module.
+
+        Running statistics still change in train mode. Use `eval` to stop those.
+        """
         for parameter in self.parameters():
             parameter.trainable = False
         return self
 
     def unfreeze(self) -> Self:
-        """Makes all parameters in this subtree trainable."""
+        """Makes all its parameters trainable, and returns this module."""
         for parameter in self.parameters():
             parameter.trainable = True
         return self
 
     def astype(self, dtype: DTypeLike) -> Self:
-        """Switches to ``"float32"`` or ``"float64"``. References to parameters stay valid."""
+        """Switches to ``"float32"`` or ``"float64"`` in place, and returns this module.
+
+        Parameters and floating buffers are converted, and references to them stay valid.
+        """
         name = arguments.one_of("astype", "dtype", np.dtype(dtype).name, REAL_DTYPES)
         for _, member in walk(self):
             if isinstance(member, Module):
@@ -359,13 +409,14 @@ class Module(TorchNames):
     # ---- Saving and showing ----
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of all parameters and buffers, by dotted name."""
+        """Returns copies of all parameters and persistent buffers, as arrays by dotted name."""
         return state_dict.values(self)
 
     def load_state_dict(self, state: Mapping[str, Any], strict: bool = True) -> LoadResult:
-        """Loads all of `state` or, on any error, nothing.
+        """Copies in the values of a state dict: all of them or, on any error, none.
 
-        Unless `strict`, missing and unexpected keys are returned instead of refused.
+        Shapes must match. Missing and unexpected keys are errors too, unless `strict` is False. The
+        result lists those as ``missing_keys`` and ``unexpected_keys``.
         """
         return state_dict.prepare(self, state, strict)()
 
@@ -377,7 +428,7 @@ class Module(TorchNames):
         Module.clear(self)
 
     def extra_repr(self) -> str:
-        """The settings that `repr` shows between the parentheses."""
+        """Returns the text that `repr` shows in parentheses. Layers override it."""
         return ""
 
     @recursive_repr()

@@ -213,7 +213,11 @@ class ScaleByMuon(ScaleByAdam):
 
 
 def scale_by_adam(b1: float = 0.9, b2: float = 0.999, eps: float = 1e-8) -> Transform:
-    """``m / (sqrt(v) + eps)``, for bias-corrected moving averages m of g and v of g squared."""
+    """Returns Adam's transform, which turns a gradient g into ``m / (sqrt(v) + eps)``.
+
+    m and v are moving averages of g and of its square, with the decay rates `b1` and `b2`. Both are
+    corrected for having started at 0, as in `Adam`.
+    """
     return ScaleByAdam("scale_by_adam", (b1, b2), eps)
 
 
@@ -223,9 +227,10 @@ def scale_by_rms(
     initial_scale: float = 0.0,
     eps_in_sqrt: bool | str = True,
 ) -> Transform:
-    """``g / sqrt(v + eps)``, for a moving average v of g squared that starts at `initial_scale`.
+    """Returns RMSProp's transform, which turns a gradient g into ``g / sqrt(v + eps)``.
 
-    With ``eps_in_sqrt=False``, eps is added to the root instead; with "both", in both places.
+    v starts at `initial_scale`, and each step sets ``v = decay * v + (1 - decay) * g^2``. With
+    ``eps_in_sqrt=False``, `eps` is added to the root instead, and with "both" in both places.
     """
     name = "scale_by_rms"
     return ScaleByRoot(
@@ -239,7 +244,10 @@ def scale_by_stddev(
     initial_scale: float = 0.0,
     eps_in_sqrt: bool | str = True,
 ) -> Transform:
-    """`scale_by_rms`, with the square of a moving average of g taken from v."""
+    """Returns a transform that turns a gradient g into ``g / sqrt(v - m^2 + eps)``.
+
+    m and v are moving averages of g and of its square. The arguments are those of `scale_by_rms`.
+    """
     name = "scale_by_stddev"
     return ScaleByRoot(
         name, Setting(name, "decay", decay, below=1), eps, initial_scale, eps_in_sqrt, True
@@ -247,5 +255,8 @@ def scale_by_stddev(
 
 
 def scale_by_rss(initial_accumulator_value: float = 0.1, eps: float = 1e-7) -> Transform:
-    """``g / sqrt(G + eps)``, where G adds up the squares of g."""
+    """Returns Adagrad's transform, which turns a gradient g into ``g / sqrt(G + eps)``.
+
+    G starts at `initial_accumulator_value`, and each step adds the square of g to it.
+    """
     return ScaleByRoot("scale_by_rss", None, eps, initial_accumulator_value, True)

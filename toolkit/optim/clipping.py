@@ -58,19 +58,27 @@ class _ClipWeights(PerParameter):
 
 
 def clip_by_value(max_value: float) -> Transform:
-    """Clamps each element of g to ``[-max_value, max_value]``."""
+    """Returns a transform that clips each element of a gradient to ``[-max_value, max_value]``."""
     return _ClipByValue(Setting("clip_by_value", "max_value", max_value))
 
 
 def clip_by_norm(max_norm: float) -> Transform:
-    """``g * max_norm / max(norm(g), max_norm)``, for each parameter by itself."""
+    """Returns a transform that limits the norm of each parameter's gradient separately.
+
+    A gradient g becomes ``g * max_norm / max(norm(g), max_norm)``, with the Euclidean norm.
+    """
     return _ClipByNorm(Setting("clip_by_norm", "max_norm", max_norm, SMALLEST))
 
 
 def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
-    """`clip_by_norm`, with one norm over all gradients.
+    """Returns a transform that limits the norm of all gradients taken together.
 
-    With `inner`, the factor comes from the raw gradients but scales the result of `inner`.
+    Each is multiplied by ``max_norm / max(norm, max_norm)``, where norm is the root of the sum of
+    all their squares. Put it before an optimizer, as in
+    ``chain(clip_by_global_norm(1.0), Adam())``.
+
+    With `inner`, a transform or an optimizer, the factor still comes from the raw gradients, but it
+    scales the result of `inner`.
     """
     bound = Setting("clip_by_global_norm", "max_norm", max_norm, SMALLEST)
     inners = [] if inner is None else [inner]
@@ -78,15 +86,21 @@ def clip_by_global_norm(max_norm: float, inner: Transform | None = None) -> Any:
 
 
 def clip_weights(max_weight: float) -> Transform:
-    """Clamps p to ``[-max_weight, max_weight]`` after the update, wherever it stands in a chain."""
+    """Returns a transform that clips the parameters to ``[-max_weight, max_weight]``.
+
+    That happens after each update, wherever the transform stands in a chain.
+    """
     return _ClipWeights(Setting("clip_weights", "max_weight", max_weight))
 
 
 def clip_grad_norm_(parameters: Any, max_norm: float, norm_type: float = 2.0) -> float:
     """Scales accumulated gradients down to a joint norm of `max_norm`, and returns the old norm.
 
-    This is PyTorch's, for use between `accumulate_gradients` and the optimizer's step. A
-    `TrainStep` has no accumulated gradients; chain `clip_by_global_norm` before its optimizer.
+    `parameters` is a module or an iterable of parameters, and `norm_type` is the p of the p-norm.
+    Gradients with a smaller norm stay as they are.
+
+    Call it between `Module.accumulate_gradients` and the optimizer's step. A `TrainStep`
+    accumulates no gradients, so chain `clip_by_global_norm` before its optimizer instead.
     """
     grads = [p.grad for p in parameters_in("clip_grad_norm_", parameters) if p.trainable]
     bound = (
@@ -105,7 +119,11 @@ def clip_grad_norm_(parameters: Any, max_norm: float, norm_type: float = 2.0) ->
 
 
 def clip_grad_value_(parameters: Any, clip_value: float) -> None:
-    """Clamps accumulated gradients to ``[-clip_value, clip_value]``. See `clip_grad_norm_`."""
+    """Clips each element of the accumulated gradients to ``[-clip_value, clip_value]``.
+
+    `parameters` is a module or an iterable of parameters. Call it between
+    `Module.accumulate_gradients` and the optimizer's step. With a `TrainStep`, use `clip_by_value`.
+    """
     bound = arguments.number("clip_grad_value_", "clip_value", clip_value, 0)
     for parameter in parameters_in("clip_grad_value_", parameters):
         np.clip(parameter.grad.array, -bound, bound, out=parameter.grad.array)

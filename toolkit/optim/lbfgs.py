@@ -65,24 +65,28 @@ def strong_wolfe(at: Callable[[float], _Point], start: _Point, first: float, tin
 
 
 class LBFGS:
-    """Limited-memory BFGS, for a loss that is the same function on every call: one whole batch.
+    """Limited-memory BFGS, which estimates the loss's curvature from its recent gradients.
 
+    The loss must be the same function on every call, so use one whole batch and no dropout.
     ``step(closure)`` takes up to `max_iter` iterations. The closure must clear the gradients,
-    accumulate new ones, and return the loss. If it raises, the step is undone. The parameters are
-    treated as one vector, in float64, and `history_size` pairs of such vectors are kept.
+    accumulate new ones, and return the loss. If it raises an error, the step is undone.
 
     Parameters
     ----------
-    params : a module, or its parameters
+    params : module or parameters
+        What to update. All are treated as one float64 vector.
     lr : float
         The length of a step, or of the line search's first trial.
-    max_iter, max_eval : int
-        The most iterations and calls of the closure in a step. The latter defaults to 1.25 times
-        the former.
-    tolerance_grad, tolerance_change : float
-        A step ends when no gradient is larger than the first, or when the loss or the parameters
-        change by less than the second.
+    max_iter : int
+        The most iterations in a step.
+    max_eval : int, optional
+        A step ends once it has called the closure this often, by default ``1.25 * max_iter`` times.
+    tolerance_grad : float
+        A step ends when no element of the gradient is larger than this.
+    tolerance_change : float
+        A step ends when the loss or the parameters change by less than this.
     history_size : int
+        How many past iterations to remember. Each takes two vectors of the parameters' size.
     line_search_fn : None or "strong_wolfe"
         The line search makes it far more reliable.
 
@@ -178,7 +182,7 @@ class LBFGS:
         return direction
 
     def step(self, closure: Callable[[], Any]) -> float:
-        """Iterates, and returns the loss from before that."""
+        """Takes up to `max_iter` iterations, and returns the loss from before the first."""
         if not callable(closure):
             raise TypeError(f"LBFGS: expected a closure, got {closure!r}")
         loss, gradient = self._evaluate(closure)
@@ -231,7 +235,7 @@ class LBFGS:
                 return
 
     def state_dict(self) -> dict[str, Any]:
-        """The rate and the history."""
+        """Returns the rate and the remembered iterations, for a checkpoint."""
         last = [self._last] if self._last else []
         return {"lr": self.lr, "pairs": np.array(self._pairs), "last": np.array(last)}
 

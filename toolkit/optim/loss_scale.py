@@ -28,9 +28,11 @@ class LossScale:
         return {"scale": self.symbol}
 
     def state_dict(self) -> dict[str, np.ndarray]:
+        """Returns copies of the scale and its counter, for a checkpoint."""
         return {name: buffer.get_value() for name, buffer in self.state().items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
         own = self.state()
         if wrong := own.keys() ^ state.keys():
             raise ValueError(f"the loss scale is of another kind: {', '.join(wrong)} differs")
@@ -42,10 +44,10 @@ class LossScale:
 
 
 class DynamicLossScale(LossScale):
-    """A loss scale that finds the largest value at which gradients do not overflow.
+    """A loss scale for `TrainStep` that seeks the largest value at which nothing overflows.
 
-    An overflow divides it by `factor`, though not to below 1. `window` clean steps in a row
-    multiply it by `factor`.
+    It starts at `initial`. Each overflow of the gradients divides it by `factor`, though not to
+    below 1. After `window` steps in a row without one, it is multiplied by `factor`.
     """
 
     def __init__(self, initial: float = 2.0**16, factor: float = 2.0, window: int = 2000) -> None:

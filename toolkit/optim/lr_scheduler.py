@@ -67,9 +67,18 @@ def _half_cosine(start: float, end: float, share: float) -> float:
 
 
 class LRScheduler:
-    """The base class. A subclass writes `get_lr`, from `last_epoch` and `base_lrs`.
+    """The base class of schedulers, which set an optimizer's rates at each call of `step`.
 
-    Making a scheduler takes its step 0. `last_epoch` is the number of the step before that.
+    A subclass writes `get_lr`. It can read ``last_epoch``, the number of the present step, and
+    ``base_lrs``, the first rate of each parameter group. Making a scheduler already sets the rates
+    for step 0.
+
+    Parameters
+    ----------
+    optimizer : Optimizer
+        Its rates must be numbers, and not schedules.
+    last_epoch : int
+        The number of the step before the first one. The default, -1, starts at the beginning.
     """
 
     def __init__(self, optimizer: Any, last_epoch: int = -1) -> None:
@@ -83,7 +92,7 @@ class LRScheduler:
         raise NotImplementedError(f"{type(self).__name__} needs a get_lr method")
 
     def get_last_lr(self) -> list[float]:
-        """Each group's present rate."""
+        """Returns a list with the present rate of each parameter group."""
         return [group["lr"] for group in _rated_groups(self, self.optimizer)]
 
     def _set(self, rates: Iterable[float]) -> None:
@@ -96,7 +105,7 @@ class LRScheduler:
         self._set(self.get_lr())
 
     def state_dict(self) -> dict[str, Any]:
-        """Its numbers, for a checkpoint. The present rates belong to the optimizer's state."""
+        """Returns its settings and counters. The present rates are in the optimizer's state."""
 
         def is_plain(x: Any) -> bool:
             return (
@@ -108,7 +117,7 @@ class LRScheduler:
         return own | ({"_schedulers": inner} if inner else {})
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from where a scheduler of the same kind was."""
+        """Restores the `state_dict` of a scheduler of the same kind."""
         if wrong := state.keys() ^ self.state_dict().keys():
             raise ValueError(
                 f"cannot load this state into {type(self).__name__}: missing or unexpected "
@@ -143,7 +152,10 @@ class _Shaped(_Scaling):
 
 
 class StepLR(_Scaling):
-    """Multiplies the rate by `gamma` every `step_size` steps."""
+    """Multiplies the rate by `gamma` every `step_size` steps.
+
+    The rate is ``lr * gamma^(t // step_size)``, where t is the number of calls of `step` so far.
+    """
 
     def __init__(
         self, optimizer: Any, step_size: int, gamma: float = 0.1, last_epoch: int = -1
@@ -157,14 +169,21 @@ class StepLR(_Scaling):
 
 
 class ExponentialLR(StepLR):
-    """Multiplies the rate by `gamma` at every step."""
+    """Multiplies the rate by `gamma` at every step.
+
+    The rate is ``lr * gamma^t``, where t is the number of calls of `step` so far.
+    """
 
     def __init__(self, optimizer: Any, gamma: float, last_epoch: int = -1) -> None:
         super().__init__(optimizer, 1, gamma, last_epoch)
 
 
 class MultiStepLR(_Scaling):
-    """Multiplies the rate by `gamma` at each of the `milestones`."""
+    """Multiplies the rate by `gamma` at each of the `milestones`.
+
+    The rate is ``lr * gamma^k``, where k counts the milestones that the number of calls of `step`
+    has reached.
+    """
 
     def __init__(
         self, optimizer: Any, milestones: Iterable[int], gamma: float = 0.1, last_epoch: int = -1
@@ -178,7 +197,7 @@ class MultiStepLR(_Scaling):
 
 
 class ConstantLR(_Shaped):
-    """Holds the rate at `factor` times itself for `total_iters` steps."""
+    """Uses ``lr * factor`` for the first `total_iters` steps, and the full rate after that."""
 
     def __init__(
         self, optimizer: Any, factor: float = 1 / 3, total_iters: int = 5, last_epoch: int = -1
@@ -192,7 +211,11 @@ class ConstantLR(_Shaped):
 
 
 class LinearLR(_Shaped):
-    """Scales the rate by a factor that goes from `start_factor` to `end_factor` in a line."""
+    """Scales the rate by a factor that changes linearly, as for a warm-up.
+
+    The rate is ``lr * (start_factor + (end_factor - start_factor) * min(t / total_iters, 1))``,
+    where t is the number of calls of `step` so far.
+    """
 
     def __init__(
         self,
@@ -213,7 +236,11 @@ class LinearLR(_Shaped):
 
 
 class PolynomialLR(_Shaped):
-    """Scales the rate by ``(1 - t / total_iters)^power``, down to 0."""
+    """Lowers the rate to 0 over `total_iters` steps.
+
+    The rate is ``lr * max(1 - t / total_iters, 0)^power``, where t is the number of calls of `step`
+    so far.
+    """
 
     def __init__(
         self, optimizer: Any, total_iters: int = 5, power: float = 1.0, last_epoch: int = -1
@@ -227,7 +254,11 @@ class PolynomialLR(_Shaped):
 
 
 class LambdaLR(LRScheduler):
-    """The first rate times ``lr_lambda(t)``. A list gives each group its own function."""
+    """Sets the rate to the first rate times a function of your own.
+
+    The rate is ``lr * lr_lambda(t)``, where t is the number of calls of `step` so far. A list gives
+    each parameter group its own function.
+    """
 
     def __init__(self, optimizer: Any, lr_lambda: Any, last_epoch: int = -1) -> None:
         self.lr_lambdas = _for_each_group(self, optimizer, "lr_lambda", lr_lambda)
@@ -239,7 +270,10 @@ class LambdaLR(LRScheduler):
 
 
 class MultiplicativeLR(LambdaLR):
-    """Multiplies the rate by ``lr_lambda(t)`` at each step t from 1 on."""
+    """Multiplies the present rate by ``lr_lambda(t)`` at each call of `step`.
+
+    t counts those calls from 1. A list gives each parameter group its own function.
+    """
 
     def get_lr(self) -> list[float]:
         """Computes each group's rate for step `last_epoch`."""
@@ -248,7 +282,11 @@ class MultiplicativeLR(LambdaLR):
 
 
 class CosineAnnealingLR(LRScheduler):
-    """Half a cosine wave from the first rate down to `eta_min` at step `T_max`; then up again."""
+    """Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps.
+
+    The rate is ``eta_min + (lr - eta_min) * (1 + cos(pi * t / T_max)) / 2``, where t is the number
+    of calls of `step` so far. After `T_max` steps it rises again.
+    """
 
     def __init__(
         self, optimizer: Any, T_max: int, eta_min: float = 0.0, last_epoch: int = -1
@@ -269,7 +307,12 @@ class CosineAnnealingLR(LRScheduler):
 
 
 class CosineAnnealingWarmRestarts(LRScheduler):
-    """Half cosine waves down to `eta_min`: one of `T_0` steps, then each `T_mult` times as long."""
+    """Lowers the rate along half a cosine wave, and then starts again from the top.
+
+    At step t of a wave of T steps, the rate is
+    ``eta_min + (lr - eta_min) * (1 + cos(pi * t / T)) / 2``. The first wave has `T_0` steps, and
+    each later one is `T_mult` times as long as the one before.
+    """
 
     def __init__(
         self, optimizer: Any, T_0: int, T_mult: int = 1, eta_min: float = 0.0, last_epoch: int = -1
@@ -329,12 +372,27 @@ def _restart(owner: object, optimizer: Any, rates: Iterable[float]) -> None:
 
 
 class OneCycleLR(_Cycling):
-    """Rises from ``max_lr / div_factor`` to `max_lr`, then falls below the start (Smith, 2018).
+    """Raises the rate to `max_lr` once, and then lowers it to far below its start (Smith, 2018).
 
-    Step it after each batch, at most `total_steps` times, which may be given as `epochs` and
-    `steps_per_epoch`. The rise takes `pct_start` of them, and the end is the start over
-    `final_div_factor`. With `three_phase`, the rate first falls back to the start as fast as it
-    rose. `anneal_strategy` is "cos" or "linear".
+    Call `step` after each batch, at most `total_steps` times. The optimizer's own rate is replaced.
+
+    Parameters
+    ----------
+    max_lr : float, or one for each parameter group
+        The rate at the peak.
+    total_steps, epochs, steps_per_epoch : int, optional
+        The length of the cycle. Give the first, or else the other two.
+    pct_start : float
+        The share of the steps in which the rate rises.
+    anneal_strategy : {"cos", "linear"}
+        Whether the rate follows half cosine waves or straight lines.
+    cycle_momentum : bool
+        Whether the momentum, or Adam's first beta, falls from `max_momentum` to `base_momentum` as
+        the rate rises, and goes back as it falls.
+    div_factor, final_div_factor : float
+        The first rate is ``max_lr / div_factor``, and the last is that over `final_div_factor`.
+    three_phase : bool
+        Whether the rate first falls back to its start as fast as it rose.
     """
 
     def __init__(
@@ -391,10 +449,27 @@ class OneCycleLR(_Cycling):
 
 
 class CyclicLR(_Cycling):
-    """Goes up and down between `base_lr` and `max_lr` in straight lines (Smith, 2017).
+    """Moves the rate up and down between two bounds, in straight lines (Smith, 2017).
 
-    In the `mode` "triangular2" the height halves with each cycle, and in "exp_range" it is scaled
-    by ``gamma^t``. `scale_fn` scales it instead, as a function of the "cycle" or of "iterations".
+    The rate is ``base_lr + (max_lr - base_lr) * scale * h``, where h goes from 0 to 1 and back in
+    each cycle. Call `step` after each batch.
+
+    Parameters
+    ----------
+    base_lr, max_lr : float, or one for each parameter group
+        The bounds.
+    step_size_up, step_size_down : int
+        The steps of the rise and of the fall. The second defaults to the first.
+    mode : {"triangular", "triangular2", "exp_range"}
+        The scale is 1 in the first, halves with each cycle in the second, and is ``gamma^t`` at
+        step t in the third.
+    scale_fn : function, optional
+        Gives the scale in place of `mode`.
+    scale_mode : {"cycle", "iterations"}
+        Whether `scale_fn` gets the number of the cycle, from 1, or that of the step.
+    cycle_momentum : bool
+        Whether the momentum, or Adam's first beta, moves against the rate, between `max_momentum`
+        and `base_momentum`.
     """
 
     def __init__(
@@ -450,7 +525,11 @@ def _on_one_optimizer(
 
 
 class SequentialLR(LRScheduler):
-    """One scheduler after another. At each of the `milestones`, the next starts at its step 0."""
+    """Uses several schedulers one after another, such as a warm-up and then a decay.
+
+    `milestones` has one item fewer than `schedulers`. At each of those steps the next scheduler
+    takes over, from its own step 0. All must have been made for `optimizer`.
+    """
 
     def __init__(
         self,
@@ -486,7 +565,7 @@ def _rewind(scheduler: LRScheduler) -> None:
 
 
 class ChainedScheduler(LRScheduler):
-    """Steps several schedulers in turn, so that their factors multiply."""
+    """Steps several schedulers of one optimizer together, so that their factors multiply."""
 
     def __init__(self, schedulers: Sequence[LRScheduler], optimizer: Any = None) -> None:
         self.optimizer = optimizer or getattr(next(iter(schedulers), None), "optimizer", None)
@@ -500,9 +579,23 @@ class ChainedScheduler(LRScheduler):
 
 
 class ReduceLROnPlateau(schedules.ReduceOnPlateau):
-    """`schedules.ReduceOnPlateau`, with PyTorch's name and order of arguments.
+    """Lowers the rate when a metric stops improving. Call ``step(metric)`` after each epoch.
 
-    `threshold_mode` is "rel" or "abs". A rate is not changed by `eps` or less.
+    Once more than `patience` calls in a row have brought no improvement, each rate becomes
+    ``max(rate * factor, min_lr)``.
+
+    Parameters
+    ----------
+    mode : {"min", "max"}
+        Whether a lower or a higher metric is better.
+    threshold : float
+        By how much the metric must beat its best value to count as an improvement.
+    threshold_mode : {"rel", "abs"}
+        Whether `threshold` is a share of the best value, or an amount.
+    cooldown : int
+        How many calls after a reduction are not counted.
+    eps : float
+        A reduction of this size or less is skipped.
     """
 
     def __init__(
@@ -522,7 +615,7 @@ class ReduceLROnPlateau(schedules.ReduceOnPlateau):
         self.threshold_mode = one_of(self, "threshold_mode", threshold_mode, ("rel", "abs"))
 
     def get_last_lr(self) -> list[float]:
-        """Each group's present rate."""
+        """Returns a list with the present rate of each parameter group."""
         return [group["lr"] for group in _rated_groups(self, self.optimizer)]
 
 

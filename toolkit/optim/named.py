@@ -54,13 +54,30 @@ class _Named(Optimizer):
 
 
 class SGD(_Named):
-    """Gradient descent: ``v = momentum * v + g + weight_decay * p``, then ``p -= lr * v``.
+    """Stochastic gradient descent, with optional momentum.
 
-    `dampening` scales what is added to v by ``1 - dampening``, from the second step on.
+    For a parameter p with gradient g, a step computes::
 
-    Like all the named optimizers, it may be given parameters, or a list of dicts with ``"params"``
-    and their own settings, before its other arguments. It then updates only those, and has `step`
-    and `zero_grad`. Otherwise it updates whatever model it is used with.
+        v = momentum * v + g
+        p = p - lr * v
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        As in PyTorch, parameters may come before the other arguments, though the signature does not
+        show it. Each dict in a list holds ``"params"`` and settings for just those. The optimizer
+        then updates only these parameters, and `step` and `zero_grad` can be used. Otherwise it
+        updates whatever model it is used with.
+    lr : float or schedule
+        The learning rate.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    nesterov : bool
+        Whether to step along ``g + momentum * v`` in place of v.
+    dampening : float
+        With momentum, g is scaled by ``1 - dampening`` from the second step on.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
 
     Examples
     --------
@@ -89,10 +106,28 @@ class SGD(_Named):
 
 
 class Adam(_Named):
-    """Adam: ``p -= lr * m / (sqrt(v) + eps)``. Weight decay is added to the gradient first.
+    """Adam, which scales each element's step by the history of its gradient.
 
-    m and v are moving averages of g and of its square, by `betas`, corrected for their start at 0.
-    With `amsgrad`, v is the largest so far.
+    For a parameter p with gradient g, step t computes::
+
+        m = beta1 * m + (1 - beta1) * g
+        v = beta2 * v + (1 - beta2) * g^2
+        p = p - lr * (m / (1 - beta1^t)) / (sqrt(v / (1 - beta2^t)) + eps)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2, the decay rates of the averages m and v.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    amsgrad : bool
+        Whether to use the largest v so far in place of v.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
     """
 
     def __init__(
@@ -110,7 +145,25 @@ class Adam(_Named):
 
 
 class AdamW(_Named):
-    """Adam with decoupled weight decay: ``p -= lr * (m / (sqrt(v) + eps) + weight_decay * p)``."""
+    """Adam with a weight decay that shrinks the parameters directly.
+
+    With m and v the bias-corrected averages of `Adam`, a step of a parameter p computes::
+
+        p = p - lr * (m / (sqrt(v) + eps) + weight_decay * p)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2, the decay rates of the averages m and v.
+    amsgrad : bool
+        Whether to use the largest v so far in place of v.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     is_decoupled = True
 
@@ -129,7 +182,28 @@ class AdamW(_Named):
 
 
 class NAdam(_Named):
-    """Adam with Nesterov's momentum, which rises by `momentum_decay` (Dozat, 2016)."""
+    """Adam with Nesterov's momentum (Dozat, 2016).
+
+    With g, p, m and v as in `Adam`, step t computes::
+
+        mu(t) = beta1 * (1 - 0.96^(t * momentum_decay) / 2)
+        M(t) = mu(1) * mu(2) * ... * mu(t)
+        d = (1 - mu(t)) * g / (1 - M(t)) + mu(t + 1) * m / (1 - M(t + 1))
+        p = p - lr * d / (sqrt(v / (1 - beta2^t)) + eps)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2, the decay rates of the averages m and v.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -146,7 +220,29 @@ class NAdam(_Named):
 
 
 class RAdam(_Named):
-    """Adam with shorter steps while v rests on few gradients (Liu et al., 2020)."""
+    """Adam with a built-in warm-up (rectified Adam; Liu et al., 2020).
+
+    With g, p, m and v as in `Adam`, step t computes::
+
+        N = 2 / (1 - beta2) - 1
+        n = N - 2 * t * beta2^t / (1 - beta2^t)
+        r = sqrt((n - 4) * (n - 2) * N / ((N - 4) * (N - 2) * n))
+        s = r * sqrt(1 - beta2^t) / (sqrt(v) + eps) if n > 5 else 1
+        p = p - lr * s * m / (1 - beta1^t)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2, the decay rates of the averages m and v.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -161,7 +257,27 @@ class RAdam(_Named):
 
 
 class Adamax(_Named):
-    """``u = max(beta2 * u, abs(g) + eps)``, then ``p -= lr * m / u``."""
+    """A form of Adam that divides by the largest recent gradient.
+
+    For a parameter p with gradient g, step t computes::
+
+        m = beta1 * m + (1 - beta1) * g
+        v = max(beta2 * v, abs(g) + eps)
+        p = p - lr * (m / (1 - beta1^t)) / v
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2, the decay rates of m and v.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -176,7 +292,26 @@ class Adamax(_Named):
 
 
 class Adagrad(_Named):
-    """``G += g^2``, then ``p -= lr * g / (sqrt(G) + eps)``."""
+    """Adagrad, whose steps shrink as each element's squared gradients add up.
+
+    For a parameter p with gradient g, a step computes::
+
+        G = G + g^2
+        p = p - lr * g / (sqrt(G) + eps)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    initial_accumulator_value : float
+        The first value of G.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -192,7 +327,26 @@ class Adagrad(_Named):
 
 
 class Adadelta(_Named):
-    """``d = g * sqrt((u + eps) / (v + eps))``, ``p -= lr * d``; v averages g^2, and u d^2."""
+    """Adadelta, which sizes each step by the recent steps and gradients.
+
+    For a parameter p with gradient g, a step computes::
+
+        v = rho * v + (1 - rho) * g^2
+        d = g * sqrt((u + eps) / (v + eps))
+        u = rho * u + (1 - rho) * d^2
+        p = p - lr * d
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     def __init__(
         self,
@@ -207,9 +361,27 @@ class Adadelta(_Named):
 
 
 class RMSProp(_Named):
-    """``b = momentum * b + g / (sqrt(v) + eps)`` and ``p -= lr * b``, where v averages g^2.
+    """RMSProp, which divides each gradient by its recent root mean square.
 
-    If `centered`, the square of the average of g is taken from v.
+    ``RMSProp`` and PyTorch's spelling, ``RMSprop``, are one class. For a parameter p with gradient
+    g, a step computes::
+
+        v = alpha * v + (1 - alpha) * g^2
+        b = momentum * b + g / (sqrt(v) + eps)
+        p = p - lr * b
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    weight_decay : float
+        ``weight_decay * p`` is added to g before anything else.
+    centered : bool
+        Whether to use ``v - m^2`` under the root, where m is a moving average of g.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
     """
 
     def __init__(
@@ -234,7 +406,24 @@ RMSprop = RMSProp  # as PyTorch spells it
 
 
 class Lion(_Named):
-    """``p -= lr * (sign(beta1 m + (1 - beta1) g) + weight_decay p)``; m averages g by beta2."""
+    """Lion, which moves every element by the same amount, in the direction of its momentum.
+
+    For a parameter p with gradient g, a step computes::
+
+        p = p - lr * (sign(beta1 * m + (1 - beta1) * g) + weight_decay * p)
+        m = beta2 * m + (1 - beta2) * g
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    betas : (float, float)
+        beta1 and beta2.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
+    """
 
     is_decoupled = True
 
@@ -250,10 +439,28 @@ class Lion(_Named):
 
 
 class Muon(_Named):
-    """Momentum, made nearly orthogonal by Newton-Schulz iterations, with decoupled decay.
+    """Muon, which makes the momentum of each weight matrix nearly orthogonal.
 
-    A weight counts as an ``(out, fan_in)`` matrix, and its step is scaled by
-    ``sqrt(max(1, out / fan_in))``. Parameters of lower rank get AdamW, with `betas` and `eps`.
+    A weight p with gradient g counts as a matrix with its first axis as the rows. A step computes::
+
+        m = momentum * m + (1 - momentum) * g
+        d = orthogonalised(m) * sqrt(max(1, rows / columns))
+        p = p - lr * (d + weight_decay * p)
+
+    Parameters
+    ----------
+    params : module, parameters or list of dicts, optional
+        PyTorch's first argument, which the signature does not show. See `SGD`.
+    lr : float or schedule
+        The learning rate.
+    nesterov : bool
+        Whether to orthogonalise ``momentum * m + (1 - momentum) * g`` in place of m.
+    ns_steps : int
+        How many Newton-Schulz iterations do the orthogonalising.
+    betas : (float, float)
+        Parameters of rank 0 and 1 get the step of `AdamW` instead, with these and `eps`.
+    groups : dict, optional
+        Other settings for the parameters whose names match a pattern. See `Optimizer`.
     """
 
     is_decoupled = True

@@ -44,14 +44,18 @@ _REPLACED = (
 
 
 class Optimizer(Settings):
-    """Adds the result of a transform to the parameters.
+    """Updates parameters by a transform, and keeps the state that this needs.
 
-    The transform's hyperparameters are attributes, such as ``opt.lr``; setting one compiles
-    nothing.
+    A transform is a rule that turns gradients into steps, which are added to the parameters. Its
+    settings become attributes, such as ``opt.lr``, and changing one compiles nothing.
+
+    Give the optimizer to `TrainStep` or `fit`, or call `update_parameters` after accumulating
+    gradients. ``opt(params, grads)`` returns new parameters instead of changing the old ones.
 
     Parameters
     ----------
     transform : Transform
+        Usually a `chain` that ends in a negative `scale`.
     groups : dict, optional
         Other settings for the parameters whose names match a pattern, as in
         ``{"*.bias": {"weight_decay": 0}}``. They can be changed through ``opt.groups[pattern]``.
@@ -88,12 +92,12 @@ class Optimizer(Settings):
 
     @property
     def transform(self) -> Chain:
-        """What turns gradients into steps."""
+        """The chain of transforms that turns gradients into steps."""
         return self._transform
 
     @property
     def groups(self) -> dict[str, Settings]:
-        """Each pattern's own settings, as attributes."""
+        """A dict from each pattern to an object whose attributes are that pattern's settings."""
         found: dict[str, dict[str, Setting]] = {}
         for setting in self._transform.all_settings:
             for pattern, variant in setting.overrides.items():
@@ -134,11 +138,11 @@ class Optimizer(Settings):
     # ---- As a transform ----
 
     def init(self, params: Tree) -> Any:
-        """The transform's first state, for arrays by name."""
+        """Returns the transform's first state, for a dict of parameter arrays by name."""
         return self._transform.init(params)
 
     def update(self, grads: Tree, state: Any, params: Tree) -> tuple[Tree, Any]:
-        """The steps to add and the next state, from symbols by name."""
+        """Returns the steps to add and the next state, for dicts of symbols by parameter name."""
         return self._transform.update(grads, state, params)
 
     # ---- Stepping ----
@@ -165,7 +169,11 @@ class Optimizer(Settings):
         return self._transform.selection.model
 
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """`update_parameters` for the parameters that it was made with, after calling `closure`."""
+        """Takes one step from the gradients accumulated in the parameters that it was given.
+
+        The optimizer must have been made with parameters, as in ``SGD(model.parameters())``. A
+        `closure` is called first, and its result is returned.
+        """
         model, result = self._given("step", "opt.update_parameters(model)"), closure and closure()
         self.update_parameters(model)
         return result
@@ -318,7 +326,10 @@ class Optimizer(Settings):
     # ---- State ----
 
     def averaged(self, model: Module) -> Any:
-        """A new model with the weights that `optim.ema` averages, and the model's statistics."""
+        """Returns a copy of the model with the averaged weights that `optim.ema` has kept.
+
+        Buffers, such as running statistics, have the model's present values.
+        """
         if "ema_decay" not in self._settings:
             raise ValueError("this optimizer keeps no averages; wrap it in optim.ema")
         values: dict[str, np.ndarray] = {}
@@ -341,7 +352,7 @@ class Optimizer(Settings):
         return found
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """Copies of the state and numeric hyperparameters. Schedules are code, and left out."""
+        """Returns copies of the state and the numeric settings. Schedules are not included."""
         numbers = {name: s for name, s in self._numbers().items() if not s.schedule}
         marks = {name + _REPLACED: np.array(True) for name, s in numbers.items() if s.replaced}
         return {k: s.buffer.get_value() for k, s in numbers.items()} | marks | self._store.values()
@@ -379,7 +390,7 @@ class Optimizer(Settings):
             settings[key].set(value)
 
     def cache_info(self) -> CacheInfo:
-        """How many functions this optimizer has compiled itself, and how many calls needed none."""
+        """Returns how many functions this optimizer has compiled, and how many calls reused one."""
         return CacheInfo(
             *map(sum, zip(self._functions.info(), self._functional.cache_info(), strict=True))
         )
@@ -447,5 +458,15 @@ def promoted(transform: Chain, *parts: Any) -> Any:
 
 
 def chain(*transforms: Transform) -> Any:
-    """Applies transforms in turn. A chain that holds an optimizer is an optimizer."""
+    """Joins transforms into one, in which each gets the result of the one before.
+
+    If any of them is an optimizer, so is the result. Otherwise wrap it in `Optimizer`.
+
+    Examples
+    --------
+    >>> from toolkit import optim
+    >>> opt = chain(optim.clip_by_global_norm(1.0), optim.Adam(lr=0.01))
+    >>> opt.max_norm, opt.lr
+    (1.0, 0.01)
+    """
     return promoted(Chain(*transforms), *transforms)

@@ -69,7 +69,7 @@ def _constant(xp: Any, t: Any, lr: float) -> Any:
 
 
 def constant(lr: float) -> Schedule:
-    """`lr` at every step."""
+    """Returns a schedule that gives `lr` at every step."""
     return _schedule(_constant, lr=lr)
 
 
@@ -78,12 +78,12 @@ def _step(xp: Any, t: Any, lr: float, size: int, gamma: float) -> Any:
 
 
 def step(lr: float, step_size: int, gamma: float = 0.1) -> Schedule:
-    """`lr`, multiplied by `gamma` every `step_size` steps."""
+    """Returns the schedule ``lr * gamma^(t // step_size)``, where t counts the updates."""
     return _schedule(_step, lr=lr, step_size=step_size, gamma=gamma)
 
 
 def milestones(lr: float, steps: Sequence[int], gamma: float = 0.1) -> Schedule:
-    """`lr`, multiplied by `gamma` at each of the given steps."""
+    """Returns a schedule that starts at `lr`, and is multiplied by `gamma` at each of `steps`."""
     lr, gamma = number("milestones", "lr", lr, 0), number("milestones", "gamma", gamma, 0)
     return join([lr * gamma**i for i in range(len(steps) + 1)], sorted(steps))
 
@@ -93,7 +93,7 @@ def _exponential(xp: Any, t: Any, lr: float, gamma: float) -> Any:
 
 
 def exponential(lr: float, gamma: float) -> Schedule:
-    """``lr * gamma^t``."""
+    """Returns the schedule ``lr * gamma^t``, where t counts the updates."""
     return _schedule(_exponential, lr=lr, gamma=gamma)
 
 
@@ -102,7 +102,7 @@ def _inverse(xp: Any, t: Any, lr: float, gamma: float, power: float) -> Any:
 
 
 def inverse(lr: float, gamma: float, power: float = 1.0) -> Schedule:
-    """``lr * (1 + gamma * t)^-power``."""
+    """Returns the schedule ``lr / (1 + gamma * t)^power``, where t counts the updates."""
     return _schedule(_inverse, lr=lr, gamma=gamma, power=power)
 
 
@@ -111,7 +111,10 @@ def _polynomial(xp: Any, t: Any, lr: float, steps: int, power: float, end: float
 
 
 def polynomial(lr: float, steps: int, power: float = 1.0, end: float = 0.0) -> Schedule:
-    """``end + (lr - end) * (1 - t / steps)^power``, and `end` from then on."""
+    """Returns a schedule that falls from `lr` to `end` over `steps` updates, and stays there.
+
+    After t updates it is ``end + (lr - end) * (1 - t / steps)^power``, by default a straight line.
+    """
     return _schedule(_polynomial, lr=lr, steps=steps, power=power, end=end)
 
 
@@ -120,7 +123,10 @@ def _sigmoid(xp: Any, t: Any, lr: float, gamma: float, midpoint: float) -> Any:
 
 
 def sigmoid(lr: float, gamma: float, midpoint: float) -> Schedule:
-    """``lr / (1 + exp(gamma * (t - midpoint)))``: a smooth fall from `lr` to 0."""
+    """Returns a schedule that falls smoothly from about `lr` to 0, and is half way at `midpoint`.
+
+    After t updates it is ``lr / (1 + exp(gamma * (t - midpoint)))``.
+    """
     return _schedule(_sigmoid, lr=lr, gamma=gamma, midpoint=midpoint)
 
 
@@ -129,7 +135,10 @@ def _cosine(xp: Any, t: Any, lr: float, steps: float, end: float) -> Any:
 
 
 def cosine(lr: float, steps: int, end: float = 0.0) -> Schedule:
-    """Half a cosine wave from `lr` down to `end`, and `end` from then on."""
+    """Returns a schedule that falls from `lr` to `end` along half a cosine wave, and stays there.
+
+    After t updates it is ``end + (lr - end) * (1 + cos(pi * t / steps)) / 2``.
+    """
     return _schedule(_cosine, lr=lr, steps=steps, end=end)
 
 
@@ -138,7 +147,16 @@ def _warmup(xp: Any, t: Any, steps: int, then: Callable[[Any], Any]) -> Any:
 
 
 def warmup(steps: int, then: Rate) -> Schedule:
-    """Rises linearly over `steps` to `then`: a rate, or a schedule whose t starts after them."""
+    """Returns a schedule that rises linearly for `steps` updates, and then follows `then`.
+
+    `then` is a rate or a schedule. After t updates the result is ``then(0) * (t + 1) / steps``
+    during the rise, and ``then(t - steps)`` afterwards.
+
+    Examples
+    --------
+    >>> [float(warmup(2, 1.0)(t)) for t in range(3)]
+    [0.5, 1.0, 1.0]
+    """
     return Schedule(
         _warmup, (whole("warmup", "steps", steps), then if callable(then) else constant(then))
     )
@@ -151,7 +169,12 @@ def one_cycle(
     div_factor: float = 25.0,
     final_div_factor: float = 1e4,
 ) -> Schedule:
-    """Rises and falls along half cosine waves, as PyTorch's OneCycleLR does."""
+    """Returns a schedule that rises to `max_lr` and falls again, along half cosine waves.
+
+    It starts at ``max_lr / div_factor``, and rises for the share `pct_start` of `total_steps`. It
+    ends, and stays, at the first rate over `final_div_factor`. The rates are those of PyTorch's
+    ``OneCycleLR``, but the momentum does not change.
+    """
     name = "one_cycle"
     last = whole(name, "total_steps", total_steps) - 1
     peak = number(name, "pct_start", pct_start, 0, 1) * total_steps - 1
@@ -178,7 +201,16 @@ def _join(
 
 
 def join(schedules: Sequence[Rate], boundaries: Sequence[float]) -> Schedule:
-    """One schedule or rate after another, each with its t starting at the boundary before it."""
+    """Returns a schedule that follows several schedules or rates, one after another.
+
+    `boundaries` holds the steps at which the next one takes over, so it has one item fewer than
+    `schedules`. Each schedule counts its own steps from 0.
+
+    Examples
+    --------
+    >>> [float(join([1.0, exponential(0.5, 0.5)], [2])(t)) for t in range(4)]
+    [1.0, 1.0, 0.5, 0.25]
+    """
     starts = tuple(number("join", "boundary", start, 0) for start in boundaries)
     if len(schedules) != len(starts) + 1 or any(a > b for a, b in pairwise(starts)):
         raise ValueError(f"join: expected {len(schedules) - 1} rising boundaries, got {boundaries}")
@@ -186,8 +218,22 @@ def join(schedules: Sequence[Rate], boundaries: Sequence[float]) -> Schedule:
 
 
 class ReduceOnPlateau:
-    """Multiplies an optimizer's rates by `factor` once a metric has stalled for `patience` calls
-    of `step`. The arguments mean what they do in PyTorch's ReduceLROnPlateau."""
+    """Lowers the rate when a metric stops improving. Call ``step(metric)`` after each epoch.
+
+    Once more than `patience` calls in a row have brought no improvement, each rate becomes
+    ``max(rate * factor, min_lr)``.
+
+    Parameters
+    ----------
+    opt : Optimizer
+        Its `lr` must be a number, and not a schedule.
+    mode : {"min", "max"}
+        Whether a lower or a higher metric is better.
+    threshold : float
+        The share of its best value by which the metric must improve.
+    cooldown : int
+        How many calls after a reduction are not counted.
+    """
 
     threshold_mode, eps = "rel", 0.0
 
@@ -231,9 +277,9 @@ class ReduceOnPlateau:
                     group["lr"] = lower if rate - lower > self.eps else rate
 
     def state_dict(self) -> dict[str, float]:
-        """Its counts and the best value, for a checkpoint."""
+        """Returns its counters and the best value so far, for a checkpoint."""
         return {"best": self._best, "bad": self._bad, "resting": self._resting}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Goes on from a `state_dict`."""
+        """Restores what `state_dict` returned."""
         self._best, self._bad, self._resting = state["best"], state["bad"], state["resting"]

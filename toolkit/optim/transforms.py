@@ -125,12 +125,18 @@ class AddNoise(Base):
 
 
 def scale(factor: float) -> Transform:
-    """``factor * g``. An optimizer adds its result to p, so descent needs a negative factor."""
+    """Returns a transform that turns a gradient g into ``factor * g``.
+
+    An optimizer adds the result to the parameter, so descent needs a negative factor.
+    """
     return Scale(Setting("scale", "factor", factor, least=-math.inf, may_be_schedule=True))
 
 
 def scale_by_schedule(schedule: Callable[[Symbol], Symbol]) -> Transform:
-    """``schedule(t) * g``, where t counts the updates from 0."""
+    """Returns a transform that turns a gradient g into ``schedule(t) * g``.
+
+    t counts the updates from 0. The sign stays, so descent needs a ``scale(-1)`` too.
+    """
     if not callable(schedule):
         raise TypeError(f"scale_by_schedule: expected a function of the step, got {schedule!r}")
     return Scale(
@@ -139,15 +145,21 @@ def scale_by_schedule(schedule: Callable[[Symbol], Symbol]) -> Transform:
 
 
 def add_decayed_weights(weight_decay: float) -> Transform:
-    """``g + weight_decay * p``."""
+    """Returns a transform that turns parameter p's gradient g into ``g + weight_decay * p``."""
     return AddDecayedWeights("add_decayed_weights", weight_decay)
 
 
 def trace(decay: float, nesterov: bool = False) -> Transform:
-    """Momentum: ``v = g + decay * v``. The result is v, or ``g + decay * v`` if `nesterov`."""
+    """Returns the momentum transform, which keeps a velocity ``v = g + decay * v``.
+
+    It turns the gradient g into v or, if `nesterov`, into ``g + decay * v``.
+    """
     return Momentum("trace", "decay", decay, nesterov)
 
 
 def add_noise(eta: float, gamma: float, seed: int) -> Transform:
-    """Adds Gaussian noise of variance ``eta / (1 + t)^gamma``."""
+    """Returns a transform that adds normal noise of variance ``eta / (1 + t)^gamma``.
+
+    t counts the updates from 0. The noise follows `seed`, and not `toolkit.seed`.
+    """
     return AddNoise(eta, gamma, seed)

@@ -124,26 +124,33 @@ class _Ema(_Wrapper):
 
 
 def apply_every(k: int, inner: Transform, mean: bool = False) -> Any:
-    """Sums `k` gradients, or averages them if `mean`, and then runs `inner` once.
+    """Gathers the gradients of `k` steps, and then runs `inner` once on their sum.
 
-    In the average, each counts as much as its loss has divided by: its rows, or its unmasked
-    targets. In between, the parameters stand still, as do `inner` and all that follows it.
+    This trains as if on batches that are `k` times as large. `inner` is a transform or an
+    optimizer, and the result is of the same kind. Between updates, the parameters do not change,
+    nor does the state of `inner` or of anything after it in a chain.
+
+    With `mean`, the gradients are averaged. Each is then weighted by the count that its loss
+    divided by, such as its batch's rows or unmasked targets.
     """
     return promoted(_ApplyEvery(k, inner, mean), inner)
 
 
 def skip_nonfinite(inner: Transform) -> Any:
-    """Skips the whole update unless the gradients that reach it are finite, and their squares
-    too where those are kept.
+    """Runs `inner`, but skips every update whose gradients hold NaN or infinity.
 
-    Wherever it stands, nothing then changes but the optimizer's count `skipped`.
+    An update is also skipped if the optimizer keeps squared gradients and those overflow. Nothing
+    changes in a skipped update, anywhere in the chain, except the optimizer's count ``skipped``.
+    `inner` is a transform or an optimizer, and the result is of the same kind.
     """
     return promoted(_SkipNonfinite(inner), inner)
 
 
 def ema(inner: Transform, decay: float = 0.999) -> Any:
-    """Runs `inner`, and keeps a moving average of the parameters for `Optimizer.averaged`.
+    """Runs `inner`, and keeps an exponential moving average of the parameters.
 
-    Wherever it stands, the average moves once for each update that is applied.
+    After each update that is applied, ``average = decay * average + (1 - decay) * p``.
+    `Optimizer.averaged` returns a model with those weights. `inner` is a transform or an optimizer,
+    and the result is of the same kind.
     """
     return promoted(_Ema(inner, decay), inner)

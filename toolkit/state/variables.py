@@ -75,12 +75,12 @@ class State(Numbers, TensorSharedVariable):
         return array
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
-        """A copy of the value or, if `borrow`, the live array."""
+        """Returns a copy of the value or, if `borrow`, the live array."""
         return self.array if borrow else np.array(internals.storage_of(self)[0])
 
     @property
     def data(self) -> Any:
-        """Assigning to it is `set_value`. It cannot be read: PyTensor takes that for a constant."""
+        """Assigning to it calls `set_value`. It cannot be read, so use `numpy` for that."""
         raise AttributeError(
             f"cannot read {type(self).__name__}.data; p.numpy() gives the numbers, and "
             "p.set_value(array) or tk.init.normal_(p) changes them"
@@ -151,7 +151,10 @@ def _restore(cls: type[State], array: np.ndarray, name: str | None) -> State:
 
 
 class Buffer(State):
-    """State that is saved with a module but not trained, or a value to change without recompiling.
+    """An array that is saved with a module, but not trained.
+
+    Use it directly in expressions, for running statistics or for a setting that should change
+    without a new compile. `get_value` reads it and `set_value` writes it. Its shape is fixed.
 
     Parameters
     ----------
@@ -225,7 +228,11 @@ class Lineage:
 
 
 class Parameter(State):
-    """A trainable array, usable directly in expressions. `grad` is a shared variable too.
+    """An array that training updates. Assign it to an attribute of a `Module`.
+
+    It is a symbol, so use it directly in expressions. `numpy` gives a copy of its value, and
+    `set_value` changes it. ``p.type.shape`` is its shape as a tuple, while ``p.shape`` is symbolic.
+    ``p.grad`` is a buffer of the same shape, which holds the accumulated gradient.
 
     Parameters
     ----------
@@ -273,7 +280,7 @@ class Parameter(State):
             self.grad.set_value(value)
 
     def get_value(self, borrow: bool = False, return_internal_type: bool = False) -> np.ndarray:
-        """A copy of the value or, if `borrow`, the live array."""
+        """Returns a copy of the value or, if `borrow`, the live array."""
         if is_in_symbolic_code() and frames.is_users(sys._getframe(1)):
             arguments.warn(
                 "in symbolic code get_value() gives a constant, which gets no gradient and misses "
@@ -327,7 +334,7 @@ class Parameter(State):
     requires_grad = trainable
 
     def requires_grad_(self, requires_grad: bool = True) -> Self:
-        """Sets `trainable`."""
+        """Sets `trainable`, and returns this parameter."""
         self.trainable = requires_grad
         return self
 

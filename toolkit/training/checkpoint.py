@@ -67,15 +67,19 @@ def parts_of(model: Any, optimizer: Any, others: Mapping[str, Any] | None = None
 
 
 def save(path: PathLike, model: Any, optimizer: Any = None, **extra: Any) -> None:
-    """Writes a checkpoint. Whatever happens meanwhile, `path` holds the old file or the new.
+    """Writes a checkpoint, for `load` to read.
+
+    Even if writing is interrupted, `path` holds either the whole old file or the whole new one.
 
     Parameters
     ----------
-    model, optimizer
+    path : str or path
+        The file to write.
+    model, optimizer : object
         Each is a module, an optimizer, a `TrainStep`, any other object with `state_dict` and
         `load_state_dict`, or a dict of those.
     **extra
-        Arrays, numbers, strings, and nests of those, for `load` to return.
+        Arrays, numbers, strings, and lists or dicts of those, for `load` to return.
     """
     write(path, parts_of(model, optimizer), extra)
 
@@ -122,16 +126,24 @@ def _protect(path: PathLike, states: Mapping[str, Any]) -> None:
 def load(
     path: PathLike, model: Any, optimizer: Any = None, *, strict: bool = True
 ) -> dict[str, Any]:
-    """Loads a checkpoint, or plain safetensors weights, and returns the extras of `save`.
+    """Loads a checkpoint, or plain safetensors weights, into objects that you have built.
 
-    The arguments may leave out parts of what was saved; ``load(path, None)`` only reads the extras.
-    If they cover it all, random draws also go on from where they were.
+    The arguments may leave out parts of what was saved, and ``load(path, None)`` only reads the
+    extras. If they cover it all, random draws also go on from where they were.
 
     Parameters
     ----------
-    path : a file, the index of a sharded model, or a folder that holds one of those
+    path : str or path
+        A file, the index of a sharded model, or a folder that holds one of those.
+    model, optimizer : object
+        What to load into, in the form that `save` was given.
     strict : bool
-        If False, modules take the entries that they have, and a warning names those that they miss.
+        If False, modules take the entries that the file has, and a warning names the missing ones.
+
+    Returns
+    -------
+    dict
+        The extra keyword arguments of `save`.
 
     Raises
     ------

@@ -46,21 +46,35 @@ class _Group(Holder):
 
 
 class TrainStep:
-    """Computes the loss and its gradients, and updates the parameters, in one call.
+    """A whole training step, compiled as one function.
+
+    ``step(x, target)`` computes the loss and its gradients, updates the parameters, and returns the
+    loss from before the update. A step is applied whole or not at all.
 
     It gives the same parameters as `zero_grad_parameters`, `accumulate_gradients` and
-    `update_parameters` in turn, and shares the optimizer's state with them, but neither reads nor
-    writes any parameter's `grad`. A step is applied whole or not at all.
+    `update_parameters` in turn, and shares the optimizer's state with them. But it neither reads
+    nor writes any parameter's `grad`.
 
     Parameters
     ----------
     model : Module
-    loss : Loss, or a function ``(output, target) -> cost``
+        What to train. It runs in its present mode.
+    loss : Loss or function
+        It is called as ``loss(output, target)``.
     opt : Optimizer
-    loss_scale : number or `optim.DynamicLossScale`, optional
-        The loss is multiplied by it for the backward pass, and the gradients divided again. If they
-        overflow, parameters, optimizer state and statistics stand still. `scale`, `overflowed` and
-        `grad_norm` then report on the last step.
+        What updates the parameters.
+    loss_scale : float or DynamicLossScale, optional
+        The loss is multiplied by it for the backward pass, and the gradients are divided again. If
+        they overflow, the step changes no parameter, optimizer state or statistic. `scale`,
+        `overflowed` and `grad_norm` report on this.
+
+    Examples
+    --------
+    >>> from toolkit import layers, losses, optim
+    >>> model = layers.Linear(1, 1, bias=False, weight_init=0)
+    >>> step = TrainStep(model, losses.MSE(), optim.SGD(lr=0.25))
+    >>> [float(step([[1.0]], [[2.0]])) for _ in range(3)]
+    [4.0, 1.0, 0.25]
     """
 
     def __init__(
@@ -205,12 +219,13 @@ class TrainStep:
         return self._has_norm and not np.isfinite(self._norm.array)
 
     def state_dict(self) -> dict[str, np.ndarray]:
-        """The optimizer's and the loss scale's state. The model has its own."""
+        """Returns the state of the optimizer and the loss scale. The model's is not included."""
         own = self._scale.state_dict() if self._scale else {}
         parts = {"opt": self.opt.state_dict(), "loss_scale": own}
         return {f"{part}.{name}": x for part, state in parts.items() for name, x in state.items()}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Restores what `state_dict` returned."""
         own = {f"loss_scale.{k}": x for k, x in self._scale.state().items()} if self._scale else {}
         if wrong := {name for name in state if not name.startswith("opt.")} ^ own.keys():
             raise ValueError(
@@ -223,7 +238,7 @@ class TrainStep:
             buffer.set_value(values[name])
 
     def cache_info(self) -> CacheInfo:
-        """How many functions this step has compiled, and how many calls needed no compile."""
+        """Returns how many functions this step has compiled, and how many calls reused one."""
         return self._functions.info()
 
     def clear(self) -> None:
