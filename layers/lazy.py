@@ -222,6 +222,8 @@ class LazyBatchNorm1d(LazyBatchNorm, BatchNorm1d):
     refused. The input and the output are ``(batch, num_features)`` or
     ``(batch, num_features, length)``. The other arguments and the state dict are those of
     `BatchNorm1d`.
+
+    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm1d
@@ -233,6 +235,8 @@ class LazyBatchNorm2d(LazyBatchNorm, BatchNorm2d):
     Until then its parameters are empty. Afterwards, an input with another number of channels is
     refused. The input and the output are ``(batch, num_features, H, W)``. The other arguments and
     the state dict are those of `BatchNorm2d`.
+
+    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm2d
@@ -244,6 +248,8 @@ class LazyBatchNorm3d(LazyBatchNorm, BatchNorm3d):
     Until then its parameters are empty. Afterwards, an input with another number of channels is
     refused. The input and the output are ``(batch, num_features, D, H, W)``. The other arguments
     and the state dict are those of `BatchNorm3d`.
+
+    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm3d

@@ -29,11 +29,9 @@ class Metric:
         raise NotImplementedError
 
     def joined(self, first: Any, second: Any) -> Any:
-        """Combines the statistics of two batches."""
         return first + second
 
     def value(self, statistics: Any) -> float:
-        """Computes the metric from the statistics of all batches."""
         total, weight = statistics
         return float(total / weight) if weight else np.nan
 
