@@ -193,7 +193,6 @@ class LazyBatchNorm(_Lazy, BatchNorm):
     """
 
     _size = "num_features"
-    _plain: ClassVar[type[BatchNorm]] = BatchNorm
 
     def __init__(
         self,
@@ -206,7 +205,7 @@ class LazyBatchNorm(_Lazy, BatchNorm):
         bias_init: Init = None,
     ) -> None:
         named = {"channel_axis": channel_axis, "weight_init": weight_init, "bias_init": bias_init}
-        self._defer(self._plain, 1, eps, momentum, affine, **named)
+        self._defer(BatchNorm, 1, eps, momentum, affine, **named)
 
     def _size_in(self, shapes: Mapping[str, tuple[int, ...]]) -> int:
         return next((shape[0] for shape in shapes.values() if shape), 0)
@@ -215,7 +214,25 @@ class LazyBatchNorm(_Lazy, BatchNorm):
         return super().symb_forward(self._learn(x, self.axis))
 
 
-class LazyBatchNorm1d(LazyBatchNorm, BatchNorm1d):
+class _LazyBatchNormOfRank(LazyBatchNorm):
+    _plain: ClassVar[type[BatchNorm]]
+
+    def __init__(
+        self,
+        eps: float = 1e-5,
+        momentum: float | None = 0.1,
+        affine: bool = True,
+        track_running_stats: bool = True,
+        *,
+        channel_axis: int = 1,
+        weight_init: Init = None,
+        bias_init: Init = None,
+    ) -> None:
+        named = {"channel_axis": channel_axis, "weight_init": weight_init, "bias_init": bias_init}
+        self._defer(self._plain, 1, eps, momentum, affine, track_running_stats, **named)
+
+
+class LazyBatchNorm1d(_LazyBatchNormOfRank, BatchNorm1d):
     """A `BatchNorm1d` that takes `num_features` from its first input or from a state dict.
 
     Until then its parameters are empty. Afterwards, an input with another number of channels is
@@ -223,33 +240,30 @@ class LazyBatchNorm1d(LazyBatchNorm, BatchNorm1d):
     ``(batch, num_features, length)``. The other arguments and the state dict are those of
     `BatchNorm1d`.
 
-    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm1d
 
 
-class LazyBatchNorm2d(LazyBatchNorm, BatchNorm2d):
+class LazyBatchNorm2d(_LazyBatchNormOfRank, BatchNorm2d):
     """A `BatchNorm2d` that takes `num_features` from its first input or from a state dict.
 
     Until then its parameters are empty. Afterwards, an input with another number of channels is
     refused. The input and the output are ``(batch, num_features, H, W)``. The other arguments and
     the state dict are those of `BatchNorm2d`.
 
-    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm2d
 
 
-class LazyBatchNorm3d(LazyBatchNorm, BatchNorm3d):
+class LazyBatchNorm3d(_LazyBatchNormOfRank, BatchNorm3d):
     """A `BatchNorm3d` that takes `num_features` from its first input or from a state dict.
 
     Until then its parameters are empty. Afterwards, an input with another number of channels is
     refused. The input and the output are ``(batch, num_features, D, H, W)``. The other arguments
     and the state dict are those of `BatchNorm3d`.
 
-    It always keeps running statistics, so it takes no `track_running_stats`.
     """
 
     _plain = BatchNorm3d

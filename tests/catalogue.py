@@ -535,6 +535,9 @@ OTHER_FORMS = [
     lazy("LazyLinear", 3, inputs=SIGNALS),
     *(lazy(f"LazyConv{n}d", 6, 2, 1, 1, 1, 2, inputs=BY_RANK[n]) for n in (1, 2, 3)),
     *(lazy(f"LazyBatchNorm{n}d", inputs=BY_RANK[n]) for n in (1, 2, 3)),
+    lazy("LazyBatchNorm2d", 1e-3, None, True, False, inputs=IMAGES)._replace(
+        name="LazyBatchNorm2d-own"
+    ),
     lazy("LazyBatchNorm", inputs=TABLE, torch_name="BatchNorm1d"),
     channels_on(-1, "Conv2d", 8, 3, 2, inputs=IMAGES),
     channels_on(2, "ConvTranspose1d", 9, 3, 2, inputs=SIGNALS),

@@ -1,6 +1,7 @@
 """What a PyTorch user types either works, or says how it is spelt here."""
 
 import copy
+import math
 import pickle
 from collections import OrderedDict
 
@@ -22,12 +23,13 @@ TABLE = np.arange(5.0)
         (lambda x: TABLE[x.argmax()], r"pt.as_tensor\(table\)\[t\]"),
         (lambda x: [1, 2][x.argmax()], r"pt.as_tensor\(table\)\[t\]"),
         (lambda x: x * (x.sum() != 0), "pt.neq"),
+        (lambda x: x / math.sqrt(x.shape[1]), "pt.sqrt"),
+        (lambda x: pt.max(x, x), "pt.maximum"),
+        (lambda x: pt.transpose(x, 0, 1), "swapaxes"),
         (lambda x: x.view(-1), "x.reshape"),
         (lambda x: x.unsqueeze(1), "pt.expand_dims"),
         (lambda x: x.detach(), "disconnected_grad"),
         (lambda x: x.permute(0, 2, 1), "x.transpose"),
-        (lambda x: x.transpose(1, 2), "swapaxes"),
-        (lambda x: x.transpose(-2, -1), "swapaxes"),
         (lambda x: x.masked_fill(x > 0, 1), "pt.switch"),
         (lambda x: x.softmax(-1), r"tk.functional.softmax\(x\)"),
         (lambda x: x.sum(dim=1), "axis="),
@@ -57,7 +59,11 @@ def test_a_habit_in_symb_forward_gets_our_spelling(habit, spelling):
     [
         (lambda x, w: x if x.shape[1] == 3 else -x, "pt.eq"),
         (lambda x, w: x if x.shape[1] != x.shape[0] else -x, "pt.neq"),
-        (lambda x, w: x.transpose(0, 1), r"x\.T"),
+        (lambda x, w: x.transpose(0, 1), r"x\.swapaxes\(0, 1\)"),
+        (lambda x, w: x[None].transpose(1, 2), "swapaxes"),
+        (lambda x, w: x.max(1)[0], "give only values"),
+        (lambda x, w: x.min(1)[0], "give only values"),
+        (lambda x, w: x.sort(-1)[1], "argsort"),
         (lambda x, w: x.flatten(1), "layers.Flatten"),
         (lambda x, w: x * w.get_value(), "use the parameter itself"),
         (lambda x, w: (layers.ReLU(inplace=True)(x), x)[1], "x = layer"),
@@ -72,7 +78,7 @@ def test_a_habit_that_would_pass_in_silence_warns(habit, spelling):
 
 def test_observing_leaves_pytensor_as_it_was():
     Apply(lambda x: x).forward(1.0)
-    assert not {"__eq__", "transpose", "flatten"} & vars(pt.TensorVariable).keys()
+    assert not {"__eq__", "__getitem__", "transpose", "flatten"} & vars(pt.TensorVariable).keys()
     assert pt.vector().tag.trace
 
 

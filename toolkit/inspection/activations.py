@@ -94,7 +94,11 @@ class Report(Table):
         for entry in (*self.layers.values(), *self.parameters.values()):
             own, grad = entry.statistics, entry.gradient_statistics
             numbers = [f"{x:.3g}" for x in own[:4]] + [f"{own.zeros:.0%}"]
-            numbers += [f"{grad.std:.3g}", f"{max(-grad.min, grad.max):.3g}"] if grad else ["-"] * 2
+            numbers += (
+                [f"{grad.std:.3g}", f"{max(abs(grad.min), abs(grad.max)):.3g}"]
+                if grad
+                else ["-"] * 2
+            )
             spoilt = {"value": own.nonfinite, "gradient": grad and grad.nonfinite}
             flags = ", ".join(f"{what} not finite" for what, share in spoilt.items() if share)
             name = title(entry.name, entry.kind) if entry.name in self.layers else entry.name

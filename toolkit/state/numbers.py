@@ -66,6 +66,10 @@ class Numbers:
         """The number of elements, as an int. ``size`` and ``shape`` are symbols."""
         return math.prod(self.type.shape)
 
+    def dim(self) -> int:
+        """PyTorch's name for ``ndim``."""
+        return len(self.type.shape)
+
     def numpy(self) -> np.ndarray:
         """A copy of the value. It is refused in `symb_forward`, where it would be a constant."""
         if is_in_symbolic_code():

@@ -11,8 +11,11 @@ from numbers import Number
 from typing import Any
 
 import numpy as np
+from pytensor.scalar.basic import Neg
+from pytensor.tensor.math import Max
+from pytensor.tensor.sort import SortOp
 
-from toolkit.graph.nodes import Symbol, is_shared, is_symbol, nodes_of
+from toolkit.graph.nodes import Symbol, is_made_by, is_shared, is_symbol, nodes_of
 from toolkit.support import arguments, frames, habits
 
 _STOP = "write pytensor.gradient.disconnected_grad(x)"
@@ -85,14 +88,20 @@ _BY_MESSAGE = (
         "pt.switch, & and |.",
     ),
     (
-        r"Variable cannot be converted to Python (integer|float)",
+        r"Variables? cannot be converted to Python float",
+        "The module math cannot take a symbol, and a length is one too; write pt.sqrt, or another "
+        "function of pytensor.tensor.",
+    ),
+    (
+        r"Variables? cannot be converted to Python integer",
         "A length or a number among the inputs is a symbol, with no value yet. Loop over it with "
         "pytensor.scan, or keep a number that shapes the graph in an attribute. To index a list of "
         "numbers by it, write pt.as_tensor(table)[t].",
     ),
     (
         r"Did you try to unpack a Variable",
-        "A symbol's length is not known yet; index it, as in `q, k, v = x[0], x[1], x[2]`.",
+        "A symbol's length is not known yet; index it, as in `q, k, v = x[0], x[1], x[2]`. The "
+        "larger of two arrays is pt.maximum(x, y), and x.max(1) gives no indices.",
     ),
     (
         r"(?s)float32.*float64|float64.*float32",
@@ -114,9 +123,10 @@ _BY_MESSAGE = (
     (r"'Tensor\w+' has no len\(\)", "For len(x), write x.shape[0]."),
     (r"reshape\(\) takes", "Give the shape as one tuple, as in x.reshape((rows, -1))."),
     (r"(zeros|ones)\(\) takes|Cannot interpret '\d+' as a data type", "Give the shape as a tuple."),
+    (r"transpose\(\) takes", "To swap two axes, write x.swapaxes(1, 2)."),
     (r"repeat\(\) takes", "For PyTorch's x.repeat(2, 3, 1), write pt.tile(x, (2, 3, 1))."),
     (
-        r"axes don't match array|Cannot drop a non-broadcastable|new_order\[\d+\] is -",
+        r"axes don't match array|Cannot drop a? ?non-broadcastable|new_order\[\d+\] is -",
         "x.transpose names every axis in its new order; to swap two, write x.swapaxes(1, 2).",
     ),
     (r"does not support item assignment", "For x[i] = value, write x = x[i].set(value)."),
@@ -149,9 +159,24 @@ def _compares_identity(x: Symbol, other: Any) -> str | None:
     return None
 
 
-def _keeps_order(x: Symbol, *axes: Any) -> str | None:
-    if axes in ((0, 1), (-2, -1)) and x.ndim == 2:
-        return f"x.transpose{axes} leaves the axes in their order; to swap them, write x.T"
+def _swaps_nothing(x: Symbol, *axes: Any) -> str | None:
+    is_pair = len(axes) == 2 and all(isinstance(axis, int) for axis in axes)
+    if is_pair and (x.ndim > 2 or axes in ((0, 1), (-2, -1))):
+        return (
+            f"x.transpose{axes} does not swap two axes, but lists all in their new order; write "
+            f"x.swapaxes{axes}"
+        )
+    return None
+
+
+def _has_no_indices(x: Symbol, index: Any) -> str | None:
+    y = x.owner.inputs[0] if is_made_by(x, Neg) else x  # as a minimum is spelt
+    is_extreme = (is_made_by(y, Max) or is_made_by(y, SortOp)) and y.owner.inputs[0].ndim > 1
+    if is_extreme and type(index) is int and index in (0, 1):
+        return (
+            f"max, min and sort give only values, so [{index}] takes one of their rows; leave it "
+            f"out, use argmax or argsort for indices, or write [{index}, ...] if you mean the row"
+        )
     return None
 
 
@@ -168,7 +193,8 @@ def _flattens_all(x: Symbol, *rank: Any, **named: Any) -> str | None:
 MISLEADING: dict[str, Callable[..., str | None]] = {
     "__eq__": _compares_identity,
     "__ne__": _compares_identity,
-    "transpose": _keeps_order,
+    "__getitem__": _has_no_indices,
+    "transpose": _swaps_nothing,
     "flatten": _flattens_all,
 }
 
