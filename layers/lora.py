@@ -20,6 +20,15 @@ from toolkit.state.variables import Parameter
 from toolkit.support import arguments
 
 
+def _weight_name(layer: Module) -> str:
+    return "in_proj_weight" if isinstance(layer, MultiheadAttention) else "weight"
+
+
+def _has_matrix(layer: Module, name: str | None) -> bool:
+    weight = getattr(layer, name or _weight_name(layer), None)
+    return isinstance(weight, Parameter) and weight.ndim > 1
+
+
 class LoRA(Module):
     """Fine-tunes a frozen layer through two thin matrices (low-rank adaptation; Hu et al., 2021).
 
@@ -66,11 +75,9 @@ class LoRA(Module):
     ) -> None:
         super().__init__()
         self.layer = require_module(self, "to wrap", layer)
-        self.name = name or (
-            "in_proj_weight" if isinstance(layer, MultiheadAttention) else "weight"
-        )
-        weight = getattr(layer, self.name, None)
-        if not isinstance(weight, Parameter) or weight.ndim < 2:
+        self.name = name or _weight_name(layer)
+        weight: Any = getattr(layer, self.name, None)
+        if not _has_matrix(layer, name):
             raise ValueError(
                 f"LoRA: expected {type(layer).__name__}.{self.name} to be a Parameter of rank 2 or "
                 f"more, got {weight!r}"
@@ -123,14 +130,21 @@ class LoRA(Module):
     def wrap_all(cls, model: Module, *patterns: str, **settings: Any) -> list[str]:
         """Wraps, in place, the model's layers whose dotted names match, and returns those names.
 
-        Patterns are as in a shell, such as ``"*.self_attn"``. `settings` are those of `LoRA`. The
+        Patterns are as in a shell, such as ``"*.self_attn"``. Matching modules that have no weight
+        to adapt, such as containers and norms, are passed over. `settings` are those of `LoRA`. The
         rest of the model is left as it is, so freeze it first.
         """
         modules = dict(model.named_modules()[1:])
+        fit = [name for name, each in modules.items() if _has_matrix(each, settings.get("name"))]
         for pattern in patterns or [""]:
-            if not any(fnmatchcase(name, pattern) for name in modules):
-                raise ValueError(f"LoRA: {pattern!r} matches none of {', '.join(modules)}")
-        names = [name for name in modules if any(fnmatchcase(name, p) for p in patterns)]
+            if not isinstance(pattern, str):
+                raise TypeError(f"LoRA: expected each pattern as a string of its own: {pattern!r}")
+            if not any(fnmatchcase(name, pattern) for name in fit):
+                raise ValueError(
+                    f"LoRA: {pattern!r} matches none of the layers that have a weight to adapt "
+                    f"({', '.join(fit)}); a lazy layer has none until its first call"
+                )
+        names = [name for name in fit if any(fnmatchcase(name, p) for p in patterns)]
         flags = [(p, p.trainable) for p in model.parameters()]
         try:
             wrapped = {name: cls(model.get_submodule(name), **settings) for name in names}
@@ -144,10 +158,20 @@ class LoRA(Module):
 
     @staticmethod
     def merge_all(model: Module) -> None:
-        """Replaces, in place, each `LoRA` among the model's descendants by its `merge`."""
+        """Replaces, in place, each `LoRA` among the model's descendants by its `merge`.
+
+        A weight that is tied to another layer's changes only in the wrapped layer, so merging
+        unties the two, and warns.
+        """
         for name, module in reversed(model.named_modules()[1:]):
             if isinstance(module, LoRA):
                 model.set_submodule(name, module.merge())
+                weight = getattr(module.layer, module.name)
+                for other in (key for key, p in model.named_parameters() if p is weight):
+                    arguments.warn(
+                        f"LoRA: merging has untied {name}.{module.name} from {other}; the state "
+                        "dict now fits only a model in which they are not tied"
+                    )
 
     def extra_repr(self) -> str:
         return f"{self.layer!r}, rank={self.rank}, alpha={self.alpha}"

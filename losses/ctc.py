@@ -1,10 +1,12 @@
 """Connectionist temporal classification."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 import pytensor
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from toolkit.graph.nodes import Symbol, broadcast, next_state
 from toolkit.modules.loss import Loss
@@ -35,7 +37,9 @@ def _in_rows(labels: Symbol, counts: Symbol) -> Symbol:
 
 
 def _log_sum(*terms: Symbol) -> Symbol:
-    return pt.log(pt.add(*map(pt.exp, terms)))  # which the compiler makes stable
+    """Stable as it stands, since `pytensor.grad` differentiates what is written."""
+    top = disconnected_grad(reduce(pt.maximum, terms))
+    return top + pt.log(pt.add(*(pt.exp(term - top) for term in terms)))
 
 
 class CTC(Loss):
@@ -142,6 +146,5 @@ class CTC(Loss):
         total = _log_sum(alpha[rows, 2 * counts], on_label)
         failed = np.array(0 if self.zero_infinity else np.inf, x.dtype)
         values = pt.switch(total < never / 2, failed, -total)
-        return (
-            values / pt.maximum(counts, 1).astype(x.dtype) if self.reduction == "mean" else values
-        )
+        divisors = pt.maximum(counts, 1).astype("float32")
+        return values / divisors if self.reduction == "mean" else values

@@ -19,6 +19,7 @@ def centred_uniform(variance):
         (init.uniform(-1, 3), stats.uniform(-1, 4)),
         (init.normal(2, 3), stats.norm(2, 3)),
         (init.truncated_normal(1, 0.1), stats.truncnorm(-2, 2, 1, 0.1)),
+        (init.truncated_normal(0, 1, 40, 41), stats.truncnorm(40, 41)),
         (init.truncated_normal(0, 2, 0, 1), stats.truncnorm(0, 0.5, 0, 2)),
         (init.glorot_uniform(2), centred_uniform(8 / 690)),
         (init.glorot_normal(), stats.norm(0, np.sqrt(2 / 690))),

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from sklearn import datasets
 from sklearn.exceptions import NotFittedError
-from sklearn.model_selection import GridSearchCV, train_test_split
+from sklearn.model_selection import GridSearchCV, KFold, cross_val_score
 from sklearn.neural_network import MLPClassifier, MLPRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -30,10 +30,10 @@ def test_scikit_learns_own_checks(estimator, check):
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer", "digits", "diabetes"])
 def test_the_defaults_score_as_well_as_scikit_learns(name):
     x, y = getattr(datasets, f"load_{name}")(return_X_y=True)
-    x, held_x, y, held_y = train_test_split(x, y, test_size=0.4, random_state=0)
     pair = (Regressor, MLPRegressor) if name == "diabetes" else (Classifier, MLPClassifier)
-    ours, theirs = (cls(random_state=0).fit(x, y).score(held_x, held_y) for cls in pair)
-    assert ours >= max(theirs - 1 / len(held_y), 0.3 if name == "diabetes" else 0.94)
+    folds = KFold(5, shuffle=True, random_state=0)
+    ours, theirs = (cross_val_score(cls(random_state=0), x, y, cv=folds).mean() for cls in pair)
+    assert ours >= max(theirs - 0.01, 0.3 if name == "diabetes" else 0.95)
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int64"])

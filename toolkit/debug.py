@@ -51,3 +51,6 @@ def print(label: str, x: Value) -> Value:  # noqa: A001
 
     result: Value = tree.map_with_paths(shown, x, lists_are_arrays=True)
     return x if trace else result
+
+
+print.__qualname__ = "tk.debug.print"  # for Python's own errors, which would suggest the builtin

@@ -79,7 +79,7 @@ def truncated_normal(
     The bounds default to ``mean - 2 * std`` and ``mean + 2 * std``. `mean` and `std` are those of
     the distribution before it is cut. It works for any shape.
     """
-    from scipy.stats import truncnorm  # slow to import
+    from scipy.special import log_ndtr, ndtri_exp  # slow to import
 
     name = "truncated_normal"
     mean, std = arguments.number(name, "mean", mean), arguments.number(name, "std", std, 0)
@@ -87,8 +87,14 @@ def truncated_normal(
     high = mean + 2 * std if b is None else arguments.number(name, "b", b)
     if not (std > 0 and low < high):
         raise ValueError(f"{name}: expected std > 0 and a < b, got std {std} and [{low}, {high}]")
-    distribution = truncnorm((low - mean) / std, (high - mean) / std, mean, std)
-    return lambda shape: np.asarray(distribution.rvs(shape, random_state=host_generator()))
+    step = -std if low > mean else std  # mirrored, since only the lower tail is precise
+    least, most = sorted(log_ndtr([(low - mean) / step, (high - mean) / step]))
+
+    def draw(shape: tuple[int, ...]) -> np.ndarray:
+        shares = host_generator().uniform(math.exp(least - most), 1, shape)
+        return np.asarray(np.clip(mean + step * ndtri_exp(most + np.log(shares)), low, high))
+
+    return draw
 
 
 def _fans(name: str, shape: tuple[int, ...]) -> dict[str, int]:

@@ -109,7 +109,7 @@ ATTENTION = "scaled_dot_product_attention"
 @pytest.mark.parametrize(
     ("name", "inputs", "named", "message"),
     [
-        ("relu", [(2,)], {"inplace": True}, "inplace is not supported; leave it out"),
+        ("relu", [(2,)], {"out": 1}, "out is not supported; leave it out"),
         ("relu", ["text"], {}, "input: expected an array of real numbers"),
         ("relu", [[pt.vector()]], {}, "expected one array for input"),
         ("softmax", [(2,)], {"axis": 0}, "write dim= in place of axis="),
@@ -139,7 +139,6 @@ ATTENTION = "scaled_dot_product_attention"
         ("batch_norm", [(4, 3), (3,), (2,)], {}, "expected running_var of shape (3,), got (2,)"),
         ("layer_norm", [(4, 3), 3, (4,)], {}, "expected weight of shape (3,), got (4,)"),
         ("group_norm", [(4, 3, 2), 2], {}, "expected num_groups to divide the channels"),
-        ("instance_norm", [(4, 3, 2), (3,), (3,)], {}, "running statistics are not updated"),
         ("embedding", [[1, 5], (5, 2)], {}, "expected whole indices from 0 to 4, got 5"),
         ("embedding", [[1], (5, 2), -6], {}, "expected padding_idx to name a row"),
         ("one_hot", [[1, -1]], {}, "expected whole indices from 0 to 1, got -1"),

@@ -33,7 +33,6 @@ from toolkit.layers import BatchNorm, Conv2d, Dropout, Flatten, Linear, MaxPool2
         ("WeightNorm", (ReLU(),), {}, "ReLU.weight to be a Parameter"),
         ("Embedding", (3, 4, 3), {}, "padding_idx below 3"),
         ("RNN", (3, 4), {"nonlinearity": "gelu"}, "'tanh', 'relu'"),
-        ("LSTM", (3, 4), {"batch_first": False}, "always (batch, time, features)"),
         ("MultiheadAttention", (5, 2), {}, "num_heads to divide"),
         ("TransformerEncoderLayer", (5, 2), {}, "nhead to divide"),
         ("SinusoidalPositions", (5,), {}, "an even dim"),

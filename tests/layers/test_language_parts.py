@@ -75,7 +75,7 @@ def test_merging_gives_back_a_trainable_layer_and_leaves_the_wrapper():
 
 
 @pytest.mark.parametrize(
-    ("pattern", "message"), [("x", "matches none of 0, 1"), ("*", "ReLU.weight")]
+    ("pattern", "message"), [("x", r"matches none .*\(0\)"), ("1", "a weight to adapt")]
 )
 def test_a_failed_wrapping_changes_nothing(pattern, message):
     model = layers.Sequential(layers.Linear(3, 2), layers.ReLU())
@@ -123,3 +123,12 @@ def test_ctc_refuses_bad_targets(target, message):
 
 def test_ctc_of_an_impossible_target_is_infinite():
     assert losses.CTC().forward(normal(1, 2, 4), [[1, 1]]) == np.inf
+
+
+def test_wrapping_passes_over_containers_and_merging_a_tied_weight_warns():
+    table, head = layers.Embedding(5, 3), layers.Linear(3, 5)
+    head.weight = table.weight
+    model = layers.Sequential(table, layers.Sequential(layers.LayerNorm(3), head))
+    assert layers.LoRA.wrap_all(model, "1*", rank=2) == ["1.1"]
+    with pytest.warns(UserWarning, match="untied 1.1.weight from 0.weight"):
+        layers.LoRA.merge_all(model)

@@ -238,3 +238,42 @@ def test_filling_a_parameter_has_pytorchs_distribution(name, named, torch):
     levels = [0.01, 0.2, 0.5, 0.8, 0.99]
     difference = np.quantile(ours, levels) - np.quantile(theirs, levels)
     assert abs(difference).max() <= 0.1 * theirs.std()
+
+
+def test_overriding_a_layers_forward_warns():
+    with pytest.warns(UserWarning, match="Residual overrides forward.*symb_forward"):
+
+        class Residual(layers.Sequential):
+            def forward(self, x):
+                return x + super().forward(x)
+
+
+def test_comparing_a_shape_with_a_tuple_warns():
+    with pytest.warns(UserWarning, match="pt.specify_shape"):
+        tk.function(lambda x: -x if x.shape == (2,) else x)(np.ones(2))
+
+
+@pytest.mark.parametrize(
+    ("rows", "count"),
+    [
+        (lambda y: y.reshape((-1, 5)), 28),
+        (lambda y: y[-1], 4),
+        (lambda y: y.mean(axis=0), 4),
+        (lambda y: y.swapaxes(0, 1)[:, 0], 4),
+    ],
+)
+def test_a_loss_may_arrange_the_outputs_rows_itself(rows, count):
+    model, x, labels = layers.Linear(3, 5), normal(7, 4, 3), np.arange(count) % 5
+    loss = losses.CrossEntropy()
+    cost = model.accumulate_gradients(x, labels, lambda y, t: loss(rows(y), t))
+    assert_close(cost, loss(rows(model(x)), labels))
+
+
+def test_a_loss_that_pairs_rows_needs_as_many_targets():
+    model, x = layers.Linear(3, 2), normal(4, 3)
+    for target, loss in [
+        (normal(1), lambda y, t: (y[:, 0] - t) ** 2),
+        (np.array([0, 1]), lambda y, t: y[pt.arange(t.shape[0]), t]),
+    ]:
+        with pytest.raises(ValueError, match=r"as many targets as outputs, got output \(4, 2\)"):
+            model.accumulate_gradients(x, target, loss)

@@ -24,7 +24,7 @@ def scrambled(rng, shape):
     order, steps = rng.permutation(len(shape)), sizes(rng, len(shape), [1, 1, 1, 2, -1])
     stored = [shape[axis] * abs(steps[axis]) for axis in order]
     every = tuple(slice(None, None, step) for step in steps)
-    return rng.standard_normal(stored), lambda x: x.transpose(*map(int, np.argsort(order)))[every]
+    return rng.standard_normal(stored), lambda x: x.transpose(np.argsort(order).tolist())[every]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -90,7 +90,7 @@ def test_bad_hyperparameters_are_refused():
     with pytest.raises(AttributeError, match=r"no 'learning_rate'.*lr"):
         opt.learning_rate = 0.1
     with pytest.raises(TypeError, match="Adam: expected a number for lr, got"):
-        optim.Adam(mlp().parameters())
+        optim.Adam(mlp().parameters(), "fast")
     assert (opt.lr, opt.betas) == (1e-3, (0.9, 0.999))
 
 

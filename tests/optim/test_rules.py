@@ -212,13 +212,14 @@ EVERYTHING = {name: make for name, (make, _) in RULES.items()} | {
     "Adadelta": lambda: optim.Adadelta(eps=1e-3),
     **{
         name: lambda name=name: getattr(optim, name)(0.1)
-        for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSProp")
+        for name in ("SGD", "Adam", "AdamW", "Adamax", "Adagrad", "RMSProp", "NAdam", "RAdam")
     },
 }
 
 
 def test_the_table_is_complete():
-    others = {"Optimizer", "chain", "schedules", "DynamicLossScale"}
+    others = {"Optimizer", "chain", "schedules", "DynamicLossScale", "lr_scheduler", "LBFGS"}
+    others |= {"clip_grad_norm_", "clip_grad_value_", "RMSprop"}
     assert {name.split(",")[0] for name in EVERYTHING} == set(optim.__all__) - others
 
 

@@ -27,7 +27,8 @@ def to_array(value: Any) -> np.ndarray:
     """Any array-like as an array of real numbers or booleans."""
     if is_symbol(value) and not hasattr(value, "__array__"):  # as parameters and buffers have
         raise TypeError(
-            "expected an array, got a symbolic variable; call the module, not its forward"
+            "expected an array, got a symbolic variable; call the module, not its forward, and "
+            "compute with a parameter's numbers as p.numpy()"
         )
     if isinstance(value, np.ma.MaskedArray) and np.ma.is_masked(value):
         raise TypeError("expected an array, got one with masked values; fill them first")

@@ -3,9 +3,13 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+import numpy as np
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.graph import Apply
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.shape import Reshape, Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 
 from toolkit import tracing
 from toolkit.compiler.backpropagation import influences
@@ -51,13 +55,37 @@ def _refuse_outer_broadcast(cost: Symbol, output: Symbol, target: Symbol) -> Non
             sources.update(dict.fromkeys(node.outputs, set().union(*(s for _, s in found))))
 
 
+def _moves_rows(node: Apply) -> bool:
+    """Whether the first axis of the result may be another than that of the first input."""
+    op, (x, *_), (y, *_) = node.op, node.inputs, node.outputs
+    if isinstance(op, DimShuffle):
+        return x.ndim > 0 and [axis for axis in op.new_order if axis != "x"][:1] != [0]
+    if isinstance(op, CAReduce):
+        return y.ndim > 0 and 0 in op.axis
+    if isinstance(op, Subtensor):
+        return op.idx_list[0] != slice(None)
+    return isinstance(op, Reshape)
+
+
+def _keeps_rows(cost: Symbol, *given: Symbol) -> bool:
+    """Whether a loss leaves the first axes alone, and so pairs one's rows with the other's."""
+    values = set(given)
+    for node in nodes_of([cost], given):
+        if not isinstance(node.op, Shape | Shape_i) and not values.isdisjoint(node.inputs):
+            if node.inputs[0] in values and _moves_rows(node):
+                return False
+            values.update(node.outputs)
+    return True
+
+
 def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
-    """What a loss returns, checked to come from as many targets as outputs."""
+    """What a loss returns. If that pairs rows, it must get as many targets as outputs."""
     is_pair = is_symbol(output) and is_symbol(target) and output.ndim and target.ndim
     if is_pair:
         same = checks.equal([checks.length(output, 0)], [checks.length(target, 0)])
         message = "expected as many targets as outputs, got output {0} and target {1}"
-        output = checks.require(output, same, message, target)
+        condition = same if is_symbol(same) else pt.constant(np.bool_(same))
+        output = checks.require(output, condition, message, target)
     cost = loss(output, target)
     if not is_symbol(cost):
         raise TypeError(
@@ -65,6 +93,9 @@ def checked_cost(loss: LossFunction, output: Any, target: Any) -> Symbol:
         )
     if is_pair:
         _refuse_outer_broadcast(cost, output, target)
+        if not _keeps_rows(cost, output, target):
+            # The check is lifted in place, as a rebuilt cost would lose what the loss noted on it.
+            output.owner.inputs[1] = pt.constant(np.True_)
     return cost
 
 

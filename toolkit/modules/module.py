@@ -100,6 +100,12 @@ class Module(TorchNames):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if cls.symb_forward is not Module.symb_forward:
+            is_ported = cls.symb_forward.__module__.startswith("toolkit.compat")
+            if "forward" in vars(cls) and "symb_forward" not in vars(cls) and not is_ported:
+                arguments.warn(
+                    f"{cls.__name__} overrides forward, which neither training nor a parent module "
+                    "calls; rename it to symb_forward, and call super().symb_forward in it"
+                )
             cls.symb_forward = traced(cls.symb_forward)  # type: ignore[method-assign]
 
     # ---- What subclasses write ----

@@ -69,7 +69,8 @@ class LBFGS:
 
     The loss must be the same function on every call, so use one whole batch and no dropout.
     ``step(closure)`` takes up to `max_iter` iterations. The closure must clear the gradients,
-    accumulate new ones, and return the loss. If it raises an error, the step is undone.
+    accumulate new ones, and return the loss. If it raises an error, the step is undone. It is also
+    called at a step's last point, which PyTorch leaves out, so that a step that diverges is caught.
 
     Parameters
     ----------

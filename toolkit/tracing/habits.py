@@ -121,6 +121,11 @@ _BY_MESSAGE = (
     (r"unexpected keyword argument '(start|end)_dim'", "Use layers.Flatten, or x.reshape."),
     (r"'Tensor\w+' object is not callable", "For x.size(0), write x.shape[0]."),
     (r"'Tensor\w+' has no len\(\)", "For len(x), write x.shape[0]."),
+    (r"format string passed to Tensor", "A symbol has no value yet; use tk.debug.print(label, x)."),
+    (
+        r"(?s)(must be|expected|combination of arguments).*Tensor(Variable|Constant)",
+        "Another library's function cannot take a symbol; use pytensor.tensor or tk.functional.",
+    ),
     (r"reshape\(\) takes", "Give the shape as one tuple, as in x.reshape((rows, -1))."),
     (r"(zeros|ones)\(\) takes|Cannot interpret '\d+' as a data type", "Give the shape as a tuple."),
     (r"transpose\(\) takes", "To swap two axes, write x.swapaxes(1, 2)."),
@@ -151,10 +156,10 @@ def _compares_identity(x: Symbol, other: Any) -> str | None:
     is_other_symbol = (
         is_symbol(other) and other is not x and not (is_shared(x) and is_shared(other))
     )
-    if is_other_symbol or isinstance(other, Number | np.ndarray):
+    if is_other_symbol or isinstance(other, Number | np.ndarray | tuple | list):
         return (
             "== and != only ask whether two symbols are the same object, and compare no values; "
-            "write pt.eq(a, b) or pt.neq(a, b)"
+            "write pt.eq(a, b) or pt.neq(a, b), and assert a shape with pt.specify_shape"
         )
     return None
 
