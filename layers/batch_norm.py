@@ -1,5 +1,6 @@
 """Batch normalisation, and its statistics."""
 
+from collections.abc import Sequence
 from math import prod
 from typing import Any, ClassVar
 from weakref import WeakSet
@@ -26,6 +27,67 @@ from toolkit.tracing.operands import rounded_for, tensor
 from toolkit.tracing.trace import Purpose, Trace
 
 _warned: WeakSet[Buffer] = WeakSet()  # running means that were used before they had been set
+
+
+# What accumulate_statistics has seen: a count, the mean and the sum of squared deviations.
+Pool = tuple[Buffer, ...]
+
+
+def empty_pool(size: int) -> Pool:
+    parts = 0, np.zeros(size), np.zeros(size)
+    return tuple(Buffer(x, dtype="float64", persistent=False) for x in parts)
+
+
+def _pooling(
+    trace: Trace, x: Symbol, pool: Pool, running: Sequence[Any], affine: Any, eps: float, axis: int
+) -> Symbol:
+    """Merges a batch into the pooled statistics, by the update of Chan, Golub and LeVeque."""
+    x, weight, bias = batch_operands(x, running[0].numel(), axis, *affine)
+    count = prod(checks.lengths(x)[:-1])
+    seen, old_mean, old_squares = map(trace.latest, pool)
+    old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
+    message = "the batch is empty: got shape {1}"
+    x = checks.require(x, count > 0, message, pt.moveaxis(x, -1, axis))
+    _, mean, variance = norm.BatchNorm(eps)(x, weight, bias)
+    count, mean, variance = gradient_pooling.current.moments(count, mean, variance)
+    total = seen + count
+    mean = require_spread(mean, total, pt.moveaxis(x, -1, axis))
+    message = "the batch has NaN or infinity, or numbers too large to have a variance"
+    mean = checks.require(mean, is_finite(variance), message)
+    shift = mean - old_mean
+    pooled_mean = old_mean + shift * count / total
+    squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total
+    targets = (*pool, *running)
+    for target, new in zip(
+        targets, (total, pooled_mean, squares, pooled_mean, squares / (total - 1)), strict=True
+    ):
+        trace.update(target, new)
+    # A batch of one value has no spread of its own, so later layers get it by the pooled one.
+    has_spread = pt.gt(count, 1)
+    mean = pt.switch(has_spread, mean, rounded_for(pooled_mean, mean))
+    variance = pt.switch(has_spread, variance, rounded_for(squares / total, variance))
+    return standardised(x, mean, variance, weight, bias, eps, axis)
+
+
+def collecting_norm(
+    x: Symbol,
+    pool: Pool,
+    mean: Any,
+    variance: Any,
+    weight: Symbol | None,
+    bias: Symbol | None,
+    training: bool,
+    momentum: Any,
+    eps: float,
+    axis: int,
+) -> Symbol:
+    """`batch_norm`, which in `Module.accumulate_statistics` makes the running statistics exact."""
+    trace = tracing.current()
+    if trace and trace.purpose is Purpose.GRADIENTS and not tracing.is_inside_scan():
+        trace.update(pool[0], 0)
+    if training and trace and trace.purpose is Purpose.STATISTICS:
+        return _pooling(trace, x, pool, (mean, variance), (weight, bias), eps, axis)
+    return batch_norm(x, mean, variance, weight, bias, training, momentum, eps, axis=axis)
 
 
 class BatchNorm(Module):
@@ -90,19 +152,15 @@ class BatchNorm(Module):
         self.weight = Parameter(initial_value(self, ones.shape, weight_init, 1)) if affine else None
         self.bias = Parameter(initial_value(self, ones.shape, bias_init, 0)) if affine else None
         self.running_mean, self.running_var = Buffer(zeros), Buffer(ones)
-        # What accumulate_statistics has seen: a count, the mean and the sum of squared deviations.
-        self._pooled = tuple(
-            Buffer(x, dtype="float64", persistent=False) for x in (0, zeros, zeros)
-        )
+        self._pooled = empty_pool(num_features)
 
     def symb_forward(self, x: Symbol) -> Symbol:
-        trace = tracing.current()
-        if trace and trace.purpose is Purpose.GRADIENTS and not tracing.is_inside_scan():
-            trace.update(self._pooled[0], 0)
-        if self.training_mode and trace and trace.purpose is Purpose.STATISTICS:
-            return self._pool(trace, x)
-        state = self.running_mean, self.running_var, self.weight, self.bias
-        y = batch_norm(x, *state, self.training_mode, self._share(trace), self.eps, axis=self.axis)
+        trace, state = (
+            tracing.current(),
+            (self.running_mean, self.running_var, self.weight, self.bias),
+        )
+        settings = self.training_mode, self._share(trace), self.eps, self.axis
+        y = collecting_norm(x, self._pooled, *state, *settings)
         if not self.training_mode:
             self._warn_if_unset(trace)
         return y
@@ -110,34 +168,6 @@ class BatchNorm(Module):
     def _share(self, trace: Trace | None) -> Any:
         """The weight of this batch in the running averages."""
         return self.momentum
-
-    def _pool(self, trace: Trace, x: Symbol) -> Symbol:
-        """Merges a batch into the pooled statistics, by the update of Chan, Golub and LeVeque."""
-        x, weight, bias = batch_operands(x, self.num_features, self.axis, self.weight, self.bias)
-        count = prod(checks.lengths(x)[:-1])
-        seen, old_mean, old_squares = map(trace.latest, self._pooled)
-        old_mean, old_squares = (pt.switch(seen > 0, old, 0) for old in (old_mean, old_squares))
-        message = "the batch is empty: got shape {1}"
-        x = checks.require(x, count > 0, message, pt.moveaxis(x, -1, self.axis))
-        _, mean, variance = norm.BatchNorm(self.eps)(x, weight, bias)
-        count, mean, variance = gradient_pooling.current.moments(count, mean, variance)
-        total = seen + count
-        mean = require_spread(mean, total, pt.moveaxis(x, -1, self.axis))
-        message = "the batch has NaN or infinity, or numbers too large to have a variance"
-        mean = checks.require(mean, is_finite(variance), message)
-        shift = mean - old_mean
-        pooled_mean = old_mean + shift * count / total
-        squares = old_squares + variance.astype("float64") * count + shift**2 * seen * count / total
-        targets = (*self._pooled, self.running_mean, self.running_var)
-        for target, new in zip(
-            targets, (total, pooled_mean, squares, pooled_mean, squares / (total - 1)), strict=True
-        ):
-            trace.update(target, new)
-        # A batch of one value has no spread of its own, so later layers get it by the pooled one.
-        has_spread = pt.gt(count, 1)
-        mean = pt.switch(has_spread, mean, rounded_for(pooled_mean, mean))
-        variance = pt.switch(has_spread, variance, rounded_for(squares / total, variance))
-        return standardised(x, mean, variance, weight, bias, self.eps, self.axis)
 
     def _warn_if_unset(self, trace: Trace | None) -> None:
         mean, variance = self.running_mean, self.running_var

@@ -1,6 +1,6 @@
 """Layers that arrange other layers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import pytensor.tensor as pt
@@ -190,23 +190,30 @@ class Capture(Module):
         self.model, self.names = require_module(self, "as the model", model), names
         self._find()
 
-    def _find(self) -> dict[str, Module]:
+    def _find(self) -> dict[str, Hashable]:
+        """What to listen for under each name."""
         modules = {path: member for path, member in walk(self.model) if isinstance(member, Module)}
+        keys: dict[str, Hashable] = {
+            f"{path}.{name}" if path else name: (id(module), name)
+            for path, module in modules.items()
+            for name in module._inner_values()
+        }
+        keys |= {path: id(module) for path, module in modules.items()}
         for name in self.names:
-            if not isinstance(name, str) or name not in modules:
+            if not isinstance(name, str) or name not in keys:
                 raise ValueError(
                     f"{type(self).__name__}: the model has no layer {name!r}, only "
-                    f"{', '.join(filter(None, modules))}"
+                    f"{', '.join(filter(None, keys))}"
                 )
-        return {name: modules[name] for name in self.names}
+        return {name: keys[name] for name in self.names}
 
     def symb_forward(self, *inputs: Any, **named: Any) -> tuple[Any, dict[str, Any]]:
         wanted = self._find()
         with wrapping.listening(wanted.values()) as heard:
             output = self.model(*inputs, **named)
         inner = {}
-        for name, module in wanted.items():
-            if not (results := heard[id(module)]):
+        for name, key in wanted.items():
+            if not (results := heard[key]):
                 raise ValueError(f"the model did not call its layer {name!r}")
             inner[name] = results[0] if len(results) == 1 else tuple(results)
         return output, inner

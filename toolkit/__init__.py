@@ -19,6 +19,7 @@ from toolkit import (
     losses,
     mcmc,
     metrics,
+    onnx,
     optim,
     random,
 )
@@ -37,6 +38,7 @@ from toolkit.inspection.profile import profile
 from toolkit.inspection.summary import summary
 from toolkit.modules.loss import Loss
 from toolkit.modules.module import Module
+from toolkit.onnx.importing.model import import_onnx
 from toolkit.onnx.model import export_onnx
 from toolkit.random import seed
 from toolkit.state.variables import Buffer, Parameter
@@ -69,6 +71,7 @@ __all__ = [
     "get_num_threads",
     "grad",
     "hessian",
+    "import_onnx",
     "init",
     "jacobian",
     "layers",
@@ -78,6 +81,7 @@ __all__ = [
     "metrics",
     "minimize",
     "mode",
+    "onnx",
     "optim",
     "predict",
     "profile",

@@ -75,37 +75,37 @@ def interpolate(
         steps = double(pt.arange(count.astype("int64"), dtype="int64"))
         if mode.startswith("nearest"):
             centres = steps if mode == "nearest" else steps + 0.5
-            x = _pick(x, axis, length, pt.floor(centres * old / new + 1e-9))
+            x = pick(x, axis, length, pt.floor(centres * old / new + 1e-9))
             continue
         if align_corners:
             position = steps * (length - 1) / pt.maximum(count - 1, 1)
         else:
             position = (steps + 0.5) * old / new - 0.5
         if mode == "bicubic":
-            x = _cubic(x, axis, length, position)
+            x = cubic(x, axis, length, position)
         else:
-            x = _linear(x, axis, length, position if align_corners else pt.maximum(position, 0))
+            x = linear(x, axis, length, position if align_corners else pt.maximum(position, 0))
     return x
 
 
-def _pick(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
+def pick(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
     return Take(axis)(x, pt.minimum(position, length - 1).astype("int64"))
 
 
-def _linear(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
+def linear(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
     below = pt.floor(position)
     share = on_axis(rounded_for(position - below, x), axis, x.ndim)
-    return (1 - share) * _pick(x, axis, length, below) + share * _pick(x, axis, length, below + 1)
+    return (1 - share) * pick(x, axis, length, below) + share * pick(x, axis, length, below + 1)
 
 
-def _cubic(x: Symbol, axis: int, length: Symbol, position: Symbol) -> Symbol:
+def cubic(x: Symbol, axis: int, length: Symbol, position: Symbol, a: float = SHARPNESS) -> Symbol:
     below, terms = pt.floor(position), []
     for offset in (-1, 0, 1, 2):
         gap = abs(position - below - offset)
         if offset in (0, 1):
-            share = ((SHARPNESS + 2) * gap - (SHARPNESS + 3)) * gap * gap + 1
+            share = ((a + 2) * gap - (a + 3)) * gap * gap + 1
         else:
-            share = SHARPNESS * (((gap - 5) * gap + 8) * gap - 4)
-        values = _pick(x, axis, length, pt.maximum(below + offset, 0))
+            share = a * (((gap - 5) * gap + 8) * gap - 4)
+        values = pick(x, axis, length, pt.maximum(below + offset, 0))
         terms.append(on_axis(rounded_for(share, x), axis, x.ndim) * values)
     return pt.add(*terms)

@@ -120,7 +120,7 @@ def _probed(result: Any) -> Any:
 
 
 def _build(model: Module, loss: LossFunction | None, trace: Trace, x: Any, target: Any) -> Any:
-    with wrapping.listening(Module.modules(model), in_scans=False, edit=_probed) as heard:
+    with wrapping.listening(map(id, Module.modules(model)), in_scans=False, edit=_probed) as heard:
         output = model(x)
     found: dict[str, tuple[str, Any]] = {}
     for name, module in model.named_modules():

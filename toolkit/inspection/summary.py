@@ -70,7 +70,7 @@ def summary(model: Module, *example: Any, **named: Any) -> Summary:
         cache.LOCK,
         in_mode([model], False),
         warnings.catch_warnings(action="ignore"),  # of statistics that are not set yet
-        wrapping.listening(Module.modules(model), in_scans=False) as heard,
+        wrapping.listening(map(id, Module.modules(model)), in_scans=False) as heard,
         cache.traced_on(model, Purpose.FORWARD, Options(), leaves) as trace,
     ):
         inputs, keywords = tree.unflatten(structure, iter(trace.inputs))

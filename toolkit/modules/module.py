@@ -1,6 +1,6 @@
 """Module, the base class of every layer and model."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
 from reprlib import recursive_repr
@@ -141,6 +141,10 @@ class Module(TorchNames):
                 "add a loss", "return the terms from it and add them afterwards"
             )
             trace.extra_losses.append(value)
+
+    def _inner_values(self) -> Collection[str]:
+        """The names under which it reports values that are no module's output."""
+        return ()
 
     def _after_forward(self, trace: Trace, inputs: Sequence[Any], output: Any) -> None:
         if trace.purpose is Purpose.STATISTICS and self.training_mode:

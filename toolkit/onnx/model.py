@@ -1,5 +1,6 @@
 """`export_onnx`."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,7 @@ from toolkit.tracing.capture import TracedGraph
 from toolkit.tracing.trace import Purpose
 
 OPSET, IR_VERSION = 18, 8
+PARAMETERS_NOTE = "toolkit.parameters"  # in the file's metadata: their names, as a JSON list
 
 
 def _leaf_names(structure_: tree.Structure, count: int, stem: str) -> list[str]:
@@ -101,4 +103,6 @@ def export_onnx(model: Module, example_input: Any, path: files.PathLike) -> None
         producer_name="pytensor-toolkit",
         producer_version=__version__,
     )
+    parameters = [name for name, _ in model.named_parameters()]
+    graph.onnx.helper.set_model_props(exported, {PARAMETERS_NOTE: json.dumps(parameters)})
     files.write(path, exported.SerializeToString())

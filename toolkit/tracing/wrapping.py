@@ -2,7 +2,7 @@
 
 import functools
 import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
@@ -12,8 +12,8 @@ from toolkit.tracing.trace import current, is_inside_scan, located, refuse_insid
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
-# For each listener, the results so far of the modules that it wants, by their ids.
-_Listener = tuple[dict[int, list[Any]], bool, Callable[[Any], Any] | None]
+# For each listener, the results so far that it wants.
+_Listener = tuple[dict[Hashable, list[Any]], bool, Callable[[Any], Any] | None]
 _listeners: ContextVar[tuple[_Listener, ...]] = ContextVar("listeners", default=())
 _running: ContextVar[Any] = ContextVar("running", default=None)
 
@@ -61,19 +61,30 @@ def spreader(
 
 @contextmanager
 def listening(
-    modules: Iterable[Any], in_scans: bool = True, edit: Callable[[Any], Any] | None = None
-) -> Iterator[dict[int, list[Any]]]:
-    """Collects the results of every call of some modules, by their ids.
+    keys: Iterable[Hashable], in_scans: bool = True, edit: Callable[[Any], Any] | None = None
+) -> Iterator[dict[Hashable, list[Any]]]:
+    """Collects the results of every call of some modules, whose ids are the keys, or whatever
+    else is reported under those.
 
     A call inside a scan has no result outside it. It is an error if those are wanted too.
     With `edit`, the callers get, and it collects, what that makes of each result.
     """
-    heard: dict[int, list[Any]] = {id(module): [] for module in modules}
+    heard: dict[Hashable, list[Any]] = {key: [] for key in keys}
     token = _listeners.set((*_listeners.get(), (heard, in_scans, edit)))
     try:
         yield heard
     finally:
         _listeners.reset(token)
+
+
+def report(key: Hashable, result: Any) -> Any:
+    """Hands a result to those who listen for it, and returns what they make of it."""
+    for heard, in_scans, edit in _listeners.get():
+        if key in heard and (in_scans or not is_inside_scan()):
+            refuse_inside_scan("capture an output", "return it as part of the state")
+            result = edit(result) if edit else result
+            heard[key].append(result)
+    return result
 
 
 def traced(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -96,12 +107,7 @@ def traced(method: Callable[..., Any]) -> Callable[..., Any]:
                     result = method(self, *inputs, **keywords)
         finally:
             _running.reset(token)
-        for heard, in_scans, edit in _listeners.get():
-            if id(self) in heard and (in_scans or not is_inside_scan()):
-                refuse_inside_scan("capture an output", "return it as part of the state")
-                result = edit(result) if edit else result
-                heard[id(self)].append(result)
-        return result
+        return report(id(self), result)
 
     wrapper.is_traced = True  # type: ignore[attr-defined]
     return wrapper

@@ -1,0 +1,1 @@
+"""Import from ONNX: a file is read into plain records, which a module traces node by node."""
