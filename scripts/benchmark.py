@@ -44,6 +44,7 @@ def packages(options: argparse.Namespace, tables: list[str]) -> set[str]:
         "jax optax": "jax" in (*peers, *tables),
         "onnx onnxruntime": "onnxruntime" in peers,
         "sklearn": "estimators" in tables,
+        "torch onnx": "imported" in tables,
         "mpi4py": "ranks" in tables,
         "matplotlib": options.chart,
         **{name: name in tables for name in OPTIONAL},

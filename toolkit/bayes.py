@@ -53,6 +53,11 @@ def frozen(model: Module, *inputs: Any, **named: Any) -> Any:
     return _output(model, {}, inputs, named)
 
 
+def _label(prefix: str, name: str) -> str:
+    """PyMC refuses slashes and takes ``::`` for a nested model, and imported names have both."""
+    return f"{prefix}." + name.replace("/", "|").replace(":", ";")
+
+
 def with_priors(
     model: Module,
     *inputs: Any,
@@ -72,7 +77,7 @@ def with_priors(
         and makes the variable. A dict chooses by the first pattern that matches a parameter's name,
         as in ``{"*.bias": 5, "*": 1}``.
     prefix : str
-        The variables are named like ``net.0.weight``.
+        The variables are named like ``net.0.weight``, with ``|`` for ``/`` and ``;`` for ``:``.
     """
     pm = extras.need("pymc", "pymc")
     priors: Mapping[str, Any] = prior if isinstance(prior, Mapping) else {"*": prior}
@@ -93,7 +98,7 @@ def with_priors(
     _output(model, {}, inputs, named)  # a wrong input then fails before any variable is made
 
     def variable(name: str) -> Symbol:
-        own, label = priors[chosen[name] or "*"], f"{prefix}.{name}"
+        own, label = priors[chosen[name] or "*"], _label(prefix, name)
         if callable(own):
             return own(label, shape=shapes[name])
         return pm.Normal(label, 0, own, shape=shapes[name])
@@ -102,7 +107,7 @@ def with_priors(
 
 
 def _by_variable(model: Module, prefix: str) -> dict[str, Parameter]:
-    return {f"{prefix}.{name}": p for name, p in model.named_parameters() if p.trainable}
+    return {_label(prefix, name): p for name, p in model.named_parameters() if p.trainable}
 
 
 def initial_values(model: Module, prefix: str = "net") -> dict[str, np.ndarray]:

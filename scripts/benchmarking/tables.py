@@ -55,6 +55,10 @@ ROWS_OF = {
     "built_in": Choice(BUILT_IN),
     "depth": Choice(["transformer"]),
     "starts": Choice(CLASSIC, [*MODELS, *TWINNED]),
+    "imported": Choice(
+        ["mlp", "lenet", "resnet18", "mobilenet", "unet", "bigru", "encoder", "gpt"],
+        [*CLASSIC, "resnet20", "dilated", "gpt-long"],
+    ),
     "jax": Choice(CLASSIC),
     "pymc": Choice(["mlp", "lenet", "lstm"], CLASSIC),
 }
@@ -253,6 +257,14 @@ class Tables:
         yield "batches", "tk.fit", "bare TrainStep loop", "overhead"
         for name, (fitted, bare) in step_times(10 * self.turns.rounds).items():
             yield name, milliseconds(fitted), milliseconds(bare), f"{fitted / bare - 1:.1%}"
+
+    def imported(self) -> Rows:
+        """Milliseconds a step: of PyTorch's model after `import_onnx`, and of built-in layers."""
+        entries = {"imported": ("imported", ""), "layers": ("toolkit", "plain")}
+        yield "workload", *entries, "ratio"
+        for name in self._rows("imported"):
+            theirs, ours = self.turns.training(parse_case(name), entries)[0].values()
+            yield name, milliseconds(theirs), milliseconds(ours), f"{theirs / ours:.2f}"
 
     def estimators(self) -> Rows:
         """Held-out accuracy or R2, and in brackets seconds: for one fit, and for a search."""

@@ -6,6 +6,7 @@ import pytensor.tensor as pt
 import pytest
 import resnet18
 from catalogue import CASES
+from exchange import Spread, arrays_for
 from support import Apply, mlp, normal
 
 import toolkit as tk
@@ -35,27 +36,6 @@ def check(tmp_path):
         return session
 
     return check
-
-
-class Spread(tk.Module):
-    def __init__(self, layer):
-        self.layer = layer
-
-    def symb_forward(self, given):
-        return self.layer(*given["inputs"] or (), **given["named"])
-
-
-def arrays_for(nest, domain):
-    if isinstance(nest, dict):
-        return {key: arrays_for(item, domain) for key, item in nest.items()}
-    if isinstance(nest, tuple) and all(isinstance(n, int) for n in nest):
-        return np.asarray(domain(normal(*nest)), "float32")
-    if isinstance(nest, tuple | list):
-        return type(nest)(arrays_for(item, domain) for item in nest)
-    is_float = isinstance(nest, float) or (isinstance(nest, np.ndarray) and nest.dtype.kind == "f")
-    return (
-        np.asarray(nest, "float32") if is_float else np.array(nest) if type(nest) is int else nest
-    )
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)

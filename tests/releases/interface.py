@@ -13,6 +13,7 @@ PACKAGES = [
     *(f"toolkit.{name}" for name in ("bayes", "data", "init", "layers", "losses", "mcmc")),
     *(f"toolkit.{name}" for name in ("optim", "optim.schedules", "random", "distributed")),
     *(f"toolkit.{name}" for name in ("debug", "functional", "metrics", "optim.lr_scheduler")),
+    "toolkit.onnx",
     "toolkit.sklearn",
     "toolkit.compat",
     *(f"toolkit.compat.deepfried2{name}" for name in ("", ".init", ".utils")),

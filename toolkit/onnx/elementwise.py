@@ -76,7 +76,6 @@ _FORMULAS: dict[str, Callable[..., str]] = {
     "Trunc": lambda f, x: f("Mul", f("Sign", x), f("Floor", f("Abs", x))),
     "IntDiv": _floor_quotient,
     "Mod": _remainder,
-    "Second": lambda f, like, x: f("Expand", f("Expand", x, f("Shape", like)), f("Shape", x)),
 }
 _WHOLE_FORMULAS: dict[str, Callable[..., str]] = {
     "IntDiv": lambda f, a, b: f("Div", f("Sub", a, f("Mod", a, b)), b),
@@ -108,6 +107,9 @@ def _elementwise(graph: Graph, node: Apply, *inputs: str) -> str:
     formulas = _FORMULAS | _WHOLE_FORMULAS if dtype == "int64" else _FORMULAS
     if name == "Switch":
         y = graph("Where", graph.cast(inputs[0], node.inputs[0].dtype, "bool"), *operands[1:])
+    elif name == "Second":  # the first operand gives only its shape, and is not cast
+        y = graph("Expand", operands[1], graph("Shape", inputs[0]))
+        y = graph("Expand", y, graph("Shape", operands[1]))
     elif name in ("IsNan", "IsInf") and dtype == "int64":
         y = graph("Less", operands[0], operands[0])
     elif name in formulas:

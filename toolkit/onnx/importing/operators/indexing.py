@@ -24,8 +24,11 @@ def _sliced(x: Symbol, axis: int, start: Any, end: Any, step: int) -> Symbol:
         return x[_along(axis, slice(start, end, step))]
     end = None if end * step >= FAR * abs(step) else max(-FAR, min(end, FAR))
     y = x[_along(axis, part := slice(max(-FAR, min(start, FAR)), end, step))]
-    is_one = all(len(range(n)[part]) == 1 for n in (FAR // 2, FAR - 1))
-    return fixed(y, axis, 1) if is_one else y  # so that it broadcasts
+    if y.type.shape[axis] is None and all(len(range(n)[part]) == 1 for n in (FAR // 2, FAR - 1)):
+        # It is declared to have one element, so that it broadcasts.
+        message = f"axis {axis} is too short for a slice of one element, which gave {{0}}"
+        return checks.require_length(y, axis, 1, message)
+    return y
 
 
 @converter("Slice", settings=("starts", "ends", "axes", "steps"))
