@@ -3,6 +3,7 @@
 import doctest
 import importlib
 import re
+import shutil
 
 import numpy as np
 import pytensor.tensor as pt
@@ -33,7 +34,10 @@ def name_of(page):
     return str(page.relative_to(ROOT)).removeprefix("docs/")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if p.name != "pytorch.md"], ids=name_of)
+WITH_PYTORCH = {"pytorch.md", "import-onnx.md"}
+
+
+@pytest.mark.parametrize("page", [p for p in PAGES if p.name not in WITH_PYTORCH], ids=name_of)
 def test_page(page, tmp_path, monkeypatch):
     if page.name == "pymc.md":
         pytest.importorskip("pymc")
@@ -48,6 +52,21 @@ def test_page(page, tmp_path, monkeypatch):
 
 def test_the_page_for_pytorch_users(torch, tmp_path, monkeypatch):
     test_page(DOCS / "pytorch.md", tmp_path, monkeypatch)
+
+
+@pytest.mark.filterwarnings("ignore")  # the exporter's, and the sampler's
+@pytest.mark.parametrize("library", ["torch", "pymc"])
+def test_the_page_on_importing(library, tmp_path, monkeypatch):
+    """Either library will do. The fixture is the first example's file, without its metadata."""
+    pytest.importorskip(library)
+    monkeypatch.chdir(tmp_path)
+    source = examples_in(DOCS / "how-to/import-onnx.md")
+    if library == "torch":
+        source = source[: source.index("import pymc")]
+    else:
+        source = source[source.index("import numpy") :]
+        shutil.copy(ROOT / "tests/fixtures/pytorch/how_to.onnx", "model.onnx")
+    exec(compile(source, "import-onnx.md", "exec"), {"__name__": "example"})
 
 
 def spellings():
