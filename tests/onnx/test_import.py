@@ -256,3 +256,34 @@ def test_external_data_comes_only_from_the_models_folder(path, tmp_path):
         inner.write_bytes(model.SerializeToString())
         with pytest.raises(ValueError, match="outside the model's folder"):
             tk.import_onnx(inner)
+
+
+def test_a_length_left_to_reshape_broadcasts_if_it_is_always_one(tmp_path):
+    nodes = [
+        make_node("Shape", ["x"], ["sizes"]),
+        make_node("Gather", ["sizes", "first"], ["batch"]),
+        make_node("Gather", ["sizes", "last"], ["time"]),
+        make_node("Concat", ["batch", "rest", "time"], ["shape"], axis=0),
+        make_node("Reshape", ["mask", "shape"], ["row"]),
+        make_node("Reshape", ["x", "shape"], ["rows"]),
+        make_node("Add", ["rows", "row"], ["y"]),
+    ]
+    arrays = {"first": np.array([0]), "last": np.array([2]), "rest": np.array([-1])}
+    inputs = {"x": ["b", "t", "t"], "mask": ["b", "t"]}
+    model = tk.import_onnx(saved(tmp_path, nodes, inputs, ["y"], arrays))
+    for batch, time in [(2, 5), (1, 3), (4, 1)]:
+        x, mask = normal(batch, time, time), normal(batch, time)
+        assert_close(model(x, mask), x + mask[:, None])
+
+
+@pytest.mark.parametrize("backend", ["numba", "python"], indirect=True)
+def test_infinity_may_be_cast_in_a_branch_that_is_not_taken(tmp_path, backend):
+    nodes = [
+        make_node("Log", ["x"], ["log"]),
+        make_node("Cast", ["log"], ["whole"], to=onnx.TensorProto.INT64),
+        make_node("Greater", ["x", "zero"], ["is_positive"]),
+        make_node("Where", ["is_positive", "whole", "seven"], ["y"]),
+    ]
+    arrays = {"zero": np.float32(0), "seven": np.int64(7)}
+    model = tk.import_onnx(saved(tmp_path, nodes, {"x": ["n"]}, ["y"], arrays))
+    assert model([0.0, 30.0]).tolist() == [7, 3]

@@ -146,6 +146,8 @@ class Scope:
         for number, name in enumerate(operation.outputs, 1):
             if name and name in self._read and found.get(name) is None:
                 raise UnsupportedError(f"its output number {number}, {name!r}, is not supported")
+            for axis in () if self._is_inner else self.model._unit_axes.get(name, ()):
+                found[name] = fixed(found[name], axis, 1)
         return {name: self._folded(y) for name, y in found.items() if name and y is not None}
 
     def run(self, inputs: Sequence[Any]) -> list[Any]:

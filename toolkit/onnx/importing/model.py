@@ -13,11 +13,10 @@ from toolkit.graph.nodes import Symbol, is_float, is_symbol, promoted
 from toolkit.kernels.build import REAL_DTYPES
 from toolkit.layers.batch_norm import empty_pool
 from toolkit.modules.module import Module
-from toolkit.onnx.importing import operators, roles  # noqa: F401  (the first registers converters)
-from toolkit.onnx.importing.conversion import DTYPES, Scope
+from toolkit.onnx.importing import operators, roles, trials  # noqa: F401  (the first registers converters)
+from toolkit.onnx.importing.conversion import Scope
 from toolkit.onnx.importing.graph import Declared, Graph
 from toolkit.onnx.importing.reading import read
-from toolkit.onnx.importing.table import UnsupportedError, converter_of
 from toolkit.onnx.model import PARAMETERS_NOTE
 from toolkit.ops import checks
 from toolkit.support import files
@@ -62,6 +61,7 @@ class ImportedModel(Module):
     def __init__(self, graph: Graph, state: dict[str, Any], dtype: str) -> None:
         super().__init__()
         self._graph, self.state, self._file_dtype, self._dtype = graph, state, dtype, dtype
+        self._unit_axes: dict[str, list[int]] = {}  # by a value's name
         norms = (node for node in graph.nodes if node.op_type == "BatchNormalization")
         means = (name for node in norms for name in node.inputs[roles.STATISTICS][:1])
         self._pools = {name: empty_pool(state[name].numel()) for name in means if name in state}
@@ -139,33 +139,6 @@ def _floating_dtype(graph: Graph) -> str:
     return max(REAL_DTYPES, key=sizes.__getitem__)
 
 
-def _refusals(model: ImportedModel, graph: Graph) -> dict[str, str]:
-    """What cannot be converted, with the reasons: by the table, and in a trial on symbols."""
-    found: dict[str, str] = {}
-    for node in graph.all_nodes():
-        try:
-            converter_of(node)
-        except UnsupportedError as error:
-            found[str(node)] = str(error)
-    scope, inputs = Scope(model, graph, floats=model._file_dtype, refusals=found), list[Any]()
-    for name, dtype, shape in graph.inputs:
-        if dtype not in (*DTYPES, None):
-            found[f"input {name!r}"] = f"the type {dtype} is not supported"
-        lengths = [n if isinstance(n, int) else None for n in shape or ()]
-        is_known = dtype in DTYPES and shape is not None
-        inputs.append(pt.tensor(dtype=dtype, shape=tuple(lengths)) if is_known else None)
-    with LOCK, adjusted():
-        scope.run(inputs)
-    return found
-
-
-def _listed(refusals: Mapping[str, str]) -> str:
-    by_reason: dict[str, list[str]] = {}
-    for what, reason in refusals.items():
-        by_reason.setdefault(reason.splitlines()[0] if reason else "it fails", []).append(what)
-    return "".join(f"\n  {', '.join(names)}: {reason}" for reason, names in by_reason.items())
-
-
 def import_onnx(path: files.PathLike, *, trainable: roles.Patterns = None) -> ImportedModel:
     """Reads an ONNX file as a `Module`, in eval mode. This needs the extra ``onnx``.
 
@@ -193,6 +166,5 @@ def import_onnx(path: files.PathLike, *, trainable: roles.Patterns = None) -> Im
     weights = json.loads(notes[PARAMETERS_NOTE]) if PARAMETERS_NOTE in notes else None
     dtype = _floating_dtype(graph)
     model = ImportedModel(graph, roles.take_state(graph, trainable, weights), dtype).eval()
-    if refusals := _refusals(model, graph):
-        raise UnsupportedError(f"cannot import {path}:{_listed(refusals)}")
+    model._unit_axes = trials.examine(model, graph, path)
     return model

@@ -133,6 +133,8 @@ def _hard_sigmoid(node: Node, x: Symbol, *, alpha: float = 0.2, beta: float = 0.
 
 
 def _cast(x: Symbol, dtype: str) -> Symbol:
+    if is_float(x) and "int" in dtype:  # files cast infinity in branches that they do not take
+        x = pt.switch(abs(x) < np.array(np.inf, x.dtype), x, literal(0, x))
     return pt.neq(x, 0) if dtype == "bool" != x.dtype else promoted(x, dtype)
 
 
