@@ -17,6 +17,7 @@ def _same_start():
     yield
     tk.set_backend("auto")
     tk.set_num_threads(threads)
+    tk.set_matmul_precision("float32")
 
 
 @pytest.fixture(params=["numba", pytest.param("c", marks=pytest.mark.slow), "python", "jax"])

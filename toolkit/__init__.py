@@ -23,7 +23,14 @@ from toolkit import (
     optim,
     random,
 )
-from toolkit.backends.settings import get_backend, get_num_threads, set_backend, set_num_threads
+from toolkit.backends.settings import (
+    get_backend,
+    get_matmul_precision,
+    get_num_threads,
+    set_backend,
+    set_matmul_precision,
+    set_num_threads,
+)
 from toolkit.bridge.mode import mode
 from toolkit.fitting.callbacks import Callback
 from toolkit.fitting.evaluation import evaluate, predict
@@ -68,6 +75,7 @@ __all__ = [
     "functional",
     "functional_call",
     "get_backend",
+    "get_matmul_precision",
     "get_num_threads",
     "grad",
     "hessian",
@@ -89,6 +97,7 @@ __all__ = [
     "save",
     "seed",
     "set_backend",
+    "set_matmul_precision",
     "set_num_threads",
     "summary",
     "tree_map",

@@ -34,6 +34,7 @@ PAUSE = 0.1  # seconds between turns, for the last contestant's threads to stop 
 # For gradients, relative to the norm of them all: rounding alone moves a few ReLUs and pooling
 # winners. For a loss or an output, relative to its own.
 GRADIENT_TOLERANCE, TOLERANCE = 5e-3, 5e-5
+ROUNDED_TOLERANCE = 0.02  # for a loss in bfloat16, whose gradients the tests compare instead
 
 PRODUCT_SIDE = 2048  # of the matrices that measure the machine
 
@@ -117,6 +118,16 @@ class Turns:
             )
             check_agreement(ask_at_once(workers, Requests.gradients))  # last: it takes memory
             return times, peaks
+
+    def rounded_training(self, case: Case, entries: Entries) -> Figures:
+        """Each contestant's seconds a step, where some compute in bfloat16."""
+        with started(case, entries) as workers:
+            ask_at_once(workers, Requests.steps, 2)
+            times = self.times(workers, Requests.step_time)
+            losses = [found["loss"] for found in ask_at_once(workers, Requests.gradients).values()]
+            if not np.allclose(losses, losses[0], rtol=ROUNDED_TOLERANCE, atol=0):
+                sys.exit(f"the losses of {', '.join(entries)} disagree: {losses}")
+            return times
 
     def from_cold(self, case: Case, entries: Entries) -> tuple[dict[str, Start], Figures]:
         """Each contestant's start on empty caches of its own, and then its seconds a step."""

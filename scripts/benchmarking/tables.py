@@ -59,6 +59,20 @@ ROWS_OF = {
         ["mlp", "lenet", "resnet18", "mobilenet", "unet", "bigru", "encoder", "gpt"],
         [*CLASSIC, "resnet20", "dilated", "gpt-long"],
     ),
+    "bfloat16": Choice(
+        [
+            *CLASSIC,
+            "resnet20",
+            "resnet18",
+            "mobilenet",
+            "unet",
+            "gpt",
+            "gpt-long",
+            "dilated",
+            "bigru",
+        ],
+        MODELS,
+    ),
     "jax": Choice(CLASSIC),
     "pymc": Choice(["mlp", "lenet", "lstm"], CLASSIC),
 }
@@ -257,6 +271,17 @@ class Tables:
         yield "batches", "tk.fit", "bare TrainStep loop", "overhead"
         for name, (fitted, bare) in step_times(10 * self.turns.rounds).items():
             yield name, milliseconds(fitted), milliseconds(bare), f"{fitted / bare - 1:.1%}"
+
+    def bfloat16(self) -> Rows:
+        """Milliseconds a step in each precision, and the speed-ups of ours in bfloat16."""
+        entries = {"float32": ("toolkit", "plain"), "bfloat16": ("toolkit", "bfloat16")}
+        torches = (name for name in self.peers if PEERS[name][0] == "torch")
+        entries |= {name: ("torch", f"{PEERS[name][1]} autocast") for name in torches}
+        yield "workload", *entries, "over float32", "over autocast"
+        for name in self._rows("bfloat16"):
+            times = self.turns.rounded_training(parse_case(name), entries)
+            gains = f"{times['float32'] / times['bfloat16']:.2f}x", speed_up(times, "bfloat16")
+            yield name, *map(milliseconds, times.values()), *gains
 
     def imported(self) -> Rows:
         """Milliseconds a step: of PyTorch's model after `import_onnx`, and of built-in layers."""

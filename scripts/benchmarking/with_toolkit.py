@@ -1,7 +1,7 @@
 """The toolkit with its own layers.
 
-The variants are "plain" (`TrainStep` on the default backend), "loop" (the three calls), and the
-names of the backends.
+The variants are "plain" (`TrainStep` on the default backend), "loop" (the three calls),
+"bfloat16" (plain, with that precision), and the names of the backends.
 """
 
 from functools import partial
@@ -31,7 +31,9 @@ class Entry(Contestant):
     models: ModuleType = built_in
 
     def __init__(self, case: Case, variant: str) -> None:
-        if variant not in ("plain", "loop"):
+        if variant == "bfloat16":
+            tk.set_matmul_precision(variant)
+        elif variant not in ("plain", "loop"):
             tk.set_backend(variant)
         self.case = case
         self.model = getattr(self.models, case.model)(*case.sizes).astype(case.dtype)

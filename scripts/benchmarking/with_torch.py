@@ -1,8 +1,10 @@
 """PyTorch with fused optimizers and channels-last images.
 
 The variants are "eager", "compile", and "reference", which leaves the process's settings alone.
+The first two may end in " autocast", to train in bfloat16.
 """
 
+from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -39,7 +41,8 @@ class Entry(Contestant):
     def __init__(self, case: Case, variant: str) -> None:
         if variant != "reference":
             torch.set_flush_denormal(True)  # as the others do
-        self.case, self.is_compiled = case, variant == "compile"
+        self.case, self.is_compiled = case, variant.startswith("compile")
+        self.autocast = partial(torch.autocast, "cpu") if "autocast" in variant else nullcontext
         self.model = twin(case).to(memory_format=torch.channels_last)
         self.opts = optimizers(self.model, case.optimizer)
         if not case.has_cache:
@@ -48,7 +51,8 @@ class Entry(Contestant):
     def backward(self, *batch: np.ndarray) -> float:
         for opt in self.opts:
             opt.zero_grad()
-        loss = self.loss(*map(tensor, batch))
+        with self.autocast():
+            loss = self.loss(*map(tensor, batch))
         loss.backward()
         return float(loss.item())
 

@@ -11,6 +11,8 @@ from toolkit.compiler.options import Options
 from toolkit.kernels.runtime import MAX_THREADS, usable_cpus
 from toolkit.support import arguments, extras
 
+PRECISIONS = ("float32", "bfloat16", "tensorfloat32", "float16")
+
 
 def _default_threads() -> int:
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()  # the outermost level's
@@ -72,3 +74,25 @@ def set_num_threads(n: int) -> None:
 def get_num_threads() -> int:
     """Returns how many threads the kernels use. See `set_num_threads`."""
     return _chosen.threads
+
+
+def set_matmul_precision(precision: str) -> None:
+    """Lets products, convolutions and attention round their operands, from the next call on.
+
+    Sums, and all that is stored, stay float32. Nothing in float64 is ever rounded.
+
+    Parameters
+    ----------
+    precision : {"float32", "bfloat16", "tensorfloat32", "float16"}
+        The default, "float32", rounds nothing. The kernels use "bfloat16" on processors with
+        AVX-512 BF16, for the products that it makes faster, and `profile` shows which those are.
+        The last two are for the JAX backend; on the others they act as "float32".
+    """
+    global _chosen
+    chosen = arguments.one_of("set_matmul_precision", "precision", precision, PRECISIONS)
+    _chosen = _chosen._replace(precision=chosen)
+
+
+def get_matmul_precision() -> str:
+    """Returns what was last given to `set_matmul_precision`, or the default, ``"float32"``."""
+    return _chosen.precision

@@ -12,6 +12,7 @@ class Options(NamedTuple):
     threads: int = 1
     meter: Meter | None = None  # times the kernels, for a profile
     guards_loss: bool = False  # whether a loss or a gradient that is not finite fails the call
+    precision: str = "float32"  # that products may round their float32 operands to
 
     def for_code(self) -> "Options":
         """Those that tell two compiles of one graph apart.

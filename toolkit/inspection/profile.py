@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from toolkit.backends import settings
+from toolkit.kernels import bfloat16
 from toolkit.kernels.runtime import Meter
 from toolkit.support import arguments
 from toolkit.tracing import cache
@@ -32,15 +33,24 @@ class Profile:
     by_op : dict
     outside : tuple
         The pairs of a module and an op that ran outside the kernels.
+    bfloat16 : float or None
+        The part of `total` that went to products in bfloat16. In `by_op`, their names end in
+        "in bfloat16". It is None unless `set_matmul_precision` has asked for them.
     """
 
     total: float
     by_layer: dict[str, float]
     by_op: dict[str, float]
     outside: tuple[tuple[str, str], ...] = ()
+    bfloat16: float | None = None
 
     def __repr__(self) -> str:
         lines = [f"{1e3 * self.total:.3f} ms a call"]
+        if self.bfloat16:
+            lines[0] += f", {self.bfloat16 / self.total:.0%} of it in bfloat16 products"
+        elif self.bfloat16 is not None:
+            reason = "no product would gain" if bfloat16.macros() else "there is no AVX-512 BF16"
+            lines[0] += f", none of it in bfloat16: {reason}"
         for title, times in (("layer", self.by_layer), ("op", self.by_op)):
             rows = list(times.items())
             if rest := rows[MOST_ROWS:]:
@@ -98,4 +108,6 @@ def profile(step: Callable[..., Any], *batch: Any, seconds: float = 1.0) -> Prof
             sums[label[column]] += spent / calls
         return dict(sorted(sums.items(), key=lambda row: -row[1]))
 
-    return Profile(total / calls, table(0), table(1), tuple(meter.outside))
+    rounded = sum(spent for op, spent in table(1).items() if op.endswith(bfloat16.NOTE))
+    asked = rounded if settings.get_matmul_precision() == "bfloat16" else None
+    return Profile(total / calls, table(0), table(1), tuple(meter.outside), asked)

@@ -1,12 +1,12 @@
 """Plans the contraction that everything linear is made of."""
 
 import ctypes
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from functools import cache
 from math import prod
 from typing import Any, NamedTuple
 
-from toolkit.kernels import build
+from toolkit.kernels import bfloat16, build
 from toolkit.kernels.array import Array, itemsize, layout, merge_axes
 from toolkit.kernels.interface import kernel
 from toolkit.kernels.loops import cast
@@ -37,7 +37,11 @@ def tile_shape(dtype: str) -> TileShape:
     return TileShape(rows, vectors * lanes, lanes)
 
 
-def packed(plan: Plan, b: Array, batch_axes: int = 0, k_axes: int = 1) -> Array:
+def _words(terms: int, rounding: Mapping[str, str]) -> int:
+    return ceil_div(terms, 2) if rounding else terms
+
+
+def packed(plan: Plan, b: Array, batch_axes: int = 0, k_axes: int = 1, **rounding: str) -> Array:
     """Matrices in the panels of tiles.h, for a kernel that multiplies by them many times."""
     groups = {
         "batch": slice(batch_axes),
@@ -47,10 +51,10 @@ def packed(plan: Plan, b: Array, batch_axes: int = 0, k_axes: int = 1) -> Array:
     args: dict[str, Any] = {name: prod(b.shape[axes]) for name, axes in groups.items()}
     args |= {f"b_{name}": layout(b.shape, b.strides, axes) for name, axes in groups.items()}
     lanes = tile_shape(b.dtype).lanes
-    out = plan.empty(
-        (*b.shape[:batch_axes], args["k"] * ceil_div(args["n"], lanes) * lanes), b.dtype
-    )
-    plan.call(kernel("contract", "pack_matrices", b.dtype), [out], [b], args, plan.tasks(b.size))
+    size = _words(args["k"], rounding) * ceil_div(args["n"], lanes) * lanes
+    out = plan.empty((*b.shape[:batch_axes], size), b.dtype)
+    function = kernel("contract", "pack_matrices", b.dtype, **rounding)
+    plan.call(function, [out], [b], args, plan.tasks(b.size))
     return out
 
 
@@ -62,10 +66,12 @@ def contract(
     batch_axes: int,
     k_axes: int,
     bias: Array | None = None,
+    may_round: bool = True,
 ) -> None:
     """``c[batch, m, n] = bias[batch, n] + sum over k of a[batch, m, k] * b[batch, k, n]``.
 
     `batch` is the first `batch_axes` axes, `k` the last `k_axes` of `a`; `m` and `n` are the rest.
+    If it `may_round`, it follows the plan's precision.
     """
     batch, m = slice(batch_axes), slice(batch_axes, a.ndim - k_axes)
     a_k, b_k = slice(m.stop, None), slice(batch_axes, batch_axes + k_axes)
@@ -102,13 +108,18 @@ def contract(
 
     is_matrices = bias is None and not batch_axes and a.ndim == b.ndim == k_axes + 1
     if is_matrices and a.strides[0] == 1 and _is_better_transposed(*sizes[1:], c.dtype):
-        contract(plan, c.transpose(1, 0), b.moveaxis(-1, 0), a.moveaxis(0, -1), 0, k_axes)
+        swapped = c.transpose(1, 0), b.moveaxis(-1, 0), a.moveaxis(0, -1)
+        contract(plan, *swapped, 0, k_axes, may_round=may_round)
         return
 
+    rounding = plan.rounding(c.dtype) if may_round else {}
+    if rounding and not bfloat16.pays(*sizes[1:], _run(a, a_k) or _run(a, m)):
+        rounding = {}
+    work = *sizes[:2], _words(sizes[2], rounding), sizes[3]
     tasks, parts = plan.tasks(prod(sizes) // MULTIPLIES), [1, 1, 1, 1]
     if varies(tasks) or tasks > 1:
         divide = build.address(build.source_of("runtime"), "divide")
-        parts = call(divide, [tasks, tile_shape(c.dtype).columns, *sizes], len(parts))
+        parts = call(divide, [tasks, tile_shape(c.dtype).columns, *work], len(parts))
     is_direct = merge_axes(c.shape[c_n], c.strides[c_n])[1] == [[1]]
     out = c if is_direct else plan.empty(c.shape, c.dtype)
     partial_sums = plan.empty([(parts[2] - 1) * c.size], c.dtype)
@@ -131,16 +142,23 @@ def contract(
     is_matrix = len(merge_axes(b.shape[b_k], b.strides[b_k])[0]) == 1
     args["is_packed"] = is_weight and not (is_matrix and sizes[1] <= FEW_ROWS)
     if args["is_packed"]:
-        b = packed(plan, b, batch_axes, k_axes)
+        b = packed(plan, b, batch_axes, k_axes, **rounding)
         args["b_batch"] = layout(b.shape, b.strides, batch)
     reads = [a, b] if bias is None else [a, b, bias]
     writes = [out, partial_sums]
-    plan.call(kernel("contract", "contract", c.dtype), writes, reads, args, prod(parts))
+    plan.call(kernel("contract", "contract", c.dtype, **rounding), writes, reads, args, prod(parts))
     if varies(parts[2]) or parts[2] > 1:
         tasks = plan.tasks(parts[2] * c.size) * below(1, parts[2])
-        plan.call(kernel("contract", "add_parts", c.dtype), [out], [partial_sums], args, tasks)
+        function = kernel("contract", "add_parts", c.dtype, **rounding)
+        plan.call(function, [out], [partial_sums], args, tasks)
     if not is_direct:
         plan.assign(c, out)
+
+
+def _run(x: Array, axes: slice) -> int:
+    """How many elements lie side by side along the last of these axes, or 0 if none do."""
+    shape, (strides,) = merge_axes(x.shape[axes], x.strides[axes])
+    return shape[-1] if strides[-1] == 1 else 0
 
 
 def _is_better_transposed(m: int, k: int, n: int, dtype: str) -> bool:
@@ -175,8 +193,10 @@ def _contract_lanes(
         plan.assign(c, sum_over(plan, out, [0]).moveaxis(-1, 0))
 
 
-def matmul(plan: Plan, a: Array, b: Array, bias: Array | None = None) -> Array:
+def matmul(
+    plan: Plan, a: Array, b: Array, bias: Array | None = None, may_round: bool = True
+) -> Array:
     """``a @ b + bias`` for a matrix `b`."""
     c = plan.empty((*a.shape[:-1], b.shape[1]), a.dtype)
-    contract(plan, c, a, b, 0, 1, bias)
+    contract(plan, c, a, b, 0, 1, bias, may_round)
     return c

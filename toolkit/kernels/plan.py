@@ -5,7 +5,7 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels import arena, build, epilogues, sizes
+from toolkit.kernels import arena, bfloat16, build, epilogues, sizes
 from toolkit.kernels.array import (
     ABSOLUTE,
     TAPE,
@@ -38,8 +38,13 @@ class Plan:
     """
 
     def __init__(
-        self, threads: int, is_repeated: bool = False, steady: Steady | None = None
+        self,
+        threads: int,
+        is_repeated: bool = False,
+        steady: Steady | None = None,
+        precision: str = "float32",
     ) -> None:
+        self.precision = precision  # that products may round their operands to
         self.threads, self._is_repeated, self._steady = threads, is_repeated, steady
         self.steps: list[Step] = []
         self._unlinked: dict[Step, tuple[Kernel, Arguments, Sequence[int]]] = {}
@@ -59,6 +64,10 @@ class Plan:
     def is_steady(self, array: Array) -> bool:
         """Whether what is made of it alone is made once, so that preparing it costs nothing."""
         return self._steady is not None and array.block in self._steady
+
+    def rounding(self, dtype: str) -> dict[str, str]:
+        """The macros for a kernel whose products round to bfloat16, or none if they may not."""
+        return bfloat16.macros() if (self.precision, dtype) == ("bfloat16", "float32") else {}
 
     def call(
         self,
@@ -83,7 +92,9 @@ class Plan:
         if any(array.size for array in writes or reads):
             tied = {a.block for a in reads if a not in in_step or not a.is_whole}
             replaceable = [*dict.fromkeys(a.block for a in in_step if a.block not in tied)]
-            step = Step(0, writes, reads, [], tasks, replaceable, may_fail, self.label)
+            module, op = self.label
+            label = module, op + bfloat16.NOTE * bfloat16.is_used_by(function)
+            step = Step(0, writes, reads, [], tasks, replaceable, may_fail, label)
             self._unlinked[step] = function, dict(args), tail
             if "has_epilogue" in args and writes[0].transpose(*writes[0].memory_order()).is_whole:
                 step.finishes = writes[0].block

@@ -18,7 +18,7 @@ class Repeat(Steady):
     def __init__(self, outer: Plan, count: int) -> None:
         self._outside: dict[Block, tuple[Block, int]] = {}  # and how many elements further on
         super().__init__(self._outside)
-        self.plan = Plan(outer.threads, is_repeated=True, steady=self)
+        self.plan = Plan(outer.threads, is_repeated=True, steady=self, precision=outer.precision)
         self._outer, self._count = outer, count
         self._operands: list[Array] = []
         self._steps: list[int] = []

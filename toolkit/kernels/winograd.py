@@ -1,6 +1,7 @@
 """Plans 3x3 and 5x5 convolutions by minimal filtering (Lavin and Gray, 2016), where that pays.
 
-Images are ``(batch, height, width, channels)``, and filters ``(size, size, in, out)``.
+Images are ``(batch, height, width, channels)``, and filters ``(size, size, in, out)``. Nothing here
+rounds to bfloat16, since the transforms would magnify that error several times.
 """
 
 from collections.abc import Sequence
@@ -9,7 +10,7 @@ from math import prod
 
 import numpy as np
 
-from toolkit.kernels import build
+from toolkit.kernels import bfloat16, build
 from toolkit.kernels.algebra import MULTIPLIES, contract, matmul, packed, tile_shape
 from toolkit.kernels.array import Array
 from toolkit.kernels.interface import Arguments, Kernel, kernel_in
@@ -67,7 +68,7 @@ def _squares(y: Array) -> list[int]:
     return [y.shape[0], *(-(-length // OUT) for length in y.shape[1:3])]
 
 
-def pays(y: Array, filters: Sequence[int], is_steady: bool) -> bool:
+def pays(plan: Plan, y: Array, filters: Sequence[int], is_steady: bool) -> bool:
     """Whether this is the faster way to `y`, for filters of that shape, which may be kept."""
     size, other_size, inputs, outputs = filters
     if size != other_size or size not in NODES:
@@ -76,7 +77,9 @@ def pays(y: Array, filters: Sequence[int], is_steady: bool) -> bool:
     for_square = pairs + TRANSFORM_COST * sum(_padded(n, y.dtype) for n in channels)
     for_filters = pairs * (READING_COST if is_steady else size**2 + 2 * TRANSFORM_COST)
     cost = (OUT + size - 1) ** 2 * (prod(_squares(y)) * for_square + for_filters)
-    return cost < prod(y.shape[:3]) * size**2 * pairs
+    pixels, terms = prod(y.shape[:3]), size**2 * inputs
+    is_rounded = plan.rounding(y.dtype) and bfloat16.pays(pixels, terms, outputs, size * inputs)
+    return 100 * cost < pixels * size**2 * pairs * (bfloat16.PERCENT_OF_TIME if is_rounded else 100)
 
 
 class _Layout:
@@ -136,7 +139,7 @@ def convolve(
         raise ValueError(f"cannot convolve shape {x.shape} with filters of shape {filters.shape}")
     layout = _Layout(plan, x, y, size, before)
     taps = plan.reshape(packed(plan, filters, 2), (size**2, x.shape[3] * layout.outputs))
-    transformed = matmul(plan, _filter_transform(plan, size, x.dtype), taps)
+    transformed = matmul(plan, _filter_transform(plan, size, x.dtype), taps, may_round=False)
     depths = plan.constant(np.arange(x.shape[3]), "int64")
     reads = [plan.dense(x), transformed, depths, *map(plan.dense, bias)]
     layout.args["has_bias"] = bool(bias)
@@ -155,5 +158,5 @@ def filter_gradient(plan: Plan, out: Array, x: Array, dy: Array, before: Sequenc
     back = _filter_transform(plan, size, x.dtype).split(1, size)
     back = back.broadcast_to((layout.workspaces, *back.shape)).transpose(2, 3, 0, 1)
     taps = plan.empty((size, size, *sums.shape[2:]), x.dtype)
-    contract(plan, taps, back, sums, 0, 2)
+    contract(plan, taps, back, sums, 0, 2, may_round=False)
     plan.assign(out, taps.take(*[slice(None)] * 3, slice(dy.shape[3])))

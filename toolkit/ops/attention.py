@@ -11,10 +11,10 @@ import numpy as np
 import pytensor.tensor as pt
 
 from toolkit.graph.nodes import Symbol, zeros
-from toolkit.kernels import build, sizes
+from toolkit.kernels import bfloat16, build, sizes
 from toolkit.kernels.algebra import MULTIPLIES, sum_over
 from toolkit.kernels.array import Array, layout
-from toolkit.kernels.interface import kernel
+from toolkit.kernels.interface import kernel_in
 from toolkit.kernels.plan import Plan
 from toolkit.ops import checks
 from toolkit.ops.base import KernelOp, Lengths
@@ -157,7 +157,9 @@ class _Call:
         self._stream = plan.dense(inputs[-1]) if op.dropout else self.q
         self.pairs = (*heads, queries, keys)
 
-        self._source = build.source_of("attention", q.dtype)
+        rounding = plan.rounding(q.dtype)
+        pays = rounding and bfloat16.pays(queries, size, keys, size)
+        self._source = build.source_of("attention", q.dtype, **rounding if pays else {})
         block = ctypes.c_int64.in_dll(build.load(self._source), "block_of_queries").value
         self._heads, blocks = math.prod(heads), sizes.most(1, sizes.ceil_div(queries, block))
         work = math.prod(self.pairs) * (EXP_COST + (size + value_size) // MULTIPLIES)
@@ -201,5 +203,5 @@ class _Call:
         fills = plan.constant([mask.fill for mask in op.masks], dtype)
         reads = [self.q, self.k, self.v, self._dout, self._stream, fills, *self._masks]
         scratch = plan.empty((self._tasks, room), dtype)
-        function = kernel("attention", name, dtype)
+        function = kernel_in(self._source, name)
         plan.call(function, [*results, scratch], reads, args, self._tasks, tail=tail)

@@ -48,7 +48,9 @@ class Conv(KernelOp):
 
     def forward(self, plan: Plan, x: Array, weight: Array, *bias: Array) -> list[Array]:
         y = _channels_last(plan, self.shapes(x.shape, weight.shape)[0], x.dtype)
-        if self._suits_winograd(y, taps := self._filters(weight).take(0), plan.is_steady(weight)):
+        if self._suits_winograd(
+            plan, y, taps := self._filters(weight).take(0), plan.is_steady(weight)
+        ):
             winograd.convolve(plan, _last(y), _last(x), taps, self._before, *bias)
             return [y]
         biases = [b.split(0, self.groups) for b in bias]
@@ -67,7 +69,7 @@ class Conv(KernelOp):
 
     def weight_gradient(self, plan: Plan, x: Array, dout: Array, shape: Sequence[int]) -> Array:
         dweight = plan.empty(shape, x.dtype)
-        if self._suits_winograd(dout, taps := self._filters(dweight).take(0)):
+        if self._suits_winograd(plan, dout, taps := self._filters(dweight).take(0)):
             winograd.filter_gradient(plan, taps, _last(x), _last(dout), self._before)
             return dweight
         taps_first = self._patches(plan, x).transpose(
@@ -81,7 +83,7 @@ class Conv(KernelOp):
         is a stride-1 convolution of `dout`, and no product with an inserted zero is computed."""
         sweeps, filters = self.window.sweeps, self._filters(weight).moveaxis(-1, -2)
         dx = _channels_last(plan, shape, dout.dtype)
-        if self._suits_winograd(dx, filters.take(0)):
+        if self._suits_winograd(plan, dx, filters.take(0)):
             flipped = filters.take(0, slice(None, None, -1), slice(None, None, -1))
             before = [s.size - 1 - s.before for s in sweeps]
             winograd.convolve(plan, _last(dx), _last(dout), flipped, before)
@@ -103,10 +105,12 @@ class Conv(KernelOp):
             contract(plan, target, patches, chosen, 1, len(sweeps) + 1)
         return dx
 
-    def _suits_winograd(self, y: Array, filters: Array, is_steady: bool = False) -> bool:
+    def _suits_winograd(
+        self, plan: Plan, y: Array, filters: Array, is_steady: bool = False
+    ) -> bool:
         is_plain = all(s.stride == s.dilation == 1 for s in self.window.sweeps)
         is_planar = y.ndim == 4 and self.groups == 1
-        return is_plain and is_planar and winograd.pays(_last(y), filters.shape, is_steady)
+        return is_plain and is_planar and winograd.pays(plan, _last(y), filters.shape, is_steady)
 
     @property
     def _before(self) -> list[int]:

@@ -10,7 +10,7 @@ import numpy as np
 
 from toolkit.backends.base import Executable, Runner, store_all
 from toolkit.backends.index_checks import check_indices
-from toolkit.backends.jax import forms, primitives  # noqa: F401  (they register forms)
+from toolkit.backends.jax import forms, precision, primitives  # noqa: F401  (they register forms)
 from toolkit.backends.jax.staging import Staging
 from toolkit.compiler.lowering import lower
 from toolkit.compiler.options import Options
@@ -29,8 +29,8 @@ def _precision() -> str:
 class JaxExecutable:
     """JAX compiles it anew for each set of shapes. The old state's memory is donated to the new."""
 
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, options: Options) -> None:
+        self._program, self._precision = program, options.precision
         roots = [*program.outputs, *program.updates.values()]
         self._roots = lower(rebuild(roots, in_loops_too(check_indices)))
         self._read = [x for x in program.state if x not in program.updates]
@@ -41,7 +41,11 @@ class JaxExecutable:
         program, staging = self._program, Staging()
         symbols = [*program.updates, *self._read, *program.data, *program.objects]
         values = [*written, *read, *data, *({"jax_state": key} for key in keys)]
-        results = staging.run(self._roots, dict(zip(symbols, values, strict=True)))
+        token = precision.chosen.set(self._precision)
+        try:
+            results = staging.run(self._roots, dict(zip(symbols, values, strict=True)))
+        finally:
+            precision.chosen.reset(token)
         outputs, updates = results[: len(program.outputs)], results[len(program.outputs) :]
         state = []
         for old, new in zip(written, updates, strict=True):
@@ -93,4 +97,4 @@ class JaxExecutable:
 
 
 def compile(program: Program, options: Options) -> Executable:  # noqa: A001
-    return JaxExecutable(program)
+    return JaxExecutable(program, options)

@@ -14,11 +14,13 @@ from pytensor.graph.op import Op
 from pytensor.raise_op import CheckAndRaise
 from pytensor.scalar.basic import Add, Mul, Sub, Switch, TrueDiv
 from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import CAReduce, Elemwise
-from pytensor.tensor.math import ProdWithoutZeros
+from pytensor.tensor.math import Dot, ProdWithoutZeros
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import IncSubtensor, Subtensor
 
+from toolkit.backends.jax.precision import multiplied
 from toolkit.backends.jax.staging import FORMS, Staging, is_known, typed
 from toolkit.compiler.lowering import lower
 from toolkit.graph import internals
@@ -58,6 +60,16 @@ def _defined(staging: Staging, node: Apply, *inputs: Any) -> list[Any]:
     stand_ins = [x.type() for x in node.inputs]
     definition = inline_definition(node.op.make_node(*stand_ins), stand_ins) or []
     return staging.run(lower(definition), dict(zip(stand_ins, inputs, strict=True)))
+
+
+def _is_product(node: Apply) -> bool:
+    is_dot = isinstance(getattr(node.op, "core_op", node.op), Dot)
+    return is_dot and all(x.dtype == "float32" for x in node.inputs)
+
+
+@FORMS.register(Dot, Blockwise, when=_is_product)
+def _product(staging: Staging, node: Apply, a: Any, b: Any) -> list[Any]:
+    return [multiplied(jnp.matmul, a, b)]
 
 
 @FORMS.register(Shape, Shape_i)

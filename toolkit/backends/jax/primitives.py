@@ -1,6 +1,7 @@
 """The toolkit's ops as JAX's own primitives. JAX differentiates these itself."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 from jax import lax
 from pytensor.graph import Apply
 
+from toolkit.backends.jax.precision import multiplied
 from toolkit.backends.jax.staging import FORMS, Staging
 from toolkit.ops.base import Gradient, KernelOp
 from toolkit.ops.conv import AnySizeConv, Conv, ConvTranspose
@@ -62,7 +64,7 @@ def _gradient(staging: Staging, node: Apply, *inputs: Any) -> list[Any]:
 @FORMS.register(Dense)
 @Primitive
 def _dense(op: Dense, x: Any, weight: Any, *bias: Any) -> list[Any]:
-    return [sum(bias, start=x @ weight.T)]
+    return [sum(bias, start=multiplied(jnp.matmul, x, weight.T))]
 
 
 def _pads(sweeps: Sequence[Sweep]) -> list[tuple[int, int]]:
@@ -74,15 +76,15 @@ def _pads(sweeps: Sequence[Sweep]) -> list[tuple[int, int]]:
 def _conv(op: Conv, x: Any, weight: Any, *bias: Any) -> list[Any]:
     """Channels-last, as is everything on images here. XLA cancels the moves between layers."""
     sweeps, axes = op.window.sweeps, "DHW"[-len(op.window.sweeps) :]
-    y = lax.conv_general_dilated(
-        jnp.moveaxis(x, 1, -1),
-        jnp.moveaxis(weight, (0, 1), (-1, -2)),
-        [sweep.stride for sweep in sweeps],
-        _pads(sweeps),
+    convolve = partial(
+        lax.conv_general_dilated,
+        window_strides=[sweep.stride for sweep in sweeps],
+        padding=_pads(sweeps),
         rhs_dilation=[sweep.dilation for sweep in sweeps],
         dimension_numbers=(f"N{axes}C", f"{axes}IO", f"N{axes}C"),
         feature_group_count=op.groups,
     )
+    y = multiplied(convolve, jnp.moveaxis(x, 1, -1), jnp.moveaxis(weight, (0, 1), (-1, -2)))
     return [jnp.moveaxis(sum(bias, start=y), -1, 1)]
 
 

@@ -38,13 +38,19 @@ def _linker(backend: str, results: Sequence[Symbol]) -> str:
 class KernelExecutable:
     """Runs on the kernels, which also write the updates."""
 
-    def __init__(self, program: Program, backend: str, meter: runtime.Meter | None) -> None:
+    def __init__(self, program: Program, options: Options) -> None:
         outputs = fold_scales(program.outputs, program.steady)
         is_packed = len(outputs) > MOST_OUTPUTS and all(map(passes_through_stages, outputs))
         self._packing = Packing(outputs) if is_packed else None
         outputs = self._packing.outputs if self._packing else outputs
         self._schedule = schedule = Schedule(
-            program.data, program.state, outputs, program.updates, meter, steady=program.steady
+            program.data,
+            program.state,
+            outputs,
+            program.updates,
+            options.meter,
+            steady=program.steady,
+            precision=options.precision,
         )
         read = set(leaves_of(schedule.results))
         self._exposed = [i for i, x in enumerate(program.state) if x in read]
@@ -54,7 +60,7 @@ class KernelExecutable:
             *program.objects,
             *(x for x in program.state if x in read),
         ]
-        linker = _linker(backend, schedule.results)
+        linker = _linker(options.backend, schedule.results)
         self._function, self._constants = link(inputs, schedule.results, linker)
 
     def bind(self, variables: Sequence[Symbol], threads: int) -> Runner:
@@ -73,4 +79,4 @@ def compile(program: Program, options: Options) -> Executable:  # noqa: A001
             f"{problem}"
         )
         return DefinitionExecutable(program, "numba")
-    return KernelExecutable(program, options.backend, options.meter)
+    return KernelExecutable(program, options)

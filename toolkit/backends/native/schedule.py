@@ -99,8 +99,9 @@ class Schedule:
         meter: Meter | None = None,
         may_decide: bool = True,
         steady: Collection[Symbol] = (),
+        precision: str = "float32",
     ) -> None:
-        self._steady = steady
+        self._steady, self._precision = steady, precision
         self._data, self._state, self._meter = set(data), state, meter
         self._is_known = Knowledge()
         lowered = lower([*outputs, *updates.values()], partial(expand, self._is_known))
@@ -299,7 +300,8 @@ class Schedule:
     def _plan(self, progress: _Progress, key: list[int], tape: Tape) -> PlanNode[_Progress]:
         """The next plan, for the layouts of a stage's imports or for the outcome of a decision."""
         keep = Keep(progress.steady, progress.kept_end) if progress.steady else None
-        stage, plan = self._stages[progress.stage], Plan(progress.threads, steady=keep)
+        stage = self._stages[progress.stage]
+        plan = Plan(progress.threads, steady=keep, precision=self._precision)
         read = [tape.given(n, True) for n in key] if progress.asked else stage.read_key(key, tape)
         values, words = dict(progress.values), iter(read)
         for x in progress.asked:

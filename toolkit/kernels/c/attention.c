@@ -14,6 +14,7 @@
 enum {
     BLOCK = 4 * TILE_ROWS, /* queries */
     CHUNK = 128,           /* terms or columns of a product, which stay in L1 for a block */
+    STRIP_PITCH = (TILE_ROWS + LANES - 1) / LANES * LANES,
 };
 
 /* A matrix for each head, with dense rows. */
@@ -83,13 +84,16 @@ int room(i64 *words) {
     return 0;
 }
 
+/* Twice a number that is not finite is not finite, nor is twice one that rounding makes infinite. */
+#define AS_PACKED(x) ((x) * (real)TERMS)
+
 /* Copies rows. If it `cleans`, zeros stand for what is not finite; returns whether there was any. */
 static int pack(rows to, rows from, range which, i64 width, int cleans) {
     ivec spoilt = {0};
     for (i64 i = which.start; i < which.stop; i++)
         for (i64 j = 0; j < width; j += LANES) {
             const vec x = load_some(row_of(from, i) + j, width - j);
-            const ivec is_left_out = (x - x != 0) & -cleans;
+            const ivec is_left_out = (AS_PACKED(x) * 0 != 0) & -cleans;
             store(row_of(to, i) + j, choose(is_left_out, splat(0), x));
             spoilt |= is_left_out;
         }
@@ -112,19 +116,52 @@ static void copy_across(rows to, rows from, range which, i64 width, real scale) 
 
 /* ---- Products ---- */
 
-/* c = a b, or c += a b, for a packed b. Element (i, k) of `a` is row_of(a, i)[k * step]. */
+/* Rounds so many rows of b, which has whole vectors, into words. */
+static void round_rows(rows to, rows b, i64 depth, i64 width) {
+    for (i64 k = 0; k < depth; k += TERMS)
+        for (i64 j = 0; j < width; j += LANES)
+            store(row_of(to, k / TERMS) + j,
+                  words_across(row_of(b, k) + j, k + 1 < depth ? row_of(b, k + 1) + j : NULL, LANES));
+}
+
+/* Rounds a strip of `a` into words: to [TILE_ROWS][CHUNK] if `step` is 1, else to
+ * [words][STRIP_PITCH]. */
+static void round_strip(real *to, rows a, i64 step, i64 height, i64 depth) {
+    if (step == 1)
+        for (i64 i = 0; i < height; i++)
+            for (i64 k = 0; k < depth; k += LANES * TERMS)
+                store(to + i * CHUNK + k / TERMS, words_along(row_of(a, i) + k, depth - k));
+    else
+        for (i64 k = 0; k < depth; k += TERMS)
+            for (i64 i = 0; i < height; i += LANES) {
+                const real *first = a.at + k * step + i, *second = k + 1 < depth ? first + step : NULL;
+                store(to + k / TERMS * STRIP_PITCH + i, words_across(first, second, height - i));
+            }
+}
+
+/* c = a b, or c += a b, for a packed b. Element (i, k) of `a` is row_of(a, i)[k * step], and either
+ * `step` or a's pitch is 1. */
 static void multiply(rows c, rows a, i64 step, rows b, i64 height, i64 depth, i64 width, int adds) {
+    enum { ROUNDS = TERMS > 1, PITCH = CHUNK + LANES };
+    _Alignas(64) real a_words[ROUNDS ? CHUNK * STRIP_PITCH : 1], b_words[ROUNDS ? CHUNK / 2 * PITCH : 1];
+    const i64 a_row = ROUNDS && step == 1 ? CHUNK : a.row;
+    const i64 a_step = ROUNDS && step != 1 ? STRIP_PITCH : step;
     i64 a_rows[TILE_ROWS], c_rows[TILE_ROWS], a_depths[CHUNK];
-    for (int i = 0; i < TILE_ROWS; i++) a_rows[i] = i * a.row, c_rows[i] = i * c.row;
-    for (i64 k = 0; k < min(depth, CHUNK); k++) a_depths[k] = k * step;
-    strip s = {.a_rows = a_rows, .c_rows = c_rows, .a_depths = a_depths, .pitch = b.row};
+    for (int i = 0; i < TILE_ROWS; i++) a_rows[i] = i * a_row, c_rows[i] = i * c.row;
+    for (i64 k = 0; k < words_for(min(depth, CHUNK)); k++) a_depths[k] = k * a_step;
+    strip s = {.a_rows = a_rows, .c_rows = c_rows, .a_depths = a_depths, .pitch = ROUNDS ? PITCH : b.row};
     for (i64 n = 0; n < width; n += CHUNK)
         for (i64 k = 0; k < max(depth, 1); k += CHUNK) {
-            s.panels = row_of(b, k) + n, s.accumulate = adds || k;
-            s.columns = min(CHUNK, width - n), s.depth = min(CHUNK, depth - k);
+            const i64 terms = min(CHUNK, depth - k);
+            const rows part = from_column(from_row(b, k), n);
+            s.panels = ROUNDS ? b_words : part.at, s.accumulate = adds || k;
+            s.columns = min(CHUNK, width - n), s.depth = words_for(terms);
+            if (ROUNDS) round_rows((rows){b_words, PITCH}, part, terms, s.columns);
             for (i64 i = 0; i < height; i += TILE_ROWS) {
-                s.a = row_of(a, i) + k * step, s.c = row_of(c, i) + n;
+                const rows left = from_column(from_row(a, i), k * step);
+                s.a = ROUNDS ? a_words : left.at, s.c = row_of(c, i) + n;
                 s.rows = min(TILE_ROWS, height - i);
+                if (ROUNDS) round_strip(a_words, left, step, s.rows, terms);
                 multiply_strip(&s);
             }
         }
@@ -170,12 +207,12 @@ static void add_left_out(const place *p, rows c, rows pairs, rows b, i64 width, 
     for (i64 from = sources.start; from < sources.stop; from++) {
         const real *x = row_of(b, from);
         int is_finite = 1;
-        for (i64 j = 0; j < width; j++) is_finite &= __builtin_isfinite(x[j]);
+        for (i64 j = 0; j < width; j++) is_finite &= __builtin_isfinite(AS_PACKED(x[j]));
         for (i64 to = targets.start; to < targets.stop && !is_finite; to++) {
             const i64 i = is_by_key ? from : to, key = is_by_key ? to : from;
             if (is_hidden(p, i, key)) continue;
             for (i64 j = 0; j < width; j++)
-                if (!__builtin_isfinite(x[j]))
+                if (!__builtin_isfinite(AS_PACKED(x[j])))
                     *(is_by_key ? row_of(c, j) + key : row_of(c, i) + j) += row_of(pairs, i)[key] * x[j];
         }
     }

@@ -3,19 +3,19 @@
  * Each of batch, m, k and n stands for several axes with any strides, so this one kernel is the
  * matrix product and, given a sliding-window view as `a`, every convolution and its gradients.
  * `a` is read through tables of offsets, and `b` is packed a block at a time. `c` and `bias` are
- * dense along n. */
+ * dense along n. For bfloat16, `a` is always packed too. */
 #include "epilogue.h"
+#include "left_packing.h"
 #include "tiles.h"
 #include "transpose.h"
 
 enum {
     ROW_BLOCK = 8 * TILE_ROWS, /* rows of `a` that are tabled, and perhaps packed, at a time */
-    MAX_DEPTH = 512,           /* a tile's rows of `a` then stay in L1 */
+    MAX_WORDS = 512,           /* a tile's rows of `a` then stay in L1 */
+    MAX_DEPTH = MAX_WORDS * TERMS,
     MAX_WIDTH = 512,           /* columns in a packed block */
     PACKED_SIZE = (256 << 10) / sizeof(real), /* a packed block stays in L2 */
     FEW_ROWS = 3,
-    CACHE_LINE = 64 / sizeof(real),
-    AHEAD = 16, /* rows to prefetch where they lie too far apart for the processor to guess */
 };
 
 typedef struct {
@@ -27,7 +27,7 @@ typedef struct {
 } contract_args;
 
 static _Thread_local struct {
-    _Alignas(64) real b[PACKED_SIZE], a[ROW_BLOCK * MAX_DEPTH];
+    _Alignas(64) real b[PACKED_SIZE], a[ROW_BLOCK * MAX_WORDS + LANES];
 } buffers;
 
 INLINE int is_dense(const layout *axes) { return axes->rank == 1 && axes->stride[0] == 1; }
@@ -42,39 +42,45 @@ typedef struct {
 
 static void pack_rows(real *packed, const block *from) {
     const i64 depth = from->depth, width = from->width, whole = width / PANEL * PANEL;
-    const i64 last_row = panel_vectors(width - whole) * LANES;
-    for (i64 k = 0; k < depth; k++) {
-        const real *b = from->b + from->n_offsets[0] + from->k_offsets[k];
+    const i64 words = words_for(depth), last_row = panel_vectors(width - whole) * LANES;
+    for (i64 k = 0; k < words; k++) {
+        const real *b = from->b + from->n_offsets[0], *first = b + from->k_offsets[k * TERMS];
+        const real *second = second_term(b, from->k_offsets, k * TERMS, depth);
+#define WORDS_AT(n, count) words_across(first + (n), second ? second + (n) : NULL, count)
         for (i64 n = 0; n < whole; n += PANEL)
             UNROLLED for (int i = 0; i < PANEL; i += LANES)
-                store(packed + n * depth + k * PANEL + i, load(b + n + i));
+                store(packed + n * words + k * PANEL + i, WORDS_AT(n + i, LANES));
         for (i64 i = 0; i < last_row; i += LANES)
-            store(packed + whole * depth + k * last_row + i,
-                  load_some(b + whole + i, width - whole - i));
+            store(packed + whole * words + k * last_row + i, WORDS_AT(whole + i, width - whole - i));
     }
 }
 
-/* These two fill one vector's worth of columns, from `n` on, in a panel with rows `row` apart. */
+/* These fill one vector's worth of columns, from `n` on, in a panel with rows `row` apart. */
 
-static void pack_scattered(real *to, i64 row, const block *from, i64 n, i64 first_k) {
-    i64 columns = min(LANES, from->width - n);
-    for (i64 k = first_k; k < from->depth; k++) {
-        const real *b = from->b + from->k_offsets[k];
-        store(to + k * row, splat(0));
-        for (i64 i = 0; i < columns; i++) to[k * row + i] = b[from->n_offsets[n + i]];
+static void pack_scattered(real *to, i64 row, const block *from, i64 n) {
+    const i64 columns = min(LANES, from->width - n);
+    for (i64 k = 0; k < from->depth; k += TERMS, to += row) {
+        vec terms[2] = {0};
+        for (i64 t = 0; t < min(TERMS, from->depth - k); t++)
+            for (i64 i = 0; i < columns; i++)
+                terms[t][i] = from->b[from->k_offsets[k + t] + from->n_offsets[n + i]];
+        store(to, paired(terms[0], terms[1]));
     }
+}
+
+INLINE void pack_square(real *to, i64 row, const block *from, i64 n, i64 k, i64 terms) {
+    const real *b = from->b + from->k_offsets[0] + k;
+    vec square[LANES];
+    UNROLLED FOR_LANES(i) square[i] = words_along(b + from->n_offsets[min(n + i, from->width - 1)], terms);
+    transpose(square);
+    UNROLLED FOR_LANES(i) if (i * TERMS < terms) store(to + (k / TERMS + i) * row, square[i]);
 }
 
 static void pack_columns(real *to, i64 row, const block *from, i64 n) {
-    const real *b = from->b + from->k_offsets[0];
-    i64 k = 0, last = from->width - 1;
-    for (; k + LANES <= from->depth; k += LANES) {
-        vec square[LANES];
-        UNROLLED FOR_LANES(i) square[i] = load(b + from->n_offsets[min(n + i, last)] + k);
-        transpose(square);
-        UNROLLED FOR_LANES(i) store(to + (k + i) * row, square[i]);
-    }
-    pack_scattered(to, row, from, n, k);
+    i64 k = 0;
+    for (; k + LANES * TERMS <= from->depth; k += LANES * TERMS)
+        pack_square(to, row, from, n, k, LANES * TERMS);
+    if (k < from->depth) pack_square(to, row, from, n, k, from->depth - k);
 }
 
 static void pack(real *packed, const block *from, const layout *b_k, const layout *b_n) {
@@ -84,9 +90,9 @@ static void pack(real *packed, const block *from, const layout *b_k, const layou
     }
     for (i64 n = 0; n < from->width; n += LANES) {
         i64 panel = n / PANEL * PANEL, row = panel_vectors(from->width - panel) * LANES;
-        real *to = packed + panel * from->depth + (n - panel);
+        real *to = packed + panel * words_for(from->depth) + (n - panel);
         if (is_dense(b_k)) pack_columns(to, row, from, n);
-        else pack_scattered(to, row, from, n, 0);
+        else pack_scattered(to, row, from, n);
     }
 }
 
@@ -97,60 +103,57 @@ typedef struct {
 
 /* arrays: the matrices in panels, one after another; b */
 KERNEL(pack_matrices, pack_args) {
-    const i64 panels = ceil_div(args->n, PANEL), size = args->k * ceil_div(args->n, LANES) * LANES;
+    const i64 panels = ceil_div(args->n, PANEL), words = words_for(args->k);
+    const i64 size = words * ceil_div(args->n, LANES) * LANES;
     const range mine = share(args->batch * panels, 1, task, tasks);
     block from;
     for (i64 i = mine.start; i < mine.stop; i++) {
         const i64 column = i % panels * PANEL;
-        real *panel = (real *)arrays[0] + i / panels * size + column * args->k;
+        real *panel = (real *)arrays[0] + i / panels * size + column * words;
         from.b = (real *)arrays[1] + offset_at(&args->b_batch, i / panels);
         from.width = min(PANEL, args->n - column);
         tabulate(from.n_offsets, &args->b_n, column, from.width);
         for (i64 level = 0; level < args->k; level += MAX_DEPTH) {
             from.depth = min(MAX_DEPTH, args->k - level);
             tabulate(from.k_offsets, &args->b_k, level, from.depth);
-            pack(panel + level * panel_vectors(from.width) * LANES, &from, &args->b_k, &args->b_n);
+            real *to = panel + level / TERMS * panel_vectors(from.width) * LANES;
+            pack(to, &from, &args->b_k, &args->b_n);
         }
     }
     return 0;
 }
 
-/* Copies dense rows of a transposed `a` to [depth][ROW_BLOCK]. */
-static void pack_transposed(real *to, const real *a, i64 rows, const i64 *a_depths, i64 depth) {
-    for (i64 k = 0; k < depth; k++, to += ROW_BLOCK) {
-        const real *from = a + a_depths[k], *ahead = a + a_depths[min(k + AHEAD, depth - 1)];
-        UNROLLED for (int i = 0; i < ROW_BLOCK + CACHE_LINE - 1; i += CACHE_LINE)
-            __builtin_prefetch(ahead + i);
-        if (rows == ROW_BLOCK) memcpy(to, from, ROW_BLOCK * sizeof *to);
-        else for (i64 i = 0; i < rows; i += LANES) store(to + i, load_some(from + i, rows - i));
-    }
-}
-
 /* ---- Multiplying ---- */
 
-/* Multiplies the rows `m` by a packed block. `s` lacks only what concerns the rows. `last` is NULL
- * unless these are the last terms. */
-static void multiply_block(strip s, range m, const contract_args *args, finisher *last) {
-    i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK], packed_depths[MAX_DEPTH];
+/* Multiplies the rows `m` by a packed block of so many terms. `s` lacks only what concerns the rows.
+ * `last` is NULL unless these are the last terms. */
+static void multiply_block(strip s, range m, i64 depth, const contract_args *args, finisher *last) {
+    i64 a_rows[ROW_BLOCK], c_rows[ROW_BLOCK], packed_rows[ROW_BLOCK], packed_depths[MAX_WORDS];
+    run runs[MAX_DEPTH];
     const real *a = s.a;
-    const i64 *a_depths = s.a_depths;
+    const i64 *a_depths = s.a_depths, step = args->a_k.stride[args->a_k.rank - 1];
     /* A transposed `a` is worth copying if it is spread out and several panels will reread it. */
-    const i64 spread = args->a_k.stride[args->a_k.rank - 1] * s.depth;
-    const int packs = is_dense(&args->a_m) && spread > 4 * L1_SHARE && s.columns > PANEL;
-    if (packs) {
-        for (i64 k = 0; k < s.depth; k++) packed_depths[k] = k * ROW_BLOCK;
+    const int is_worth = is_dense(&args->a_m) && step * depth > 4 * L1_SHARE && s.columns > PANEL;
+    const int along = TERMS > 1 && step == 1, across = TERMS > 1 ? !along : is_worth;
+    const i64 pitch = (ceil_div(s.depth, LANES) | 1) * LANES;
+    i64 run_count = along ? find_runs(runs, a_depths, depth, LANES * TERMS) : 0;
+    if (along || across) {
+        for (i64 k = 0; k < s.depth; k++) packed_depths[k] = along ? k : k * ROW_BLOCK;
+        for (i64 i = 0; i < ROW_BLOCK; i++) packed_rows[i] = along ? i % TILE_ROWS * pitch : i;
         s.a = buffers.a, s.a_depths = packed_depths;
     }
     for (i64 start = m.start; start < m.stop; start += ROW_BLOCK) {
         i64 rows = min(ROW_BLOCK, m.stop - start);
         tabulate(a_rows, &args->a_m, start, rows);
         tabulate(c_rows, &args->c_m, start, rows);
-        if (packs) {
-            pack_transposed(buffers.a, a + start, rows, a_depths, s.depth);
-            for (i64 i = 0; i < rows; i++) a_rows[i] = i;
+        if (across) {
+            run_count = find_runs(runs, a_rows, rows, LANES);
+            pack_across(buffers.a, ROW_BLOCK, a, a_depths, depth, runs, run_count);
         }
         for (i64 row = 0; row < rows; row += TILE_ROWS) {
-            s.a_rows = a_rows + row, s.c_rows = c_rows + row, s.rows = min(TILE_ROWS, rows - row);
+            s.a_rows = (along || across ? packed_rows : a_rows) + row;
+            s.c_rows = c_rows + row, s.rows = min(TILE_ROWS, rows - row);
+            if (along) pack_along(buffers.a, pitch, a, a_rows + row, s.rows, runs, run_count);
             if (args->is_packed) s.ahead = turn_to_fetch(s.depth * PANEL, row);
             multiply_strip(&s);
             for (i64 i = 0; last && i < s.rows; i++) finish(last, s.c + s.c_rows[i], s.columns);
@@ -183,7 +186,7 @@ INLINE vec row_by_rows(const real *a, const real *b, i64 b_stride, i64 columns, 
 }
 
 static int has_few_rows(const contract_args *args) {
-    return !args->is_packed && args->m <= FEW_ROWS && is_dense(&args->a_k) &&
+    return TERMS == 1 && !args->is_packed && args->m <= FEW_ROWS && is_dense(&args->a_k) &&
            args->b_k.rank + args->b_n.rank == 2 && (is_dense(&args->b_k) || is_dense(&args->b_n));
 }
 
@@ -216,7 +219,7 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
                     range n, const contract_args *args, finisher *f) {
     i64 width = even_piece(n.stop - n.start, MAX_WIDTH, PANEL);
     i64 room = PACKED_SIZE / (ceil_div(width, LANES) * LANES);
-    i64 depth = even_piece(k.stop - k.start, min(MAX_DEPTH, room), LANES);
+    i64 depth = even_piece(k.stop - k.start, min(MAX_WORDS, room) * TERMS, LANES * TERMS);
     i64 a_depths[MAX_DEPTH];
     block from;
     from.b = b;
@@ -227,22 +230,23 @@ static void product(real *c, const real *a, const real *b, const real *bias, ran
             from.depth = min(depth, k.stop - level);
             tabulate(a_depths, &args->a_k, level, from.depth);
             strip s = {.a = a, .bias = bias ? bias + column : NULL, .c = c + column,
-                       .a_depths = a_depths, .columns = from.width, .depth = from.depth,
+                       .a_depths = a_depths, .columns = from.width, .depth = words_for(from.depth),
                        .accumulate = level > k.start};
             if (args->is_packed) {
-                s.panels = b + column * args->k, s.level = level, s.levels = args->k;
+                s.level = level / TERMS, s.levels = words_for(args->k);
+                s.panels = b + column * s.levels;
             } else {
                 tabulate(from.k_offsets, &args->b_k, level, from.depth);
                 pack(buffers.b, &from, &args->b_k, &args->b_n);
-                s.panels = buffers.b, s.levels = from.depth;
+                s.panels = buffers.b, s.levels = s.depth;
             }
-            multiply_block(s, m, args, f->loop && level + depth >= k.stop ? f : NULL);
+            multiply_block(s, m, from.depth, args, f->loop && level + depth >= k.stop ? f : NULL);
         }
     }
 }
 
-/* arrays: c, partial sums, a, b, bias if any. No size is zero, and k_parts is at most k. The first
- * part of k is summed into c, and the others into a dense [k_parts - 1][batch][m][n]. */
+/* arrays: c, partial sums, a, b, bias if any. No size is zero, and k_parts is at most k's words.
+ * The first part of k is summed into c, and the others into a dense [k_parts - 1][batch][m][n]. */
 KERNEL(contract, contract_args) {
     (void)tasks;
     range n = share(args->n, args->is_packed ? PANEL : LANES, task % args->n_parts, args->n_parts);
@@ -250,7 +254,7 @@ KERNEL(contract, contract_args) {
     range m = share(args->m, TILE_ROWS, task % args->m_parts, args->m_parts);
     task /= args->m_parts;
     i64 k_part = task % args->k_parts;
-    range k = share(args->k, 1, k_part, args->k_parts);
+    range k = share(args->k, TERMS, k_part, args->k_parts);
     range batch = share(args->batch, 1, task / args->k_parts, args->batch_parts);
     if (n.start == n.stop || m.start == m.stop) return 0;
     real *c = arrays[0];

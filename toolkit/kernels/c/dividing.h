@@ -5,6 +5,12 @@
 
 const i64 tile_shape[3] = {TILE_ROWS, TILE_VECTORS, VECTOR_BYTES};
 
+#if defined(__AVX512BF16__) && defined(__AVX512BW__)
+const i64 has_bfloat16 = 1;
+#else
+const i64 has_bfloat16 = 0;
+#endif
+
 /* What it costs to multiply, to pack, to read and to add up partial sums, for each element. */
 enum { MULTIPLY_COST = 1, PACK_COST = 24, READ_COST = 24, PARTIAL_SUM_COST = 48 };
 

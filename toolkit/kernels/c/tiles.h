@@ -1,7 +1,8 @@
 /* The innermost matrix product: a few rows of `a`, read where they lie one broadcast element at a
- * time, times `b`, which is packed in panels of [depth][PANEL]. */
+ * time, times `b`, which is packed in panels of [depth][PANEL]. Both hold the words of words.h,
+ * and depths here count those. */
 #pragma once
-#include "common.h"
+#include "words.h"
 
 /* A tile of c lives in registers: 6 x 4 vectors where there are 32 registers, 6 x 2 where 16. */
 #if defined(__AVX512F__) || defined(__aarch64__)
@@ -43,7 +44,7 @@ INLINE void multiply_tile(const strip *s, const real *const *a, real *const *c, 
 #pragma GCC unroll 2
     for (const i64 *k = s->a_depths, *end = k + s->depth; k < end; k++, b += pitch) {
         __builtin_prefetch(b + ahead, 0, 2);
-        FOR_TILE(i, j) sums[i][j] += a[i][*k] * load(b + j * LANES);
+        FOR_TILE(i, j) sums[i][j] = add_products(sums[i][j], a[i] + *k, load(b + j * LANES));
     }
 #define COUNT(j) (j < vectors - 1 ? LANES : last)
     if (s->accumulate) {
