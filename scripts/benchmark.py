@@ -33,9 +33,10 @@ def usual_tables(names: list[str]) -> list[str]:
 def packages(options: argparse.Namespace, tables: list[str]) -> set[str]:
     """Those that the run imports, beside the toolkit."""
     peers = set()
-    for table in {"steps", "models", "changing", "inference", "starts"} & {*tables}:
+    for table in {"steps", "models", "changing", "inference", "starts", "bfloat16"} & {*tables}:
         rows = ROWS_OF[table].among(options.workloads or [*ROWS_OF[table].usual])
         theirs = {peer for name in rows for peer in parse_case(name).peers if peer in options.peers}
+        theirs -= {"jax"} if table == "bfloat16" else set()
         peers |= theirs if table == "inference" else theirs - {"onnxruntime"}
     needs = {
         "torch": peers - {"jax"}

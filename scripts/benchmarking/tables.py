@@ -283,6 +283,17 @@ class Tables:
             gains = f"{times['float32'] / times['bfloat16']:.2f}x", speed_up(times, "bfloat16")
             yield name, *map(milliseconds, times.values()), *gains
 
+    def learning(self) -> Rows:
+        """The GPT's held-out bits per byte after training in each precision, from several seeds."""
+        from benchmarking.learning import bits_per_byte
+
+        yield "precision", *(f"seed {seed}" for seed in range(self.turns.rounds))
+        for precision in ("float32", "bfloat16"):
+            yield (
+                precision,
+                *(f"{bits_per_byte(precision, seed):.3f}" for seed in range(self.turns.rounds)),
+            )
+
     def imported(self) -> Rows:
         """Milliseconds a step: of PyTorch's model after `import_onnx`, and of built-in layers."""
         entries = {"imported": ("imported", ""), "layers": ("toolkit", "plain")}

@@ -9,10 +9,11 @@ from toolkit.kernels.interface import Function
 NOTE = " in bfloat16"  # after the name of an op, in a profile
 
 # Below these, packing an operand costs about what the faster multiplying saves.
-FEWEST_ROWS, FEWEST_TERMS, FEWEST_COLUMNS, SHORTEST_RUN = 4, 16, 24, 16
+FEWEST_ROWS, FEWEST_TERMS, FEWEST_COLUMNS, SHORTEST_RUN = 4, 24, 24, 16
 FEWEST_MULTIPLICATIONS = 1 << 16
 
-PERCENT_OF_TIME = 60  # that a large product takes of its time in float32
+# Of a multiplication in float32, in percent: one in bfloat16, and packing a term on the left.
+MULTIPLYING_COST, PACKING_COST = 45, 1100
 
 
 @cache
@@ -30,3 +31,8 @@ def pays(m: int, k: int, n: int, run: int) -> bool:
     """For a product of these sizes, whose left operand lies in runs of so many elements."""
     is_thick = n >= FEWEST_COLUMNS and k >= FEWEST_TERMS and m >= FEWEST_ROWS
     return is_thick and run >= SHORTEST_RUN and m * k * n >= FEWEST_MULTIPLICATIONS
+
+
+def percent_of_time(n: int) -> int:
+    """About what a large product with so many columns takes, of its time in float32."""
+    return MULTIPLYING_COST + PACKING_COST // n

@@ -79,7 +79,8 @@ def pays(plan: Plan, y: Array, filters: Sequence[int], is_steady: bool) -> bool:
     cost = (OUT + size - 1) ** 2 * (prod(_squares(y)) * for_square + for_filters)
     pixels, terms = prod(y.shape[:3]), size**2 * inputs
     is_rounded = plan.rounding(y.dtype) and bfloat16.pays(pixels, terms, outputs, size * inputs)
-    return 100 * cost < pixels * size**2 * pairs * (bfloat16.PERCENT_OF_TIME if is_rounded else 100)
+    percent = bfloat16.percent_of_time(_padded(outputs, y.dtype)) if is_rounded else 100
+    return 100 * cost < percent * pixels * size**2 * pairs
 
 
 class _Layout:

@@ -13,7 +13,7 @@ from toolkit.support import habits
         "to cuda cpu": "there is one device, which tk.set_backend chooses; for a dtype, write "
         'model.astype("float64")',
         "float double": 'write model.astype("float32") or model.astype("float64")',
-        "half bfloat16": "models are float32 or float64",
+        "half bfloat16": 'models stay float32; write tk.set_matmul_precision("bfloat16")',
         "compile": "leave it out, since every call compiles itself",
         "share_memory": "train in several processes with toolkit.distributed",
         "register_forward_hook register_forward_pre_hook": "layers.Capture(model, name) returns "
