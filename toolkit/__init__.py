@@ -112,6 +112,7 @@ _refuse = _habits.missing_names(
         "nn": "layers are in toolkit.layers, and losses in toolkit.losses",
         "tensor Tensor from_numpy zeros ones randn rand arange": "data is NumPy arrays, and "
         "symb_forward computes with pytensor.tensor",
+        "autocast amp set_float32_matmul_precision": 'write tk.set_matmul_precision("bfloat16")',
         "no_grad inference_mode enable_grad": "leave it out, since forward computes no gradient; "
         "in symb_forward, use pytensor.gradient.disconnected_grad",
         "manual_seed": "write tk.seed(n)",

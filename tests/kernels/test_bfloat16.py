@@ -208,11 +208,13 @@ def test_on_jax(name, precision):
     exact, low = (
         by_definition(function, np.float64(f(x)), np.float64(f(w))) for f in (np.asarray, cut)
     )
+    if name == "transposed":
+        low = cut(by_definition(function, x, np.float64(cut(w))))
     (model := Apply(function, w)).accumulate_gradients(x, exact, inner_product)
     expected = gradients(model)
     tk.set_backend("jax")
     tk.set_matmul_precision(precision)
-    assert_close(model(x), cut(low) if name == "transposed" else low, 1e-5)
+    assert_close(model(x), low, 1e-5)
     model.zero_grad_parameters()
     model.accumulate_gradients(x, exact, inner_product)
     assert_close(gradients(model), expected, 2e-2)
