@@ -66,6 +66,7 @@ def contract(
     batch_axes: int,
     k_axes: int,
     bias: Array | None = None,
+    *,
     may_round: bool = True,
 ) -> None:
     """``c[batch, m, n] = bias[batch, n] + sum over k of a[batch, m, k] * b[batch, k, n]``.
@@ -194,9 +195,9 @@ def _contract_lanes(
 
 
 def matmul(
-    plan: Plan, a: Array, b: Array, bias: Array | None = None, may_round: bool = True
+    plan: Plan, a: Array, b: Array, bias: Array | None = None, *, may_round: bool = True
 ) -> Array:
     """``a @ b + bias`` for a matrix `b`."""
     c = plan.empty((*a.shape[:-1], b.shape[1]), a.dtype)
-    contract(plan, c, a, b, 0, 1, bias, may_round)
+    contract(plan, c, a, b, 0, 1, bias, may_round=may_round)
     return c

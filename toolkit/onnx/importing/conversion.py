@@ -124,7 +124,7 @@ class Scope:
         where = f"{trace.origin}, {what}" if trace else str(what)
         try:
             with tracing.located(where, trace):
-                yield trace and where
+                yield where if trace else None
         except Exception as error:
             if self._refusals is None:
                 raise

@@ -88,7 +88,7 @@ class ImportedModel(Module):
     def _arguments(self, inputs: Sequence[Any], named: Mapping[str, Any]) -> list[Any]:
         names = self.input_names
         if len(inputs) == 1 and isinstance(inputs[0], Mapping):
-            inputs, named = (), {**inputs[0], **named}
+            named, inputs = {**inputs[0], **named}, list[Any]()
         elif len(inputs) == 1 and isinstance(inputs[0], tuple | list):
             inputs = inputs[0]
         if len(inputs) > len(names) or named.keys() != set(names[len(inputs) :]):

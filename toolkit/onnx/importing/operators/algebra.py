@@ -62,12 +62,12 @@ def _einsum(node: Node, *arrays: Symbol, equation: str) -> Symbol:
 def _extreme(x: Symbol, axes: list[int], is_max: bool) -> Symbol:
     """Of no values at all, it is the dtype's other extreme."""
     if x.dtype == "bool":
-        return (x.any if is_max else x.all)(axes, keepdims=True)
+        return (pt.any if is_max else pt.all)(x, axes, keepdims=True)
     if any(x.type.shape[axis] == 0 for axis in axes):
         ends = (-np.inf, np.inf) if is_float(x) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
         shape = [1 if axis in axes else n for axis, n in enumerate(checks.lengths(x))]
         return broadcast(literal(ends[not is_max], x), shape)
-    return (x.max if is_max else x.min)(axes, keepdims=True)
+    return (pt.max if is_max else pt.min)(x, axes, keepdims=True)
 
 
 def _sum(x: Symbol, axes: list[int]) -> Symbol:

@@ -30,8 +30,9 @@ def _batch_norm(
     """It follows the model's mode, whichever the file was written in."""
     settings = node.training, 1 - momentum, epsilon
     if not (is_shared(mean) and is_shared(variance)):
-        running = (None, None) if node.training else (mean, variance)
-        return normalization.batch_norm(x, *running, weight, bias, *settings)
+        if node.training:
+            mean = variance = None
+        return normalization.batch_norm(x, mean, variance, weight, bias, *settings)
     pool = node._scope.model._pools.get(node._operation.inputs[3])
     if pool is None:
         return normalization.batch_norm(x, mean, variance, weight, bias, *settings)
