@@ -71,7 +71,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--backend", choices=["numba", "c", "python", "jax"], default="numba", help="default: numba"
     )
-    add("--precision", choices=["float32", "bfloat16"], default="float32", help="of products")
+    add("--bfloat16", action="store_true", help="round the operands of large products")
     add("--seed", type=int, default=0, help="default: 0")
     add = parser.add_argument_group("Fashion-MNIST").add_argument
     add("--data-dir", type=Path, help="the folder with its four IDX files")
@@ -99,7 +99,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 def main(argv: Sequence[str] | None = None) -> None:
     options = parse(argv)
     tk.set_backend(options.backend)
-    tk.set_matmul_precision(options.precision)
+    tk.set_matmul_precision("bfloat16" if options.bfloat16 else "float32")
     tk.seed(options.seed)
     if options.predict or options.target:
         table_model.main(options)

@@ -8,7 +8,7 @@ import pickle
 import numpy as np
 import pytensor.tensor as pt
 from catalogue import CASES
-from support import batch, inner_product, normal
+from support import ROOT, batch, inner_product, normal
 
 import toolkit as tk
 from toolkit import data, layers, losses, mcmc, optim
@@ -189,6 +189,8 @@ def pickled():
     yield "functional step", called, optim.SGD(0.1, 0.9), [model, gradient], {}
     yield "hmc", chain, mcmc.hmc(energy, 0.5, 2)
     yield "metropolis", chain, mcmc.metropolis(energy, mcmc.random_walk())
+    imported = tk.import_onnx(ROOT / "tests/fixtures/pytorch/how_to.onnx")
+    yield "imported", called, imported, [normal(3, 2)], {}
     yield "Standardize", called, data.Standardize(4).fit(normal(9, 4)), [normal(2, 4)], {}
     plateau = schedules.ReduceOnPlateau(optim.SGD())
     yield "states", states, data.Labels().fit(["cat", "dog"]), plateau
