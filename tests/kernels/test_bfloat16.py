@@ -177,7 +177,7 @@ def test_a_profile_says_what_was_used(rounding, monkeypatch):
     assert {"Dense in bfloat16", "Dense"} <= found.by_op.keys()
     assert 0 < found.bfloat16 < found.total
     assert "of it in bfloat16 products" in repr(found)
-    assert "no product would gain" in repr(profile(mlp(), normal(5, 4)))
+    assert "no float32 product would gain" in repr(profile(mlp(), normal(5, 4)))
     monkeypatch.setattr(bfloat16, "macros", dict)
     assert "there is no AVX-512 BF16" in repr(profile(wide(), normal(40, 64)))
     tk.set_matmul_precision("float32")
@@ -191,7 +191,7 @@ def test_an_unknown_precision_is_refused():
 
 
 PRODUCTS = {
-    "linear": (functional.linear, (6, 9), (4, 9)),
+    "linear": (functional.linear, (2, 13, 32), (32, 32)),
     "matmul": (lambda a, b: a @ b, (2, 6, 9), (2, 9, 4)),
     "conv": (functional.conv1d, (2, 3, 9), (4, 3, 3)),
     "transposed": (functional.conv_transpose1d, (2, 3, 9), (3, 4, 3)),

@@ -51,7 +51,7 @@ def _members(cls, public_bases):
             continue
         if isinstance(member, property) and _is_ours(member.fget):
             yield name
-        elif inspect.isroutine(member) and _is_ours(getattr(cls, name)):
+        elif inspect.isroutine(member) and _is_ours(getattr(cls, name, None)):
             yield name + signature(getattr(cls, name))
 
 

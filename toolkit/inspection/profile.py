@@ -49,7 +49,9 @@ class Profile:
         if self.bfloat16:
             lines[0] += f", {self.bfloat16 / self.total:.0%} of it in bfloat16 products"
         elif self.bfloat16 is not None:
-            reason = "no product would gain" if bfloat16.macros() else "there is no AVX-512 BF16"
+            reason = (
+                "no float32 product would gain" if bfloat16.macros() else "there is no AVX-512 BF16"
+            )
             lines[0] += f", none of it in bfloat16: {reason}"
         for title, times in (("layer", self.by_layer), ("op", self.by_op)):
             rows = list(times.items())

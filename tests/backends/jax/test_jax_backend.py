@@ -4,7 +4,7 @@ import pickle
 
 import numpy as np
 import pytest
-from support import assert_close, assert_same, batch, normal, stateful_mlp
+from support import assert_close, assert_same, batch, everything, normal, stateful_mlp
 
 import toolkit as tk
 from toolkit import layers, losses, optim
@@ -75,3 +75,23 @@ def test_products_are_in_full_precision_unless_jax_is_told_otherwise(monkeypatch
     with jax.default_matmul_precision("tensorfloat32"):
         model.forward(np.ones((2, 2, 5)))
     assert [text.count("Precision.HIGHEST") for text in texts] == [4, 0]
+
+
+def test_new_code_that_fails_on_the_device_leaves_the_state(monkeypatch):
+    from toolkit.backends.jax import precision, primitives
+
+    def failing(product, a, b):
+        def fail(_):
+            raise MemoryError("the device is full")
+
+        y = precision.multiplied(product, a, b)
+        return jax.pure_callback(fail, jax.ShapeDtypeStruct(y.shape, y.dtype), y)
+
+    model, (x, y) = stateful_mlp(), batch()
+    step = tk.TrainStep(model, losses.CrossEntropy(), optim.SGD(0.123))
+    step(x, y)
+    before = everything(model)
+    monkeypatch.setattr(primitives, "multiplied", failing)
+    with pytest.raises(Exception, match="the device is full"):
+        step(np.tile(x, (7, 1)), np.tile(y, 7))
+    assert_same(everything(model), before)

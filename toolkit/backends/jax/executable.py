@@ -35,6 +35,7 @@ class JaxExecutable:
         self._roots = lower(rebuild(roots, in_loops_too(check_indices)))
         self._read = [x for x in program.state if x not in program.updates]
         self._jitted = jax.jit(self._function, donate_argnums=0)
+        self._have_run: set[tuple[tuple[int, ...], ...]] = set()  # the shapes of data
 
     def _function(self, written: Any, read: Any, data: Any, keys: Any) -> list[Any]:
         """The new state, whether all checks held, and the outputs."""
@@ -82,9 +83,13 @@ class JaxExecutable:
                         inputs[:count],
                         keys,
                     )
-                    # Lazily, so that no interrupt comes between the donation and the storing.
-                    new = chain.from_iterable(starmap(self._jitted, [call]))
-                    store_all(targets, 0, new)
+                    if (shapes := tuple(map(np.shape, inputs[:count]))) in self._have_run:
+                        # Lazily, so that no interrupt comes between the donation and the storing.
+                        store_all(targets, 0, chain.from_iterable(starmap(self._jitted, [call])))
+                    else:  # New code may fail on the device, which loses what was donated.
+                        new = self._jitted([*map(jnp.copy, call[0])], *call[1:])
+                        store_all(targets, 0, jax.block_until_ready(new))
+                        self._have_run.add(shapes)
                 finally:
                     for cell in on_host:
                         cell[0] = np.array(cell[0])

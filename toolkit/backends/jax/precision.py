@@ -4,6 +4,7 @@ from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 
 chosen = ContextVar("precision", default="float32")  # for the program that JAX is tracing
@@ -19,4 +20,7 @@ def multiplied(product: Callable[..., Any], a: Any, b: Any) -> Any:
         return product(a, b)
     if precision == "tensorfloat32":
         return product(a, b, precision=precision)
-    return product(a.astype(precision), b.astype(precision), preferred_element_type=jnp.float32)
+    a, b = a.astype(precision), b.astype(precision)
+    if jax.default_backend() == "cpu":  # where XLA lacks some of those products
+        return product(*(jax.lax.optimization_barrier(x).astype(jnp.float32) for x in (a, b)))
+    return product(a, b, preferred_element_type=jnp.float32)
