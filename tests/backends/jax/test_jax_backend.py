@@ -78,7 +78,7 @@ def test_products_are_in_full_precision_unless_jax_is_told_otherwise(monkeypatch
 
 
 def test_new_code_that_fails_on_the_device_leaves_the_state(monkeypatch):
-    from toolkit.backends.jax import precision, primitives
+    from toolkit.backends.jax import forms, precision
 
     def failing(product, a, b):
         def fail(_):
@@ -87,11 +87,12 @@ def test_new_code_that_fails_on_the_device_leaves_the_state(monkeypatch):
         y = precision.multiplied(product, a, b)
         return jax.pure_callback(fail, jax.ShapeDtypeStruct(y.shape, y.dtype), y)
 
+    tk.set_backend("jax")
     model, (x, y) = stateful_mlp(), batch()
     step = tk.TrainStep(model, losses.CrossEntropy(), optim.SGD(0.123))
     step(x, y)
     before = everything(model)
-    monkeypatch.setattr(primitives, "multiplied", failing)
+    monkeypatch.setattr(forms, "multiplied", failing)
     with pytest.raises(Exception, match="the device is full"):
         step(np.tile(x, (7, 1)), np.tile(y, 7))
     assert_same(everything(model), before)
