@@ -153,7 +153,7 @@ def one_case_of_each_class():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:BatchNorm is in eval mode")
+@pytest.mark.filterwarnings("ignore:BatchNorm.* is in eval mode")
 @pytest.mark.parametrize("case", one_case_of_each_class(), ids=lambda case: case.name)
 def test_a_mapped_gradient_equals_a_loop(case):
     model = Harness(case).eval()
