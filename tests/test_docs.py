@@ -41,6 +41,8 @@ WITH_PYTORCH = {"pytorch.md", "import-onnx.md"}
 def test_page(page, tmp_path, monkeypatch):
     if page.name == "pymc.md":
         pytest.importorskip("pymc")
+    if page.name == "training.md":
+        pytest.importorskip("jax")
     monkeypatch.chdir(tmp_path)
     source = examples_in(page)
     assert "assert " in source, "examples should check what they claim"

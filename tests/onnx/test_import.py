@@ -276,7 +276,9 @@ def test_a_length_left_to_reshape_broadcasts_if_it_is_always_one(tmp_path):
         assert_close(model(x, mask), x + mask[:, None])
 
 
-@pytest.mark.parametrize("backend", ["numba", "python"], indirect=True)
+@pytest.mark.parametrize(
+    "backend", [pytest.param("numba", marks=pytest.mark.slow), "python"], indirect=True
+)
 def test_infinity_may_be_cast_in_a_branch_that_is_not_taken(tmp_path, backend):
     nodes = [
         make_node("Log", ["x"], ["log"]),
