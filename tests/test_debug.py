@@ -1,3 +1,5 @@
+import sys
+
 import pytensor
 import pytensor.tensor as pt
 import pytest
