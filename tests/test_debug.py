@@ -1,5 +1,4 @@
-import sys
-
+import numpy as np
 import pytensor
 import pytensor.tensor as pt
 import pytest
@@ -154,10 +153,37 @@ def test_an_error_shows_the_users_own_line(kind):
         tk.fit(
             Faulty(kind), x, y, loss=losses.CrossEntropy(), optimizer=optim.SGD(), progress=False
         )
-    if kind == "loop" and not hasattr(caught.value, "__notes__") and sys.version_info >= (3, 12):
-        pytest.xfail("with the newest PyTensor, an error inside a scan has no line")
     (note,) = [note for note in caught.value.__notes__ if __file__ in note]
     assert note.endswith(f"# {kind}")
+
+
+class Pick(tk.Module):
+    def symb_forward(self, table, rows):
+        def step(row):
+            return table[row] * 0.5  # pick
+
+        return pytensor.scan(step, rows, return_updates=False)
+
+
+class TwoPicks(tk.Module):
+    """Scans with equal bodies, each inside another scan."""
+
+    def __init__(self):
+        self.first, self.second = Pick(), Pick()
+
+    def symb_forward(self, table, a, b):
+        def over(pick, rows):
+            return pytensor.scan(lambda row: pick(table, row), rows, return_updates=False)
+
+        return over(self.first, a) + over(self.second, b)
+
+
+@pytest.mark.parametrize("culprit", ["first", "second"])
+def test_an_error_in_a_scan_names_the_module_and_line_inside_it(culprit):
+    rows = {"first": [[0, 1]], "second": [[0, 1]], culprit: [[0, 9]]}
+    with pytest.raises(ValueError, match=rf"TwoPicks\.{culprit}\b.*index 9") as caught:
+        TwoPicks().forward(normal(3, 2), *map(np.array, rows.values()))
+    assert caught.value.__notes__[-1].endswith("# pick")
 
 
 def test_a_model_shows_as_a_tree_in_a_notebook():

@@ -30,7 +30,16 @@ from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
 
-from toolkit.graph.nodes import Symbol, is_tensor, reapply, rebuild, typed_like
+from toolkit.graph.nodes import (
+    Symbol,
+    is_tensor,
+    line_of,
+    nodes_of,
+    origin_of,
+    reapply,
+    rebuild,
+    typed_like,
+)
 from toolkit.graph.storage import CountingContainer
 
 # The attributes that PyTensor itself puts on a shared variable.
@@ -121,11 +130,29 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
     return evaluate
 
 
+def keep_sources(op: Scan, inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> None:
+    """Notes which module and line made each node of a new scan's body, for `inner_graph`.
+
+    PyTensor 3.4 drops the tags of a body, and shares its nodes among all bodies that are equal. So
+    the op of a node is noted too: if that is a scan again, an equal one would have other sources.
+    """
+    pairs = zip(nodes_of(op.inner_outputs), nodes_of(outputs, set(inputs)), strict=True)
+    op.sources = {
+        kept: (given.op, origin_of(given.outputs[0]), line_of(given.outputs[0]))
+        for kept, given in pairs
+    }
+
+
 def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
     """A copy of an op's inner graph, in ordinary nodes: PyTensor 3.4 freezes its own."""
+    sources = getattr(op, "sources", {})
 
     def thawed(node: Apply, inputs: list[Symbol]) -> list[Symbol]:
-        return list(Apply(node.op, inputs, [y.type() for y in node.outputs]).outputs)
+        inner_op, origin, line = sources.get(node, (node.op, None, None))
+        outputs = list(Apply(inner_op, inputs, [y.type() for y in node.outputs]).outputs)
+        for y in outputs:
+            y.tag.origin, y.tag.line = origin, line
+        return outputs
 
     inputs = {x: x.type() for x in op.inner_inputs}
     return list(inputs.values()), rebuild(list(op.inner_outputs), thawed, inputs)

@@ -6,6 +6,7 @@
   them, for each array, which makes tracing quadratic.
 - In a float32 model, a scan's state keeps its dtype when a constant makes a step's result float64,
   as in ``0.9 * h``. PyTensor would refuse that before narrowing could undo it.
+- A scan remembers the modules and lines that made its body, for the sake of errors.
 - New symbols record no Python stack, which takes a third of the time.
 
 While the user's code runs, it is also observed, which changes no result: new symbols note the
@@ -33,7 +34,7 @@ from toolkit.support import frames
 from toolkit.tracing import habits
 from toolkit.tracing.trace import CALLER, Trace, current
 
-_SCAN_NODE = Scan.make_node
+_SCAN_INIT, _SCAN_NODE = Scan.__init__, Scan.make_node
 _is_on = ContextVar("adjusted", default=False)
 
 
@@ -42,6 +43,13 @@ def _static_shape(shape: Any) -> tuple[Sequence[Symbol], Sequence[int | None]]:
     if wrong := [n for n in lengths if "int" not in n.dtype]:
         raise TypeError(f"expected a shape of integers, got a length of {wrong[0].dtype}")
     return lengths, tuple(None if n is None else int(n) for n in map(static_value, lengths))
+
+
+def _scan_init(
+    op: Scan, inputs: list[Symbol], outputs: list[Symbol], *rest: Any, **named: Any
+) -> None:
+    _SCAN_INIT(op, inputs, outputs, *rest, **named)
+    internals.keep_sources(op, inputs, outputs)
 
 
 def _scan_node(op: Scan, *inputs: Any) -> Apply:
@@ -81,6 +89,7 @@ def adjusted() -> Iterator[None]:
             stack.enter_context(pytensor.config.change_flags(traceback__limit=0))
             for op in (GradScale, GradClip):
                 stack.enter_context(_replacing(op, "make_node", with_settings_as_inputs))
+            stack.enter_context(_replacing(Scan, "__init__", _scan_init))
             stack.enter_context(_replacing(Scan, "make_node", _scan_node))
             for module in internals.SHAPE_INFERRING_MODULES:
                 stack.enter_context(_replacing(module, "infer_static_shape", _static_shape))
