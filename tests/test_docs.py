@@ -1,7 +1,7 @@
 """Every example in the manual and the docstrings runs, and the reference is complete."""
 
 import doctest
-import importlib
+import importlib.util
 import re
 import shutil
 
@@ -41,10 +41,10 @@ WITH_PYTORCH = {"pytorch.md", "import-onnx.md"}
 def test_page(page, tmp_path, monkeypatch):
     if page.name == "pymc.md":
         pytest.importorskip("pymc")
-    if page.name == "training.md":
-        pytest.importorskip("jax")
     monkeypatch.chdir(tmp_path)
     source = examples_in(page)
+    if not importlib.util.find_spec("jax"):  # an example that needs it is the last of its page
+        source = source.partition('tk.set_backend("jax")')[0]
     assert "assert " in source, "examples should check what they claim"
     if "import theano" in source:  # which patches the process
         run_python(source)
