@@ -186,6 +186,47 @@ def test_an_error_in_a_scan_names_the_module_and_line_inside_it(culprit):
     assert caught.value.__notes__[-1].endswith("# pick")
 
 
+class Cell(tk.Module):
+    def __init__(self, kind):
+        self.kind, self.linear = kind, layers.Linear(4, 4)
+
+    def symb_forward(self, x, older, old):
+        h = pt.tanh(self.linear(x) + older - old)
+        if self.kind == "forward":
+            return h * pt.log(x.min() + 50)  # forward
+        return h * pt.sqrt((h - h).sum() + x.min() + 100)  # backward
+
+
+class Looping(tk.Module):
+    def __init__(self, kind, is_nested):
+        self.cell, self.is_nested = Cell(kind), is_nested
+
+    def symb_forward(self, x):
+        def last_of(row):
+            first = {"initial": pt.zeros((2, 4), "float32"), "taps": [-2, -1]}
+            return pytensor.scan(self.cell, row, first, return_updates=False)[-1]
+
+        if self.is_nested:
+            return pytensor.scan(last_of, x, return_updates=False)
+        return pt.stack([last_of(x[0]), last_of(x[1])])
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+@pytest.mark.parametrize("kind", ["forward", "backward"])
+def test_a_nan_is_followed_into_a_scan(kind, is_nested, monkeypatch):
+    def used_memory(op, node, shape, outputs):
+        outputs[0][0] = np.full(shape, np.nan, op.dtype)
+
+    monkeypatch.setattr(pt.basic.AllocEmpty, "perform", used_memory)
+    x = normal(2, 5, 4)
+    x[1, 2, 0] = -100
+    blamed = {"forward": "the loss is nan: ", "backward": "sqrt in "}[kind] + r"Looping\.cell "
+    model, y = Looping(kind, is_nested), np.array([0, 1])
+    with pytest.raises(FloatingPointError, match=blamed) as caught:
+        tk.fit(model, x, y, loss=losses.CrossEntropy(), optimizer=optim.SGD(), progress=False)
+    assert caught.value.__notes__[-1].endswith(f"# {kind}")
+
+
 def test_a_model_shows_as_a_tree_in_a_notebook():
     html = mlp(layers.Lambda(lambda x: x), layers.LoRA(layers.Linear(6, 6), 1))._repr_html_()
     assert html.count("<details") == html.count("</details>") == 2

@@ -10,6 +10,7 @@ from toolkit.compiler.backpropagation import Pulled, backpropagate, total
 from toolkit.compiler.diagnosis import NonFiniteLossError, at_line
 from toolkit.compiler.placeholder import Differentiate
 from toolkit.compiler.program import expand, is_wide
+from toolkit.compiler.unrolling import unrolled
 from toolkit.graph.nodes import Symbol, is_shared, leaves_of, line_of, nodes_of, origin_of
 from toolkit.ops.checks import RequireFiniteGradient
 
@@ -28,9 +29,9 @@ class _Gradients(NamedTuple):
     steps: list[Pulled]
 
 
-def _spelt_out(node: Apply, dtype: str) -> _Gradients:
-    wide = [x for x in leaves_of(node.inputs) if is_wide(x)] if dtype == "float32" else None
-    (cost, scale, *wrt), steps = expand(node.inputs, wide), list[Pulled]()
+def _spelt_out(arguments: Sequence[Symbol]) -> _Gradients:
+    """For the inputs of a `Differentiate`."""
+    (cost, scale, *wrt), steps = arguments, list[Pulled]()
     found = backpropagate([(cost, scale)], wrt, record=steps)
     return _Gradients({x: total(terms) for x, terms in found.items()}, steps)
 
@@ -53,6 +54,15 @@ def _culprit(gradients: _Gradients, evaluate: Evaluate) -> Apply | None:
     return culprit
 
 
+def _innermost_culprit(node: Apply, dtype: str, evaluate: Evaluate) -> Apply | None:
+    wide = [x for x in leaves_of(node.inputs) if is_wide(x)] if dtype == "float32" else None
+    arguments: list[Symbol] | None = expand(node.inputs, wide)
+    culprit = None
+    while arguments and (inner := _culprit(_spelt_out(arguments), evaluate)):
+        culprit, arguments = inner, unrolled(arguments, inner, *evaluate(inner.outputs[:1]))
+    return culprit
+
+
 def _name(node: Apply) -> str:
     op = getattr(node.op, "scalar_op", node.op)
     return str(op).partition("{")[0]
@@ -65,7 +75,7 @@ def explain_gradients(roots: Iterable[Symbol], dtype: str, evaluate: Evaluate, n
         gradients = check.inputs[2].owner.inputs
         for node in nodes_of(gradients):
             is_gradient = isinstance(node.op, Differentiate)
-            if is_gradient and (culprit := _culprit(_spelt_out(node, dtype), evaluate)):
+            if is_gradient and (culprit := _innermost_culprit(node, dtype, evaluate)):
                 error = NonFiniteLossError(
                     f"the loss is finite, but its gradient is not: in the backward pass, "
                     f"{_name(culprit)} in {origin_of(culprit.outputs[0]) or name} was the first "

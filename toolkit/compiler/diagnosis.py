@@ -14,6 +14,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.shape import Reshape
 
 from toolkit.compiler.normalising import normalise
+from toolkit.compiler.unrolling import unrolled
 from toolkit.graph import internals
 from toolkit.graph.branches import branches
 from toolkit.graph.loops import Loop, in_loops_too, is_loop
@@ -74,6 +75,8 @@ def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> E
             if not spoilt or not all(isinstance(x, Constant) for x in sources):  # as masks are
                 culprits.append(node)
     node = culprits[-1] if culprits else cost.owner
+    if longer := unrolled([cost], node, values.get(node.outputs[0])):
+        return _blame(longer[0], evaluate(longer, values, default_origin), default_origin)
     source = next((x for x in node.inputs if is_spoilt(x) and not x.owner), None)
     cause = (
         "was the first to give NaN or infinity; check its inputs' range, or lower the rate"

@@ -25,7 +25,7 @@ from pytensor.link.c.op import COp
 from pytensor.link.vm import VMLinker
 from pytensor.scan.op import Scan, ScanInfo
 from pytensor.tensor import special, subtensor
-from pytensor.tensor.basic import Join
+from pytensor.tensor.basic import AllocEmpty, Join
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.subtensor import unflatten_index_variables
 from pytensor.tensor.type import TensorType
@@ -114,6 +114,8 @@ def retype(shared: Any, value: np.ndarray) -> None:
 
 def evaluator(node: Apply) -> Callable[..., list[Any]]:
     """A function that runs one node in Python."""
+    if isinstance(node.op, AllocEmpty):  # whose old contents could pass for the first NaN
+        return lambda *shape: [np.zeros(shape, node.op.dtype)]
     inputs = [x.type() for x in node.inputs]
     # A node of its own, because preparing one writes on it.
     is_scan = isinstance(node.op, Scan)
@@ -130,7 +132,7 @@ def evaluator(node: Apply) -> Callable[..., list[Any]]:
     return evaluate
 
 
-def keep_sources(op: Scan, inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> None:
+def keep_sources(op: Scan, inputs: Sequence[Symbol], outputs: Sequence[Symbol]) -> Scan:
     """Notes which module and line made each node of a new scan's body, for `inner_graph`.
 
     PyTensor 3.4 drops the tags of a body, and shares its nodes among all bodies that are equal. So
@@ -141,6 +143,7 @@ def keep_sources(op: Scan, inputs: Sequence[Symbol], outputs: Sequence[Symbol]) 
         kept: (given.op, origin_of(given.outputs[0]), line_of(given.outputs[0]))
         for kept, given in pairs
     }
+    return op
 
 
 def inner_graph(op: Any) -> tuple[list[Symbol], list[Symbol]]:
@@ -329,7 +332,8 @@ def _plain_scan(op: Any, linker: str, edit: Callable[[list[Symbol]], list[Symbol
 
 
 def scan_with_body(op: Any, arguments: list[Symbol], results: list[Symbol]) -> Scan:
-    return Scan(arguments, results, op.info, op.mode, truncate_gradient=op.truncate_gradient)
+    new = Scan(arguments, results, op.info, op.mode, truncate_gradient=op.truncate_gradient)
+    return keep_sources(new, arguments, results)
 
 
 def linked_scan(
@@ -372,7 +376,8 @@ def without_blas_advice() -> Iterator[None]:
 def scan_op(inputs: list[Symbol], outputs: list[Symbol], truncation: int, **info: Any) -> Scan:
     """A scan over arrays alone. `info` has the other fields of PyTensor's ScanInfo."""
     layout = ScanInfo(n_untraced_sit_sot=0, **info)
-    return Scan(inputs, outputs, layout, truncate_gradient=truncation, allow_gc=False)
+    op = Scan(inputs, outputs, layout, truncate_gradient=truncation, allow_gc=False)
+    return keep_sources(op, inputs, outputs)
 
 
 def is_ifelse(op: Any) -> bool:

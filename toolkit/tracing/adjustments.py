@@ -6,11 +6,11 @@
   them, for each array, which makes tracing quadratic.
 - In a float32 model, a scan's state keeps its dtype when a constant makes a step's result float64,
   as in ``0.9 * h``. PyTensor would refuse that before narrowing could undo it.
-- A scan remembers the modules and lines that made its body, for the sake of errors.
 - New symbols record no Python stack, which takes a third of the time.
 
 While the user's code runs, it is also observed, which changes no result: new symbols note the
-user's line, misleading methods warn, and a scan's results carry the prints of its step function.
+user's line, as scans do for their bodies, misleading methods warn, and a scan's results carry the
+prints of its step function.
 """
 
 import sys
@@ -43,13 +43,6 @@ def _static_shape(shape: Any) -> tuple[Sequence[Symbol], Sequence[int | None]]:
     if wrong := [n for n in lengths if "int" not in n.dtype]:
         raise TypeError(f"expected a shape of integers, got a length of {wrong[0].dtype}")
     return lengths, tuple(None if n is None else int(n) for n in map(static_value, lengths))
-
-
-def _scan_init(
-    op: Scan, inputs: list[Symbol], outputs: list[Symbol], *rest: Any, **named: Any
-) -> None:
-    _SCAN_INIT(op, inputs, outputs, *rest, **named)
-    internals.keep_sources(op, inputs, outputs)
 
 
 def _scan_node(op: Scan, *inputs: Any) -> Apply:
@@ -89,7 +82,6 @@ def adjusted() -> Iterator[None]:
             stack.enter_context(pytensor.config.change_flags(traceback__limit=0))
             for op in (GradScale, GradClip):
                 stack.enter_context(_replacing(op, "make_node", with_settings_as_inputs))
-            stack.enter_context(_replacing(Scan, "__init__", _scan_init))
             stack.enter_context(_replacing(Scan, "make_node", _scan_node))
             for module in internals.SHAPE_INFERRING_MODULES:
                 stack.enter_context(_replacing(module, "infer_static_shape", _static_shape))
@@ -99,6 +91,13 @@ def adjusted() -> Iterator[None]:
 def _with_line(symbol: Symbol, *_: Any) -> Symbol:
     symbol.tag.trace, symbol.tag.line = [], frames.users_line(sys._getframe(), CALLER)
     return symbol
+
+
+def _scan_init(
+    op: Scan, inputs: list[Symbol], outputs: list[Symbol], *rest: Any, **named: Any
+) -> None:
+    _SCAN_INIT(op, inputs, outputs, *rest, **named)
+    internals.keep_sources(op, inputs, outputs)
 
 
 @contextmanager
@@ -119,6 +118,7 @@ def observed(trace: Trace) -> Iterator[None]:
 
     with ExitStack() as stack:
         stack.enter_context(_replacing(internals.GRAPH_UTILS, "add_tag_trace", _with_line))
+        stack.enter_context(_replacing(Scan, "__init__", _scan_init))
         stack.enter_context(_replacing(scan, "collect_new_shareds", step_function))
         stack.enter_context(_replacing(scan, "get_updates_and_outputs", results_of_step))
         for name, doubt in habits.MISLEADING.items():
