@@ -97,6 +97,36 @@ def test_a_cache_may_be_shared_truncated_or_read_only(tmp_path):
     assert run_python(PRINT, tmp_path, as_user()) == expected
 
 
+@pytest.mark.slow
+def test_other_processes_wait_for_numbas_cache_but_not_for_its_compiler(tmp_path):
+    code = """
+        from filelock import FileLock, Timeout
+        from numba.core import caching, compiler
+        from support import *
+        from toolkit.kernels import build
+
+        def watch(owner, name):
+            def watched(*arguments, **named):
+                try:
+                    with FileLock(build.writable_directory() / "numba.lock", blocking=False):
+                        print(name + ":free")
+                except Timeout:
+                    print(name + ":held")
+                return original(*arguments, **named)
+
+            original = getattr(owner, name)
+            setattr(owner, name, watched)
+
+        watch(compiler, "compile_extra")
+        watch(caching.IndexDataCacheFile, "_load_index")
+        watch(caching.IndexDataCacheFile, "_save_data")
+        tk.set_backend("numba")
+        Apply(lambda x: x + 1).forward([1.0])
+    """
+    seen = set(run_python(code, tmp_path).split())
+    assert seen == {"compile_extra:free", "_load_index:held", "_save_data:held"}
+
+
 WITH_AND_WITHOUT_KERNELS = """
     import warnings
     import pytensor.tensor as pt

@@ -151,7 +151,8 @@ def link(
 def _compile_with_numba(make: Callable[[], Any]) -> Callable[..., Any]:
     exactly = pytensor.config.change_flags(numba__fastmath=False)  # part of its cache's keys
     # Two processes writing one entry of Numba's cache can pair an index with the other's code.
-    with FileLock(build.writable_directory() / "numba.lock"), exactly:
+    lock = FileLock(build.writable_directory() / "numba.lock")
+    with internals.guarding_numba_cache(lock), exactly:
         try:
             return internals.numba_entry_point(make())
         except Exception as error:

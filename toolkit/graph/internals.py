@@ -4,7 +4,7 @@ import copy
 import inspect
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -261,6 +261,26 @@ def numba_cache_directory() -> Path:
     from pytensor.link.numba.cache import NUMBA_CACHE_PATH
 
     return Path(NUMBA_CACHE_PATH)
+
+
+@contextmanager
+def guarding_numba_cache(guard: AbstractContextManager[Any]) -> Iterator[None]:
+    """Has Numba read and write each entry of its cache, an index and a data file, under `guard`."""
+    from numba.core.caching import IndexDataCacheFile as Entry
+
+    def guarded(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(*arguments: Any) -> Any:
+            with guard:
+                return method(*arguments)
+
+        return call
+
+    load, save = Entry.load, Entry.save
+    Entry.load, Entry.save = guarded(load), guarded(save)
+    try:
+        yield
+    finally:
+        Entry.load, Entry.save = load, save
 
 
 def import_jax_linker() -> None:
