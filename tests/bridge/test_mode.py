@@ -123,8 +123,10 @@ def test_pytensors_convolutions_run_on_the_kernels(convolve, shapes, mode):
     y = convolve(*inputs, mode=mode)
     outputs = [y, *pytensor.grad((y**2).sum(), inputs)]
     given = [normal(*shape, dtype="float64") for shape in shapes]
-    ours, theirs = function(inputs, outputs), pytensor.function(inputs, outputs, PLAIN)
-    for got, expected in zip(ours(*given), theirs(*given), strict=True):
+    with pytensor.config.change_flags(mode=PLAIN):  # or else Numba compiles the graph inside `pad`
+        theirs = pytensor.function(inputs, outputs)(*given)
+    ours = function(inputs, outputs)
+    for got, expected in zip(ours(*given), theirs, strict=True):
         assert_close(got, expected, 1e-12)
     assert not tk.profile(ours, *given).outside
 

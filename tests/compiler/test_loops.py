@@ -59,7 +59,9 @@ def growing(loop, p, x):
     )
 
 
-@pytest.mark.parametrize("model", [recurrent, attending, nested, growing])
+@pytest.mark.parametrize(
+    "model", [recurrent, attending, nested, pytest.param(growing, marks=pytest.mark.slow)]
+)
 def test_a_scan_has_the_derivatives_of_its_unrolled_form(model):
     shapes = {"w": (5, 6), "u": (3, 3), "b": (3,), "table": (5, 3), "x": (4, 4, 5)}
     arrays = {name: normal(*shape) / 2 for name, shape in shapes.items()}

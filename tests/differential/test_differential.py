@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from collections import Counter
+from pathlib import Path
 
 import numpy as np
 import pytensor
@@ -18,6 +19,8 @@ from differential.processes import Lost, in_children
 from differential.programs import DEALT, Program, Statement
 from differential.vocabulary import ENTRIES
 
+from toolkit.kernels import build
+
 SHARES = 2  # so that pytest's workers can divide the seeds
 SEEDS = range(math.ceil(len(ENTRIES) / DEALT))  # enough to deal out the whole vocabulary
 
@@ -25,8 +28,12 @@ SEEDS = range(math.ceil(len(ENTRIES) / DEALT))  # enough to deal out the whole v
 @pytest.mark.parametrize("share", range(SHARES))
 @pytest.mark.parametrize("name", ["numba", pytest.param("c", marks=pytest.mark.slow)])
 def test_random_programs_agree_with_the_reference(name, share, monkeypatch):
-    # Some programs compile for minutes, and would hold a shared cache's lock against other tests.
-    cache = f"{pytensor.config.base_compiledir}/differential-{name}-{share}"
+    # Some programs compile for minutes, and would hold the C backend's lock against other tests.
+    # The kernels need no lock, so their folder stays shared.
+    cache = Path(pytensor.config.base_compiledir, f"differential-{name}-{share}")
+    cache.mkdir(exist_ok=True)
+    if not (cache / "toolkit").exists():
+        (cache / "toolkit").symlink_to(build.writable_directory())
     flags = f"{os.environ.get('PYTENSOR_FLAGS', '')},base_compiledir={cache}"
     monkeypatch.setenv("PYTENSOR_FLAGS", flags)
     results = list(report.outcomes(SEEDS[share::SHARES], [name]))
