@@ -59,7 +59,7 @@ def _innermost_culprit(node: Apply, dtype: str, evaluate: Evaluate) -> Apply | N
     arguments: list[Symbol] | None = expand(node.inputs, wide)
     culprit = None
     while arguments and (inner := _culprit(_spelt_out(arguments), evaluate)):
-        culprit, arguments = inner, unrolled(arguments, inner, *evaluate(inner.outputs[:1]))
+        culprit, arguments = inner, unrolled(arguments, inner, lambda y: evaluate([y])[0])
     return culprit
 
 

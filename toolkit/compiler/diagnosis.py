@@ -75,7 +75,7 @@ def _blame(cost: Symbol, values: Mapping[Symbol, Any], default_origin: str) -> E
             if not spoilt or not all(isinstance(x, Constant) for x in sources):  # as masks are
                 culprits.append(node)
     node = culprits[-1] if culprits else cost.owner
-    if longer := unrolled([cost], node, values.get(node.outputs[0])):
+    if longer := unrolled([cost], node, values.get):
         return _blame(longer[0], evaluate(longer, values, default_origin), default_origin)
     source = next((x for x in node.inputs if is_spoilt(x) and not x.owner), None)
     cause = (

@@ -1,6 +1,6 @@
 """Writes a scan out step by step, so that a NaN can be followed into its body."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
@@ -32,12 +32,14 @@ def _steps_of(loop: Loop, count: int) -> list[Symbol]:
     return [pt.stack(entries) for entries in (*histories, *collected)]
 
 
-def unrolled(outputs: Sequence[Symbol], scan: Apply, first_output: Any) -> list[Symbol] | None:
+def unrolled(
+    outputs: Sequence[Symbol], scan: Apply, value_of: Callable[[Symbol], Any]
+) -> list[Symbol] | None:
     """The graph with `scan` written out, for as many steps as the value of its first output shows.
 
     It is None for another op, for a gradient's scan, and for one that is too long.
     """
-    if not is_loop(scan) or first_output is None:
+    if not is_loop(scan) or (first_output := value_of(scan.outputs[0])) is None:
         return None
     loop = Loop.of(scan, scan.inputs)
     count = len(first_output) - (loop.carried[0].past if loop.carried else 0)
